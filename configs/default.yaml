@@ -1,0 +1,1 @@
+# The defaults: the default agent on the default scenario.

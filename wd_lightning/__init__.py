@@ -1,0 +1,30 @@
+"""Wireless Dreamer. Importing the package registers its environments and loads no torch."""
+
+from importlib import import_module
+from typing import Any
+
+import gymnasium as gym
+
+__version__ = "0.1.0"
+
+_LAZY = {
+    "WeatherAwareUAVEnv": "sim.env",
+    "evaluate": "evaluation.evaluate",
+    "export": "evaluation.export",
+    "fit": "training.fit",
+    "load_policy": "checkpoint",
+}
+
+for _name, _scenario in (("WeatherAwareUAV-v0", None), ("WeatherAwareUAVFixed-v0", "fixed")):
+    gym.register(
+        f"wd_lightning/{_name}",
+        entry_point="wd_lightning.sim.env:WeatherAwareUAVEnv",
+        vector_entry_point="wd_lightning.sim.vector:WeatherAwareUAVVectorEnv",
+        kwargs={"scenario": _scenario},
+    )
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,63 @@
+"""Settings of the agent. The defaults are the default agent's; `configs/paper.yaml` has the published ones."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from wd_lightning.config.fields import Count, Fraction, Natural, NonNegative, Positive, Section, setting
+
+Width = Annotated[Count, Field(le=4096)]
+Layers = Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)]
+Batch = Annotated[Count, Field(le=16_384)]
+Unit = Literal["steps", "episodes"]
+
+
+class Q(Section):
+    hidden: Layers = setting((128, 128), "widths of the Q-network's hidden layers")
+    duelling: bool = setting(True, "predict a state's value and each action's advantage apart")
+    layer_norm: bool = setting(False, "normalise the hidden layers")
+    double: bool = setting(False, "pick the next action with the online network")
+    gamma: Fraction = setting(0.7, "discount", lt=1)
+    learning_rate: Positive = setting(1e-3, "Adam's rate", le=1)
+    clip_norm: Positive = setting(1.0, "largest gradient norm")
+    batch_size: Batch = setting(64, "real transitions in a batch")
+    updates_per_step: NonNegative = setting(1.0, "updates for each real step", le=100)
+    target_every: Count = setting(25, "time between copies to the target network, in loop.unit")
+    difference_weight: NonNegative = setting(10.0, "extra weight on errors between a state's imagined actions")
+
+
+class Model(Section):
+    kind: Literal["structured", "ensemble", "published", "none"] = setting("structured", "the world model")
+    normalise: bool = setting(True, "scale observations and rewards by their running statistics")
+    hidden: Width = setting(64, "width of the hidden layers")
+    latent: Width = setting(16, "published: width of the encoder")
+    members: Count = setting(4, "ensemble: number of networks", ge=2, le=32)
+    memory: Natural = setting(12, "structured: past steps in the latent state", le=128)
+    symmetry: bool = setting(True, "structured: train on the symmetries that the environment declares")
+    learning_rate: Positive = setting(3e-3, "Adam's rate", le=1)
+    clip_norm: Positive = setting(1.0, "largest gradient norm")
+    batch_size: Batch = setting(64, "real transitions in a batch")
+    every: Count = setting(1, "time between updates, in loop.unit")
+    updates: Count = setting(1, "updates each time", le=1000)
+
+
+class Imagination(Section):
+    share: Fraction = setting(0.7, "ρ: the chance that a Q batch is imagined")
+    starts: Batch = setting(32, "replayed states that an imagined batch starts from")
+    horizon: Count = setting(1, "steps imagined from each", le=100)
+    random_actions: Fraction = setting(0.3, "share of random actions in a rollout; the rest are greedy")
+    all_actions: bool = setting(True, "imagine every action from each state of a rollout")
+    gated: bool = setting(True, "imagine less when, and where, the model is not to be trusted")
+
+
+class Planner(Section):
+    kind: Literal["none", "lookahead", "shooting"] = setting("lookahead", "planning at decision time")
+    horizon: Count = setting(1, "steps planned ahead", le=100)
+    sequences: Count = setting(10, "shooting: action sequences for each first action", le=1000)
+
+
+class Exploration(Section):
+    start: Fraction = setting(1.0, "first ε")
+    decay: Fraction = setting(0.99, "ε is multiplied by this at every step, or episode")
+    unit: Unit = setting("steps", "what ε decays with")
+    floor: Fraction = setting(0.2, "last ε")

@@ -1,0 +1,136 @@
+"""All settings of a run, and how they are put together."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import JsonValue, model_validator
+
+from wd_lightning.config.agent import Exploration, Imagination, Model, Planner, Q, Unit
+from wd_lightning.config.fields import Count, Natural, Positive, Section, flatten, setting
+from wd_lightning.config.scenario import Scenario
+from wd_lightning.config.sources import Source, Tree, lookup, merge, read, validate
+
+UAV_ID = "wd_lightning/WeatherAwareUAV-v0"
+FIXED_ID = "wd_lightning/WeatherAwareUAVFixed-v0"
+MAX_IMAGINED = 1_000_000
+
+ScenarioSource = Scenario | str | Path | Mapping[str, Any] | None
+
+
+class Env(Section):
+    id: str = setting(UAV_ID, "a Gymnasium id, or module:id to import a module first")
+    kwargs: dict[str, JsonValue] = setting({}, "keyword arguments of your environment")
+    count: Count = setting(1, "environments stepped side by side", le=256)
+
+
+class Replay(Section):
+    capacity: Count = setting(16_000, "real transitions kept")
+    learning_starts: Count = setting(64, "real steps before the first update")
+    cutoff_episodes: Count | None = setting(None, "keep no transitions after this episode, and go on learning")
+
+
+class Loop(Section):
+    round_steps: Count = setting(25, "real steps flown between rounds of updates", le=10_000)
+    unit: Unit = setting("steps", "what model.every and q.target_every count")
+
+
+class Validation(Section):
+    every_episodes: Natural = setting(5, "training episodes between validations; 0: none by episodes")
+    every_steps: Natural = setting(0, "real steps between validations; 0: none by steps")
+    episodes: Natural = setting(20, "greedy episodes in a validation; 0 turns validation off", le=10_000)
+    max_steps: Count = setting(10_000, "where a validation or evaluation episode of your environment is cut")
+
+
+class Logging(Section):
+    every_steps: Count = setting(100, "real steps between TensorBoard's losses and rates")
+    images: bool = setting(True, "draw the flight and the predicted reward at some validations")
+    progress: bool = setting(True, "show a progress bar")
+    checkpoint_s: Positive = setting(20.0, "seconds between writes of last.ckpt")
+
+
+class Trainer(Section):
+    accelerator: Literal["cpu", "gpu", "cuda", "mps", "auto"] = setting("cpu", "Lightning's accelerator")
+    devices: Count | tuple[Natural, ...] = setting(1, "1, or a list of one device's index")
+    precision: Literal["32-true", "bf16-mixed", "16-mixed"] = setting("32-true", "Lightning's precision")
+    threads: Count = setting(1, "torch's CPU threads; the networks are too small to gain from more", le=256)
+
+    @model_validator(mode="after")
+    def _one_device(self) -> Self:
+        if (self.devices if isinstance(self.devices, int) else len(self.devices)) != 1:
+            raise ValueError(
+                "devices must be one: a run has a single replay and stream of real episodes, which several "
+                "processes would split and not save. Run seeds in parallel with `compare --workers`"
+            )
+        return self
+
+
+class Settings(Section):
+    seed: Natural = setting(0, "fixes the whole run", lt=2**63)
+    episodes: Count | None = setting(40, "the run's total of real episodes, those before a resume included")
+    steps: Count | None = setting(None, "the run's total of real steps; it ends at whichever comes first")
+    init_from: str | None = setting(None, "start a new run from this checkpoint's weights")
+    env: Env = Env()
+    scenario: Scenario = Scenario()
+    q: Q = Q()
+    model: Model = Model()
+    imagination: Imagination = Imagination()
+    planner: Planner = Planner()
+    exploration: Exploration = Exploration()
+    replay: Replay = Replay()
+    loop: Loop = Loop()
+    validation: Validation = Validation()
+    logging: Logging = Logging()
+    trainer: Trainer = Trainer()
+
+    @property
+    def uav(self) -> bool:
+        return self.env.id in (UAV_ID, FIXED_ID)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.episodes is None and self.steps is None:
+            raise ValueError("episodes and steps are both null: the run would never end")
+        if self.model.kind == "none" and (self.imagination.share or self.planner.kind != "none"):
+            raise ValueError("model.kind none needs imagination.share 0 and planner.kind none")
+        if self.uav and self.env.kwargs:
+            raise ValueError("env.kwargs is for your own environments; the UAV's settings are under scenario")
+        if not self.uav and self.scenario != Scenario():
+            raise ValueError(f"scenario settings are the UAV's and would not apply to {self.env.id}")
+        if self.replay.capacity < self.env.count:
+            raise ValueError("replay.capacity must be at least env.count")
+        if (size := self.imagination.starts * self.imagination.horizon) > MAX_IMAGINED // 16:
+            raise ValueError(f"imagination.starts × horizon is {size:,}; the limit is {MAX_IMAGINED // 16:,}")
+        return self
+
+    def tree(self) -> Tree:
+        return self.model_dump(mode="json")
+
+    def imports(self) -> dict[str, str]:
+        """The settings that make Python import a module."""
+        flat = flatten(self.tree())
+        named = {name: flat[name] for name in ("scenario.weather.plugin", "scenario.channel.plugin") if flat[name]}
+        return named | ({"env.id": self.env.id} if ":" in self.env.id else {})
+
+
+def stack(sources: Sequence[Source]) -> Tree:
+    """What the sources say, the later ones winning. One that gives a single budget lifts the other."""
+    trees = [read(source) for source in sources]
+    unlimited = {"episodes": None, "steps": None}
+    return merge(unlimited | tree if unlimited.keys() & tree.keys() else tree for tree in trees)
+
+
+def load_settings(sources: Sequence[Source]) -> Settings:
+    """A new run's settings: the sources, over the defaults for its kind of environment."""
+    given = stack(sources)
+    env_id = lookup(given, "env.id") or UAV_ID
+    base = {UAV_ID: [], FIXED_ID: ["fixed"]}.get(str(env_id), ["general"])
+    return validate(Settings, merge([stack(base), given]))
+
+
+def load_scenario(source: ScenarioSource) -> Scenario:
+    if isinstance(source, Scenario):
+        return source
+    if isinstance(source, Mapping) and "scenario" not in merge([source]):
+        source = {"scenario": source}
+    return load_settings([] if source is None else [source]).scenario

@@ -1,0 +1,149 @@
+"""Settings of the simulated world."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from wd_lightning.config.fields import (
+    Cell,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Point,
+    Positive,
+    Real,
+    Section,
+    setting,
+)
+
+MAX_USERS = 10_000
+MAX_CELL_STEPS = 500_000_000
+"""Cells × altitude levels × steps: the size of the table from which the optimum is found."""
+
+
+class Users(Section):
+    count: Count = setting(10, "number of users, unless positions or a file give them", le=MAX_USERS)
+    placement: Literal["uniform", "grid", "clustered"] = setting("uniform", "how users are placed")
+    clusters: Count = setting(3, "number of clusters", le=MAX_USERS)
+    cluster_spread_m: NonNegative = setting(20.0, "standard deviation of a user around its cluster")
+    positions_m: tuple[Point, ...] | None = setting(
+        None, "given positions, [[x, y], ...] from the south-west corner", min_length=1, max_length=MAX_USERS
+    )
+    file: str | None = setting(None, "CSV of positions, or of tracks if it has user and time columns")
+    start_time: str | None = setting(None, "when the episode starts in the tracks; null: once all have begun")
+    only: tuple[str, ...] | None = setting(None, "the users of the file to keep, by name", min_length=1)
+    max_gap_s: Positive = setting(60.0, "longest gap in a track that is interpolated")
+    day_first: bool | None = setting(None, "whether 01/02/2024 in the file is 1 February")
+    mobility: Literal["still", "gauss_markov"] = setting("still", "how users without tracks move")
+    speed_mps: NonNegative = setting(1.0, "Gauss-Markov mean speed")
+    speed_deviation_mps: NonNegative = setting(0.3, "Gauss-Markov deviation of the speed")
+    heading_deviation_rad: NonNegative = setting(0.5, "Gauss-Markov deviation of the heading")
+    correlation: Fraction = setting(0.85, "Gauss-Markov correlation from one step to the next")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.file and self.positions_m:
+            raise ValueError("give positions_m or file, not both")
+        return self
+
+
+class Weather(Section):
+    storms: Natural = setting(1, "number of Gaussian storm cells; 0 is a clear sky", le=100)
+    intensity: Fraction = setting(0.7, "weather W at a storm's centre")
+    sigma_cells: Positive | None = setting(None, "a storm's width; null: a fifth of the grid")
+    centres: tuple[Point, ...] | None = setting(None, "where each storm starts, in cells; null: anywhere")
+    drift_cells: Point = setting((0.3, 0.2), "a storm's velocity, per step")
+    jitter_cells: NonNegative = setting(0.2, "deviation of the noise added to a storm's centre each step")
+    gust_cells: NonNegative = setting(0.0, "deviation of the noise added to a storm's velocity each step")
+    speckle: NonNegative = setting(0.0, "deviation of the noise added to every cell, anew each step")
+    blur_cells: NonNegative = setting(1.0, "deviation of the Gaussian blur of the field; 0 is none", le=8)
+    rain_mm_h: Positive = setting(50.0, "the rain rate that W = 1 stands for")
+    file: str | None = setting(None, "gridded rain (NetCDF or .npy) in place of the storms")
+    variable: str | None = setting(None, "the NetCDF variable; null: the only one on a space-time grid")
+    units: str | None = setting(None, "the rain's units, where the file does not say")
+    pixel_m: Positive | None = setting(None, "a pixel's size, where the file does not say")
+    frame_s: Positive | None = setting(None, "time between frames, where the file does not say")
+    frames: Cell | None = setting(None, "first and last frame that episodes may cover; null: all")
+    corner_m: Point = setting((0.0, 0.0), "the area's south-west corner, from the file's south-west pixel")
+    missing_mm_h: NonNegative | None = setting(None, "rain to assume where the file has none; null: refuse")
+    plugin: str | None = setting(None, "your own weather model, as module:Class")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.centres is not None and len(self.centres) != self.storms:
+            raise ValueError(f"centres has {len(self.centres)} entries but storms is {self.storms}")
+        if self.file and self.plugin:
+            raise ValueError("give file or plugin, not both")
+        return self
+
+
+class Channel(Section):
+    model: Literal["paper", "line_of_sight"] = setting("paper", "the path-loss model and link budget")
+    frequency_hz: Real = setting(28e9, "carrier; the paper's channel does not depend on it", ge=1e9, le=1e12)
+    bandwidth_hz: Positive = setting(100e6, "bandwidth shared by all users")
+    subcarriers: Count = setting(64, "split evenly, with the remainder to the first users", le=10**9)
+    power_dbm: Real = setting(30.0, "transmit power", ge=-100, le=200)
+    noise_dbm: Real = setting(-94.0, "paper: noise power, whatever a user's share", ge=-300, le=100)
+    reference_loss_db: Real = setting(60.0, "paper: loss at 1 m", ge=0, le=200)
+    exponent: Positive = setting(2.5, "paper: path-loss exponent", le=8)
+    weather_loss_db: NonNegative = setting(10.0, "paper: loss at W = 1", le=100)
+    surroundings: Literal["suburban", "urban", "dense_urban", "high_rise"] = setting(
+        "urban", "line_of_sight: sets the chance of a clear path at each elevation"
+    )
+    shadowing: bool = setting(False, "line_of_sight: a log-normal loss for each user, drawn each episode")
+    antenna_gain_db: Real = setting(25.0, "line_of_sight: both antennas' gains together", ge=-100, le=200)
+    noise_figure_db: NonNegative = setting(7.0, "line_of_sight: the receivers' noise figure", le=100)
+    tilt_deg: Real = setting(90.0, "line_of_sight: polarisation; 0 is horizontal, 90 vertical", ge=0, le=90)
+    plugin: str | None = setting(None, "your own channel model, as module:Class")
+
+
+class Flight(Section):
+    altitude_m: Real = setting(100.0, "altitude, or the lowest level's", ge=1, le=1e5)
+    levels: Count = setting(1, "altitude levels; more than one adds climb and descent actions", le=32)
+    level_m: Positive = setting(20.0, "height from one level to the next", le=1e4)
+    start: Cell | Literal["centre", "random"] = setting("centre", "starting cell, on the lowest level")
+    no_fly_m: tuple[tuple[Real, Real, Real, Real], ...] = setting(
+        (), "no-fly rectangles, [[west, south, east, north], ...]", max_length=10_000
+    )
+    battery_j: Positive | None = setting(None, "energy for propulsion; null: no limit")
+    landing: Cell | None = setting(None, "cell to be over, on the lowest level, when the flight ends")
+
+
+class Reward(Section):
+    objective: Literal["mean_rate", "proportional_fair", "worst_rate", "coverage"] = setting(
+        "mean_rate", "what a step earns"
+    )
+    coverage_mbps: NonNegative = setting(10.0, "a user is covered above this rate")
+    move_penalty: NonNegative = setting(0.0, "charged per (cells really moved)²; the paper's is 0.1 when on")
+    energy_price_per_kj: NonNegative = setting(0.0, "charged per kilojoule of propulsion")
+    stranding_penalty: NonNegative = setting(1000.0, "charged when a flight ends away from the landing site")
+
+
+class Scenario(Section):
+    grid_size: Count = setting(64, "cells along each side", ge=2, le=2048)
+    cell_m: Positive = setting(4.0, "a cell's side", le=1e5)
+    origin_deg: tuple[Annotated[Real, Field(ge=-90, le=90)], Real] | None = setting(
+        None, "latitude and longitude of the south-west corner; null: centre the area on the users"
+    )
+    steps: Count = setting(100, "steps in an episode", le=100_000)
+    step_s: Positive = setting(1.0, "a step's duration")
+    layout_seed: Natural | None = setting(None, "draw one layout for all episodes; null: a new one each")
+    users: Users = Users()
+    weather: Weather = Weather()
+    channel: Channel = Channel()
+    flight: Flight = Flight()
+    reward: Reward = Reward()
+    file_digests: dict[str, str] = setting({}, "SHA-256 of the users' and rain files; a run fills it in")
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        size = self.grid_size**2 * self.flight.levels * self.steps
+        if size > MAX_CELL_STEPS:
+            raise ValueError(f"grid_size² × levels × steps is {size:,}; the limit is {MAX_CELL_STEPS:,}")
+        points: dict[str, Any] = {"flight.start": self.flight.start, "flight.landing": self.flight.landing}
+        points |= {f"weather.centres[{i}]": c for i, c in enumerate(self.weather.centres or ())}
+        for name, point in points.items():
+            if isinstance(point, tuple) and not all(0 <= value < self.grid_size for value in point):
+                raise ValueError(f"{name} {list(point)} is outside the grid of {self.grid_size} cells")
+        return self

@@ -1,0 +1,144 @@
+"""Reading settings from presets, YAML files and mappings, and stacking them."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from io import StringIO
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from wd_lightning.config.fields import Section, leaves
+from wd_lightning.errors import UserError
+
+Tree = dict[str, Any]
+Source = str | Path | Mapping[str, Any]
+S = TypeVar("S", bound=Section)
+
+MAX_FILE_BYTES = 1_000_000
+MAX_DEPTH = 16
+MAX_VALUES = 200_000
+DATA_FILES = ("users", "weather")
+"""The scenario's sections that have a `file`."""
+
+
+def bundled(folder: str) -> Path:
+    """A top-level folder of the checkout, which a wheel holds inside the package."""
+    package = Path(__file__).parents[1]
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("configs").glob("*.yaml"))}
+
+
+def parse_yaml(text: str | bytes, origin: str) -> Any:
+    """Parse YAML 1.2, in which 1e-3 is a number, into plain values of bounded size."""
+    reader = YAML(typ="safe", pure=True)
+    reader.max_depth = MAX_DEPTH
+    try:
+        value = reader.load(text)
+    except (YAMLError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{origin}, line {mark.line + 1}" if mark else origin
+        raise UserError(f"{where}: {getattr(error, 'problem', None) or error}") from error
+    # Aliases can make a short file expand without bound, so count what it expands to.
+    level, count = [value], 0
+    for _ in range(MAX_DEPTH + 1):
+        groups = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
+        count += sum(map(len, groups))
+        if count > MAX_VALUES:
+            raise UserError(f"{origin}: more than the limit of {MAX_VALUES:,} values")
+        level = [item for group in groups for item in group]
+    if level:
+        raise UserError(f"{origin}: nested deeper than the limit of {MAX_DEPTH}")
+    return value
+
+
+def dump_yaml(tree: Mapping[str, Any]) -> str:
+    writer, text = YAML(typ="safe", pure=True), StringIO()
+    writer.default_flow_style = False
+    writer.representer.sort_base_mapping_type_on_output = False
+    writer.dump(tree, text)
+    return text.getvalue()
+
+
+def read_mapping(path: Path) -> Tree:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
+        tree = parse_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from error
+    if not isinstance(tree, dict | None):
+        raise UserError(f"{path}: expected `name: value` lines")
+    return tree or {}
+
+
+def read(source: Source) -> Tree:
+    """The settings in a preset, file or mapping. Its data files are found relative to it."""
+    if isinstance(source, Mapping):
+        tree, folder = merge([source]), Path()
+    else:
+        path = presets().get(source, Path(source)) if isinstance(source, str) else source
+        if not path.exists():
+            raise UserError(f"{source}: no such file or preset; the presets are {', '.join(presets())}")
+        tree, folder = merge([read_mapping(path)]), path.parent
+    if (base := tree.pop("include", None)) is not None:
+        if not isinstance(base, str) or base not in presets():
+            raise UserError(f"include: {base!r} is not a preset; the presets are {', '.join(presets())}")
+        tree = merge([read(base), tree])
+    for name in DATA_FILES:
+        if isinstance(file := lookup(tree, f"scenario.{name}.file"), str):
+            tree["scenario"][name]["file"] = str((folder / Path(file).expanduser()).resolve())
+    return tree
+
+
+def lookup(tree: Any, name: str) -> Any:
+    """The value at a dotted name, or None."""
+    for key in name.split("."):
+        tree = tree.get(key) if isinstance(tree, Mapping) else None
+    return tree
+
+
+def merge(trees: Iterable[Mapping[str, Any]]) -> Tree:
+    """Stack mappings, the later ones winning. A key may be dotted."""
+    merged: Tree = {}
+    for tree in trees:
+        for name, value in tree.items():
+            key, _, rest = str(name).partition(".")
+            value = {rest: value} if rest else value
+            if isinstance(value, Mapping):
+                value = merge([merged[key], value] if isinstance(merged.get(key), Mapping) else [value])
+            merged[key] = value
+    return merged
+
+
+def validate(section: type[S], tree: Mapping[str, Any]) -> S:
+    """Check settings, and name each wrong one."""
+    try:
+        return section.model_validate(tree)
+    except ValidationError as error:
+        names = [name for name, _ in leaves(section)]
+        faults: dict[str, str] = {}
+        for fault in error.errors():
+            name = ".".join(map(str, fault["loc"]))
+            if fault["type"] == "extra_forbidden":
+                faults[name] = f"{name}: no such setting{suggest(name, names)}"
+                continue
+            name = next((known for known in names if name.startswith(f"{known}.")), name)
+            message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            if fault["type"] == "model_type":
+                message = "should be a group of settings"
+            given = "" if isinstance(fault["input"], Mapping) else f" (given: {fault['input']!r:.60})"
+            faults.setdefault(name, f"{name}: {message}{given}".removeprefix(": "))
+        raise UserError("\n".join(list(faults.values())[:10])) from None
+
+
+def suggest(name: str, names: list[str]) -> str:
+    """The nearest of `names`, as the end of a sentence."""
+    groups = [known.rpartition(".")[0] for known in names]
+    elsewhere = [known for known in names + groups if known.endswith(f".{name.lower()}")]
+    nearest = elsewhere or difflib.get_close_matches(name.lower(), names + groups, n=1, cutoff=0.5)
+    return f"; did you mean {nearest[0]}?" if nearest else ""

@@ -1,0 +1,26 @@
+"""Errors that the command line shows as a message, without a traceback."""
+
+from importlib import import_module
+from types import ModuleType
+
+
+class UserError(ValueError):
+    """A setting, file or request that cannot be honoured. The message names it."""
+
+
+class Interrupted(Exception):
+    """A signal stopped a run, after it was saved."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message, signal)
+        self.message, self.signal = message, signal
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional library, or say which extra installs it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"this needs {error.name}: run `pip install '.[{extra}]'` in the wd_lightning checkout"
+        ) from error

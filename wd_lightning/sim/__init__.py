@@ -1,0 +1,1 @@
+"""The UAV simulator. It needs NumPy and no torch."""

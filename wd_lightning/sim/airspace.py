@@ -1,0 +1,115 @@
+"""Where the UAV can go, what each move costs, and the way home."""
+
+import numpy as np
+
+from wd_lightning.config.scenario import Scenario
+from wd_lightning.errors import UserError
+from wd_lightning.sim.arrays import Array
+from wd_lightning.sim.propulsion import energy_j
+
+PLANAR_MOVES = ((0, 0), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
+HOVER = 0
+
+
+class Airspace:
+    """Tables over (action, place). A place is a flat index of (x, y, level)."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, flight = scenario, scenario.flight
+        self.shape = (scenario.grid_size, scenario.grid_size, flight.levels)
+        vertical = [(0, 0, 1), (0, 0, -1)] if flight.levels > 1 else []
+        self.moves = np.array([(dx, dy, 0) for dx, dy in PLANAR_MOVES] + vertical)
+        self.x, self.y, self.level = np.indices(self.shape).reshape(3, -1)
+        self.altitude_m = flight.altitude_m + flight.level_m * self.level
+        self.free = self._free_cells()
+        self.destination = np.empty((len(self.moves), self.x.size), np.int32)
+        self.blocked = np.empty(self.destination.shape, bool)
+        self.made = np.empty(self.destination.shape, np.int8)
+        """The move really made, once walls and zones have had their say."""
+        for action in range(len(self.moves)):
+            self._tabulate(action)
+        cells2 = (self.moves[:, :2] ** 2).sum(axis=1)
+        climb_m = self.moves[:, 2] * flight.level_m
+        self.energy_j = energy_j(np.sqrt(cells2) * scenario.cell_m, climb_m, scenario.step_s)
+        reward = scenario.reward
+        self.cost = reward.move_penalty * cells2 + reward.energy_price_per_kj * self.energy_j / 1000
+        self.constrained = bool(flight.no_fly_m or flight.battery_j or flight.landing)
+        self.site = None if flight.landing is None else self._free_place(flight.landing, "flight.landing")
+        self.steps_home, self.energy_home_j = self._ways_home()
+        self.starts = self._starts()
+
+    def _free_cells(self) -> Array:
+        """A cell is closed if a zone overlaps the square around it, so no move can graze a zone."""
+        free = np.ones(self.shape[:2], bool)
+        centres_m, half_m = np.arange(self.shape[0]) * self.scenario.cell_m, self.scenario.cell_m / 2
+        for i, (west, south, east, north) in enumerate(self.scenario.flight.no_fly_m):
+            columns = (centres_m + half_m > west) & (centres_m - half_m < east)
+            rows = (centres_m + half_m > south) & (centres_m - half_m < north)
+            if west >= east or south >= north or not (columns.any() and rows.any()):
+                raise UserError(
+                    f"scenario.flight.no_fly_m[{i}]: not a [west, south, east, north] rectangle in the area"
+                )
+            free[np.ix_(columns, rows)] = False
+        return free
+
+    def _tabulate(self, action: int) -> None:
+        here = np.array([self.x, self.y, self.level])
+        there = np.clip(here + self.moves[action][:, None], 0, np.array(self.shape)[:, None] - 1)
+        x, y, _ = there
+        self.blocked[action] = ~(self.free[x, y] & self.free[x, self.y] & self.free[self.x, y])
+        there = np.where(self.blocked[action], here, there)
+        self.destination[action] = np.ravel_multi_index(tuple(there), self.shape)
+        move_of = np.zeros((3, 3, 3), np.int8)
+        move_of[tuple(self.moves.T)] = np.arange(len(self.moves))
+        self.made[action] = move_of[tuple(there - here)]
+
+    def _free_place(self, cell: Array, name: str) -> int:
+        if not self.free[tuple(cell)]:
+            raise UserError(f"{name}: cell {[int(v) for v in cell]} is inside a no-fly zone")
+        return int(np.ravel_multi_index((*cell, 0), self.shape))
+
+    def _ways_home(self) -> tuple[Array, Array]:
+        """Steps and energy of the quickest way to the landing site; of equally quick ways, the cheapest."""
+        if self.site is None:
+            return np.zeros(self.x.size), np.zeros(self.x.size)
+        steps, energy = np.full((2, self.x.size), np.inf)
+        steps[self.site] = energy[self.site] = 0
+        frontier, count = np.array([self.site]), 0
+        while frontier.size:
+            count += 1
+            neighbours = np.unique(self.destination[:, frontier])  # every move can be flown backwards
+            frontier = neighbours[np.isinf(steps[neighbours])]
+            onward = energy[self.destination[:, frontier]] + self.energy_j[self.made[:, frontier]]
+            steps[frontier], energy[frontier] = count, onward.min(axis=0, initial=np.inf)
+        return steps, energy
+
+    def _starts(self) -> Array:
+        start = self.scenario.flight.start
+        if start != "random":
+            cell = (self.shape[0] // 2,) * 2 if start == "centre" else start
+            return np.array([self.start_place(cell, "scenario.flight.start")])
+        places = np.flatnonzero((self.level == 0) & self.free[self.x, self.y])
+        places = places[self.can_return(places, 0, self.scenario.flight.battery_j or np.inf)]
+        if not places.size:
+            raise UserError("scenario.flight.no_fly_m: the zones leave no cell to start from")
+        return places
+
+    def start_place(self, cell: Array, name: str) -> int:
+        place, flight = self._free_place(cell, name), self.scenario.flight
+        if not self.can_return(place, 0, flight.battery_j or np.inf):
+            steps = self.steps_home[place]
+            way = f"it takes {steps:.0f} steps and {self.energy_home_j[place]:.0f} J"
+            raise UserError(
+                f"scenario.flight.landing: cell {list(flight.landing or ())} cannot be reached from the start "
+                f"{[int(v) for v in cell]}: {'no-fly zones cut it off' if np.isinf(steps) else way}"
+            )
+        return place
+
+    def can_return(self, place: Array, step: Array, battery_j: Array) -> Array:
+        in_time = self.steps_home[place] <= self.scenario.steps - step
+        return in_time & (self.energy_home_j[place] <= battery_j + 1e-6)
+
+    def allowed(self, place: Array, step: Array, battery_j: Array) -> Array:
+        """(actions, ...): moves that enter no zone, that the battery pays for, and that leave a way home."""
+        left_j = battery_j - self.energy_j[self.made[:, place]]
+        return ~self.blocked[:, place] & self.can_return(self.destination[:, place], step + 1, left_j)

@@ -1,0 +1,62 @@
+"""The Gymnasium environment."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from wd_lightning.config.run import ScenarioSource, load_scenario
+from wd_lightning.errors import UserError
+from wd_lightning.sim.arrays import Array
+from wd_lightning.sim.flight import Flight
+from wd_lightning.sim.observation import Observer
+from wd_lightning.sim.optimum import Hindsight
+from wd_lightning.sim.world import World
+
+
+class WeatherAwareUAVEnv(gym.Env):
+    """A UAV base station that serves ground users under a drifting storm.
+
+    `scenario` is a preset's name, a YAML file, a mapping of scenario settings or a `Scenario`.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, scenario: ScenarioSource = None, render_mode: str | None = None) -> None:
+        self.world = World(load_scenario(scenario))
+        observer = Observer(self.world)
+        self.observation_space, self.structure = observer.space(), observer.structure()
+        self.actions = range(len(self.world.airspace.moves))
+        self.action_space = gym.spaces.Discrete(len(self.actions))
+        self.render_mode = render_mode
+        self.ended = True
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict]:
+        """`options` may pin `users`, `storm` and `start`, in cells."""
+        super().reset(seed=seed)
+        self.flight = Flight(self.world, self.world.draw([self.np_random], options).select(0))
+        self.ended = False
+        return self.flight.observation(), self.flight.info()
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
+        if self.ended:
+            raise gym.error.ResetNeeded("no episode is in progress: call reset()")
+        if int(action) not in self.actions or int(action) != action:
+            raise UserError(f"action {action} is not one of 0 to {self.actions[-1]}")
+        reward, terminated, truncated = self.flight.advance(int(action))
+        self.ended = bool(terminated or truncated)
+        return self.flight.observation(), float(reward), bool(terminated), bool(truncated), self.flight.info()
+
+    def optimum(self) -> tuple[float, list[int]]:
+        """The best return of the current episode in hindsight, and actions that earn it.
+
+        With a battery the return is an upper bound, and the actions may overdraw the battery.
+        """
+        hindsight = Hindsight(self.world, self.flight.layouts)
+        return hindsight.best_return, hindsight.actions()
+
+    def render(self) -> Array:
+        if self.render_mode != "rgb_array":
+            return None
+        from wd_lightning.sim.picture import render
+
+        return render(self.flight)

@@ -1,0 +1,93 @@
+"""What the agent is shown, and what the environment declares about it."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from wd_lightning.sim.arrays import Array
+from wd_lightning.sim.storms import Storms
+from wd_lightning.sim.world import World
+from wd_lightning.structure import Structure, Symmetry
+
+MIN_GAIN_DB = -1000.0
+
+
+class Status(NamedTuple):
+    low: float
+    high: float
+    read: Callable[[Any], Array]
+    """From a Flight."""
+
+
+class Observer:
+    """x, y | each user's x, y | each user's gain in dB | status, if any | allowed actions, if constrained."""
+
+    def __init__(self, world: World) -> None:
+        self.world, scenario, air = world, world.scenario, world.airspace
+        flight, last = scenario.flight, scenario.grid_size - 1
+        self.timed = bool(flight.battery_j or flight.landing)
+        self.status: list[Status] = []
+        if flight.levels > 1:
+            self.status.append(Status(0, flight.levels - 1, lambda f: air.level[f.place]))
+        if self.timed:
+            self.status.append(Status(0, 1, lambda f: 1 - f.step / scenario.steps))
+        if flight.battery_j:
+            self.status.append(Status(0, 1, lambda f: np.maximum(f.battery_j, 0) / f.full_j))
+        if site := flight.landing:
+            self.status.append(Status(site[0] - last, site[0], lambda f: site[0] - f.x))
+            self.status.append(Status(site[1] - last, site[1], lambda f: site[1] - f.y))
+        self.gains = slice(2 + 2 * world.crowd.count, 2 + 3 * world.crowd.count)
+        self.mask_size = len(air.moves) if air.constrained else 0
+        self.size = self.gains.stop + len(self.status) + self.mask_size
+
+    def observe(self, flight: Any) -> Array:
+        gains = self.gains
+        observation = np.empty((*flight.place.shape, self.size), np.float32)
+        rows = observation.T
+        rows[0], rows[1] = flight.x, flight.y
+        rows[2 : gains.start : 2], rows[3 : gains.start : 2] = flight.users[0], flight.users[1]
+        rows[gains] = -flight.radio.weather_loss_db - flight.radio.path_loss_db
+        for i, status in enumerate(self.status, gains.stop):
+            rows[i] = status.read(flight)
+        if self.mask_size:
+            rows[-self.mask_size :] = flight.allowed
+        return observation
+
+    def space(self) -> spaces.Box:
+        grid, count = self.world.scenario.grid_size, self.world.crowd.count
+        bounds = [(0.0, grid - 1.0)] * 2 + [(0.0, grid)] * 2 * count + [(MIN_GAIN_DB, 0.0)] * count
+        bounds += [status[:2] for status in self.status] + [(0.0, 1.0)] * self.mask_size
+        low, high = np.array(bounds, np.float32).T
+        return spaces.Box(low, high)
+
+    def structure(self) -> Structure:
+        last = self.world.scenario.grid_size - 1
+        return Structure(
+            low=(0, 0, *(status.low for status in self.status)),
+            high=(last, last, *(status.high for status in self.status)),
+            signal_inputs=int(self.world.scenario.flight.levels > 1),
+            mask_size=self.mask_size,
+            symmetries=self._symmetries(),
+        )
+
+    def _symmetries(self) -> tuple[Symmetry, ...]:
+        """The square's eight, unless something is tied to a place on the map.
+
+        A storm's first heading is not counted as such: it is hidden, and it changes at every wall.
+        """
+        world, scenario = self.world, self.world.scenario
+        given = scenario.users.file or scenario.users.positions_m or scenario.weather.centres
+        own_physics = scenario.channel.plugin or not isinstance(world.weather, Storms)
+        landmarks = scenario.flight.no_fly_m or scenario.flight.landing
+        if given or own_physics or landmarks or scenario.layout_seed is not None:
+            return ()
+        moves = world.airspace.moves.tolist()
+        symmetries = []
+        for swap, a, b in product((False, True), (1, -1), (1, -1)):
+            matrix = ((0, a), (b, 0)) if swap else ((a, 0), (0, b))
+            actions = tuple(moves.index([*np.dot(matrix, move[:2]), move[2]]) for move in moves)
+            symmetries.append(Symmetry(matrix, actions))
+        return tuple(symmetries)

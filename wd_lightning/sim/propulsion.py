@@ -1,0 +1,31 @@
+"""Power of a rotary-wing UAV, from Zeng, Xu and Zhang (2019)."""
+
+import numpy as np
+
+from wd_lightning.sim.arrays import Array
+
+WEIGHT_N = 20.0
+AIR_KG_M3 = 1.225
+ROTOR_RADIUS_M = 0.4
+DISC_M2 = 0.503
+ROTOR_RAD_S = 300.0
+SOLIDITY = 0.05
+FUSELAGE_DRAG = 0.6
+PROFILE_DRAG = 0.012
+INDUCED_CORRECTION = 0.1
+INDUCED_MPS = 4.03
+
+
+def power_w(speed_mps: Array) -> Array:
+    """In level flight: blade profile, induced and parasite power."""
+    tip_mps, blades = ROTOR_RAD_S * ROTOR_RADIUS_M, AIR_KG_M3 * SOLIDITY * DISC_M2
+    profile = PROFILE_DRAG / 8 * blades * tip_mps**3 * (1 + 3 * (speed_mps / tip_mps) ** 2)
+    hover = (1 + INDUCED_CORRECTION) * WEIGHT_N**1.5 / np.sqrt(2 * AIR_KG_M3 * DISC_M2)
+    ratio = (speed_mps / INDUCED_MPS) ** 2 / 2
+    induced = hover * np.sqrt(np.sqrt(1 + ratio**2) - ratio)
+    return profile + induced + FUSELAGE_DRAG / 2 * blades * speed_mps**3
+
+
+def energy_j(distance_m: Array, climb_m: Array, duration_s: float) -> Array:
+    """A climb adds its potential energy to the cost of hovering. A descent returns none."""
+    return power_w(distance_m / duration_s) * duration_s + WEIGHT_N * np.maximum(climb_m, 0)

@@ -1,0 +1,88 @@
+"""Where the users are, through an episode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from wd_lightning.config.scenario import Scenario, Users
+from wd_lightning.errors import UserError
+from wd_lightning.sim.arrays import Array
+
+
+class Crowd:
+    """Draws users: their x and y in cells, and each one's shadowing."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, self.settings, self.grid = scenario, scenario.users, scenario.grid_size
+        self.given = self._given()
+        """(1 or steps + 1, 2, users), or None where users are drawn."""
+        self.count = self.settings.count if self.given is None else self.given.shape[-1]
+        self.walking = self.settings.mobility == "gauss_markov"
+        tracked = self.given is not None and len(self.given) > 1
+        if self.walking and tracked:
+            raise UserError("scenario.users.mobility: must be still, since the file's tracks move the users")
+        self.moving = self.walking or tracked
+
+    def _given(self) -> Array:
+        if self.settings.file:
+            from wd_lightning.sim.user_file import read_users
+
+            return read_users(self.scenario)
+        if self.settings.positions_m:
+            cells = np.array(self.settings.positions_m).T / self.scenario.cell_m
+            for i in np.flatnonzero(((cells < 0) | (cells > self.grid)).any(axis=0)):
+                raise UserError(
+                    f"scenario.users.positions_m[{i}]: {list(self.settings.positions_m[i])} is outside "
+                    f"the area, 0 to {self.grid * self.scenario.cell_m:g} m"
+                )
+            return cells[None]
+        if self.settings.placement == "grid":
+            side = int(np.ceil(np.sqrt(self.settings.count)))
+            row, column = np.divmod(np.arange(self.settings.count), side)
+            return self.grid * np.array([[(column + 0.5) / side, (row + 0.5) / (row[-1] + 1)]])
+        return None
+
+    def draw(self, generators: Sequence[Generator], pinned: Array = None) -> Array:
+        """(1 or steps + 1, 3, users, episodes)."""
+        if self.given is None:
+            positions = np.array([self._place(g) for g in generators]).transpose(1, 2, 0)[None]
+        else:
+            positions = self.given[..., None]
+        if pinned is not None:
+            positions = pinned.T[None, ..., None]
+        users = np.zeros((self.scenario.steps + 1 if self.moving else 1, 3, self.count, len(generators)))
+        users[:, :2] = positions
+        if self.walking:
+            users[:, :2] = self._walk(users[0, :2], generators)
+        if self.scenario.channel.shadowing:
+            users[:, 2] = np.array([g.standard_normal(self.count) for g in generators]).T
+        return users
+
+    def _place(self, generator: Generator) -> Array:
+        if self.settings.placement == "uniform":
+            return self.grid * generator.random((2, self.count))
+        centres = self.grid * generator.random((2, self.settings.clusters))
+        members = centres[:, generator.integers(self.settings.clusters, size=self.count)]
+        return _fold(generator.normal(members, self.settings.cluster_spread_m / self.scenario.cell_m), self.grid)
+
+    def _walk(self, start: Array, generators: Sequence[Generator]) -> Array:
+        speed, heading = gauss_markov(self.settings, self.scenario.steps, self.count, generators)
+        stride = speed * self.scenario.step_s / self.scenario.cell_m
+        path = np.stack([stride * np.cos(heading), stride * np.sin(heading)], axis=1).cumsum(axis=0)
+        # Folding a free walk into the area reflects the position, heading and mean heading at each wall.
+        return _fold(np.concatenate([start[None], start + path]), self.grid)
+
+
+def gauss_markov(users: Users, steps: int, count: int, generators: Sequence[Generator]) -> tuple[Array, Array]:
+    """Speeds in m/s and headings in radians, each (steps, users, episodes), stationary from the start."""
+    mean_heading = np.array([g.uniform(0, 2 * np.pi, count) for g in generators]).T
+    noise = np.stack([g.standard_normal((steps, 2, count)) for g in generators], axis=-1)
+    for step in range(1, steps):
+        noise[step] = users.correlation * noise[step - 1] + np.sqrt(1 - users.correlation**2) * noise[step]
+    speed = users.speed_mps + users.speed_deviation_mps * noise[:, 0]
+    return speed, mean_heading + users.heading_deviation_rad * noise[:, 1]
+
+
+def _fold(position: Array, side: int) -> Array:
+    return np.where((position >= 0) & (position <= side), position, side - np.abs(position % (2 * side) - side))

@@ -1,0 +1,124 @@
+"""A scenario's physics: from users, weather and the UAV's place to gains, rates and reward."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from wd_lightning.config.scenario import Scenario
+from wd_lightning.errors import UserError
+from wd_lightning.sim.airspace import Airspace
+from wd_lightning.sim.arrays import Array, leading
+from wd_lightning.sim.channel import Links
+from wd_lightning.sim.parts import channel_model, weather_model
+from wd_lightning.sim.storms import Storms
+from wd_lightning.sim.users import Crowd
+
+NEPERS_PER_DB = float(np.log(10) / 10)
+MAX_LAYOUT_VALUES = 500_000_000
+
+
+class Layouts(NamedTuple):
+    """All that does not depend on the UAV, for whole episodes. Episodes lie along the last axis."""
+
+    users: Array
+    """(1 or steps + 1, 3, users, ...): x, y and shadowing."""
+    weather: Array
+    """(steps + 1, state, ...)"""
+    start: Array
+
+    def select(self, episodes: Any) -> "Layouts":
+        return Layouts(*(part[..., episodes] for part in self))
+
+
+class Radio(NamedTuple):
+    path_loss_db: Array
+    weather_loss_db: Array
+    rates_mbps: Array
+    weather: Array
+    """W at the UAV."""
+
+
+class World:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self.airspace, self.crowd = Airspace(scenario), Crowd(scenario)
+        self.weather, self.channel = weather_model(scenario), channel_model(scenario)
+        self.clear_sky = isinstance(self.weather, Storms) and not (
+            scenario.weather.storms or scenario.weather.speckle
+        )
+        radio, count = scenario.channel, self.crowd.count
+        each, remainder = divmod(radio.subcarriers, count)
+        share = (each + (np.arange(count) < remainder)) / radio.subcarriers
+        self.mbps_per_nat = share * radio.bandwidth_hz / 1e6 / np.log(2)
+        self.budget = np.zeros(count)
+        self.budget[share > 0] = np.exp(NEPERS_PER_DB * self.channel.budget_db(share[share > 0]))
+        self.check_size(1)
+
+    def check_size(self, episodes: int) -> None:
+        steps = self.scenario.steps + 1
+        users = 3 * self.crowd.count * (steps if self.crowd.moving else 1)
+        if (size := episodes * (users + steps * (2 * self.scenario.weather.storms + 1))) > MAX_LAYOUT_VALUES:
+            raise UserError(
+                f"{episodes:,} episodes of these users and steps hold {size:,} values at once; "
+                f"the limit is {MAX_LAYOUT_VALUES:,}"
+            )
+
+    def draw(self, generators: Sequence[Generator], pins: Mapping[str, Any] | None = None) -> Layouts:
+        """One episode from each generator. `pins` may fix `users`, `storm` and `start`, in cells."""
+        pinned = self._checked(pins or {})
+        if (seed := self.scenario.layout_seed) is not None:
+            generators, copies = [np.random.default_rng(seed)], np.zeros(len(generators), int)
+        users = self.crowd.draw(generators, pinned.get("users"))
+        if isinstance(self.weather, Storms):
+            weather = self.weather.draw(generators, pinned.get("storm"))
+        else:
+            weather = np.asarray(self.weather.draw(generators), float)
+        starts = self.airspace.starts
+        if "start" in pinned:
+            starts = [self.airspace.start_place(pinned["start"][0].astype(int), "options['start']")]
+        start = np.array([starts[g.integers(len(starts)) if len(starts) > 1 else 0] for g in generators])
+        layouts = Layouts(users, weather, start)
+        return layouts if seed is None else layouts.select(copies)
+
+    def _checked(self, pins: Mapping[str, Any]) -> dict[str, Array]:
+        storms = self.scenario.weather.storms if isinstance(self.weather, Storms) else 0
+        counts, grid = {"users": self.crowd.count, "storm": storms, "start": 1}, self.scenario.grid_size
+        checked = {}
+        for name, value in pins.items():
+            if name not in counts:
+                raise UserError(f"options[{name!r}]: no such option; there are {', '.join(counts)}")
+            checked[name] = points = np.atleast_2d(np.asarray(value, float))
+            if points.shape != (counts[name], 2):
+                raise UserError(f"options[{name!r}]: this scenario takes {counts[name]} [x, y] pairs")
+            if not ((points >= 0) & (points < grid)).all() or (name == "start" and (points % 1).any()):
+                raise UserError(f"options[{name!r}]: {value} is not on the grid of {grid} cells")
+        return checked
+
+    def radio(self, users: Array, weather: Array, x: Array, y: Array, altitude_m: Array) -> Radio:
+        """Every link of a UAV at (x, y). With `weather` None, the sky is clear."""
+        dx, dy = users[0] - x, users[1] - y
+        ground_m2 = (dx * dx + dy * dy) * self.scenario.cell_m**2
+        clear = weather is None or self.clear_sky
+        overhead = np.zeros(np.shape(x)) if clear else self.weather.intensity(weather, x, y)
+        links = Links(x, y, altitude_m, dx, dy, ground_m2, users[2], overhead)
+        path_db = self.channel.path_loss_db(links)
+        weather_db = 0.0 if clear else self.channel.weather_loss_db(links, partial(self.weather.intensity, weather))
+        # Two factors, since over a map the first is the same at all times and the second for all users.
+        snr = leading(self.budget, dx) * np.exp(-NEPERS_PER_DB * path_db) * np.exp(-NEPERS_PER_DB * weather_db)
+        rates = np.log1p(snr, out=snr)
+        rates *= leading(self.mbps_per_nat, dx)
+        return Radio(path_db, weather_db, rates, overhead)
+
+    def utility(self, rates_mbps: Array) -> Array:
+        """What a step earns, before the costs of flying."""
+        reward = self.scenario.reward
+        if reward.objective == "worst_rate":
+            return rates_mbps.min(axis=0)
+        if reward.objective == "proportional_fair":
+            rates_mbps = np.log(rates_mbps + 1e-3)  # 1 kbit/s keeps an unserved user's term finite
+        elif reward.objective == "coverage":
+            rates_mbps = rates_mbps > reward.coverage_mbps
+        return np.add.reduce(rates_mbps, axis=0) / len(rates_mbps)

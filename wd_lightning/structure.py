@@ -1,0 +1,38 @@
+"""What an environment may declare about itself. It is all that an agent knows beyond its experience."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    """A map of the plane, about the middle of the vehicle's range, that leaves the task unchanged."""
+
+    matrix: tuple[tuple[int, int], tuple[int, int]]
+    actions: tuple[int, ...]
+    """The action that each action becomes."""
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The observation is: the vehicle's x, y | each user's x, y | each user's signal | status | allowed.
+
+    Users form a set, whose size follows from the observation's length.
+    """
+
+    low: tuple[float, ...]
+    """The least x, y and status values of the vehicle."""
+    high: tuple[float, ...]
+    signal_inputs: int = 0
+    """How many of the status values, from the first, can bear on a signal (the altitude, say)."""
+    mask_size: int = 0
+    """The number of actions if the observation ends with a flag for each allowed one; otherwise 0."""
+    symmetries: tuple[Symmetry, ...] = ()
+
+    @property
+    def status_size(self) -> int:
+        return len(self.low) - 2
+
+    def users(self, observation_size: int) -> int | None:
+        """How many users an observation of this length holds; None if it cannot be one of ours."""
+        count, rest = divmod(observation_size - len(self.low) - self.mask_size, 3)
+        return count if count > 0 and rest == 0 else None
