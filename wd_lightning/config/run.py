@@ -1,6 +1,7 @@
 """All settings of a run, and how they are put together."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,7 +14,7 @@ from wd_lightning.config.sources import Source, Tree, lookup, merge, read, valid
 
 UAV_ID = "wd_lightning/WeatherAwareUAV-v0"
 FIXED_ID = "wd_lightning/WeatherAwareUAVFixed-v0"
-MAX_IMAGINED = 1_000_000
+MAX_IMAGINED = 65_536
 
 ScenarioSource = Scenario | str | Path | Mapping[str, Any] | None
 
@@ -97,11 +98,15 @@ class Settings(Section):
             raise ValueError("env.kwargs is for your own environments; the UAV's settings are under scenario")
         if not self.uav and self.scenario != Scenario():
             raise ValueError(f"scenario settings are the UAV's and would not apply to {self.env.id}")
-        if self.replay.capacity < self.env.count:
-            raise ValueError("replay.capacity must be at least env.count")
-        if (size := self.imagination.starts * self.imagination.horizon) > MAX_IMAGINED // 16:
-            raise ValueError(f"imagination.starts × horizon is {size:,}; the limit is {MAX_IMAGINED // 16:,}")
+        if self.replay.capacity < self.loop.round_steps + self.env.count - 1:
+            raise ValueError("replay.capacity must hold a round: loop.round_steps + env.count − 1 transitions")
+        if (size := self.imagination.starts * self.imagination.horizon) > MAX_IMAGINED:
+            raise ValueError(f"imagination.starts × horizon is {size:,}; the limit is {MAX_IMAGINED:,}")
         return self
+
+    def spent(self, episodes: int, steps: int) -> bool:
+        """Whether a run that has come this far has used its budget."""
+        return episodes >= (self.episodes or inf) or steps >= (self.steps or inf)
 
     def tree(self) -> Tree:
         return self.model_dump(mode="json")

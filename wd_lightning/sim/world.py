@@ -106,11 +106,15 @@ class World:
         links = Links(x, y, altitude_m, dx, dy, ground_m2, users[2], overhead)
         path_db = self.channel.path_loss_db(links)
         weather_db = 0.0 if clear else self.channel.weather_loss_db(links, partial(self.weather.intensity, weather))
+        return Radio(path_db, weather_db, self.rates_mbps(path_db, weather_db), overhead)
+
+    def rates_mbps(self, path_db: Array, weather_db: Array) -> Array:
         # Two factors, since over a map the first is the same at all times and the second for all users.
-        snr = leading(self.budget, dx) * np.exp(-NEPERS_PER_DB * path_db) * np.exp(-NEPERS_PER_DB * weather_db)
-        rates = np.log1p(snr, out=snr)
-        rates *= leading(self.mbps_per_nat, dx)
-        return Radio(path_db, weather_db, rates, overhead)
+        clear = leading(self.budget, path_db) * np.exp(-NEPERS_PER_DB * path_db)
+        rates = clear * np.exp(-NEPERS_PER_DB * weather_db)
+        np.log1p(rates, out=rates)
+        rates *= leading(self.mbps_per_nat, rates)
+        return rates
 
     def utility(self, rates_mbps: Array) -> Array:
         """What a step earns, before the costs of flying."""

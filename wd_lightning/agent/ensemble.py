@@ -1,0 +1,64 @@
+"""The world model for environments that declare no structure."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wd_lightning.agent.layers import RunningScale
+from wd_lightning.agent.task import Task
+from wd_lightning.agent.world_model import Experience, Imagined, WorldModel
+from wd_lightning.config.agent import Model
+
+
+class EnsembleModel(WorldModel):
+    """Several networks each predict the state's change, the reward and the end of the episode.
+
+    Their mean is the prediction, and where they disagree it is not trusted.
+    """
+
+    tolerance = 0.4
+
+    def __init__(self, task: Task, settings: Model) -> None:
+        super().__init__(task, settings)
+        size, members = task.observation_size, settings.members
+        self.change_scale = RunningScale(size)
+        shapes = list(pairwise([size + task.actions, settings.hidden, settings.hidden, size + 2]))
+        self.weights = nn.ParameterList(torch.randn(members, i, o) / i**0.5 for i, o in shapes)
+        self.biases = nn.ParameterList(torch.zeros(members, 1, o) for _, o in shapes)
+
+    def forward(self, latent: Tensor, action: Tensor) -> Tensor:
+        """(members, n, k, observation + 2): the scaled change and reward, and the logit of termination."""
+        view = self.view(latent)[:, None].expand(-1, action.shape[1], -1)
+        hidden = torch.cat([view, F.one_hot(action, self.actions).float()], -1).flatten(0, 1)
+        for i, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            hidden = (F.silu(hidden) if i else hidden) @ weight + bias
+        return hidden.float().unflatten(1, (-1, action.shape[1]))
+
+    def imagine(self, latent: Tensor, action: Tensor) -> Imagined:
+        outputs = self(latent, action)
+        mean = outputs.mean(0)
+        disagreement = (outputs - mean)[..., :-1].square().mean((0, -1)).sqrt()
+        terminated = outputs[..., -1].sigmoid().mean(0)
+        # A rare end costs far more than any reward, so a faint chance of one must count as none.
+        certain = terminated.round()
+        trust = (1 - disagreement / self.tolerance - 4 * (terminated - certain).abs()).clamp(min=0)
+        following = latent[:, None] + self.change_scale.restore(mean[..., :-2])
+        varies = self.reward_scale.variance > 0
+        return Imagined(following, self.reward_scale.restore(mean[..., -2] * varies), certain, trust)
+
+    def loss(self, batch: Experience) -> Tensor:
+        latent, following = self.encode(batch)
+        outputs = self(latent, batch.action[:, None])[:, :, 0]
+        target = torch.cat([self.change_scale(following - latent), self.reward_scale(batch.reward[:, None])], -1)
+        ended = F.binary_cross_entropy_with_logits(outputs[..., -1], batch.terminated.expand(len(outputs), -1))
+        return F.smooth_l1_loss(outputs[..., :-1], target.expand(len(outputs), -1, -1), beta=0.1) + ended
+
+    def absorb(self, batch: Experience) -> None:
+        super().absorb(batch)
+        if self.settings.normalise:
+            self.change_scale.absorb(batch.observations[:, 0] - batch.observations[:, 1])
+
+    def relative_error(self, scaled_reward_miss: Tensor, latent_miss: Tensor) -> Tensor:
+        return (latent_miss / self.change_scale.deviation).square().mean() + scaled_reward_miss.square().mean()

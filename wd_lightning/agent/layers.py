@@ -1,0 +1,56 @@
+"""Small building blocks of the networks."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+def mlp(sizes: Sequence[int], activation: type[nn.Module] = nn.ReLU, layer_norm: bool = False) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(sizes[:-1]):
+        layers += [nn.Linear(inputs, outputs), *([nn.LayerNorm(outputs)] * layer_norm), activation()]
+    return nn.Sequential(*layers, nn.Linear(*sizes[-2:]))
+
+
+def full_precision(like: Tensor) -> torch.autocast:
+    """bfloat16 rounds 100.2 to 100, so states, targets and decisions are computed outside autocast."""
+    return torch.autocast(like.device.type, enabled=False)
+
+
+class RunningScale(nn.Module):
+    """The mean and variance of all values absorbed so far."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    deviation: Tensor
+    """1 where nothing has varied yet."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.zeros(size))
+        self.register_buffer("deviation", torch.ones(size))
+
+    def absorb(self, values: Tensor) -> None:
+        """`values`: (n, size)."""
+        self.count += len(values)
+        share, shift = len(values) / self.count, values.mean(0) - self.mean
+        self.variance.lerp_(values.var(0, correction=0) + (1 - share) * shift**2, share)
+        self.mean += share * shift
+        self.deviation.copy_(spread(self.variance, self.mean))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.deviation
+
+    def restore(self, scaled: Tensor) -> Tensor:
+        return scaled * self.deviation + self.mean
+
+
+def spread(variance: Tensor, mean: Tensor) -> Tensor:
+    """The standard deviation, or 1 where it is only rounding error."""
+    deviation = variance.sqrt()
+    return torch.where(deviation > 1e-5 * mean.abs(), deviation, 1.0)

@@ -1,0 +1,103 @@
+"""The agent as a policy: observations and memory in, actions and memory out."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+from torch import Tensor
+
+from wd_lightning.agent.ensemble import EnsembleModel
+from wd_lightning.agent.planners import PLANNERS
+from wd_lightning.agent.published import PublishedModel
+from wd_lightning.agent.q_learner import QLearner, restrict
+from wd_lightning.agent.structured import StructuredModel
+from wd_lightning.agent.task import Task
+from wd_lightning.agent.world_model import WorldModel
+from wd_lightning.config.run import Settings
+from wd_lightning.errors import UserError
+
+MODELS = {"structured": StructuredModel, "ensemble": EnsembleModel, "published": PublishedModel, "none": WorldModel}
+
+
+class Policy:
+    """The one policy that trains, is scored, is loaded and is exported."""
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        self.task, self.settings = task, settings
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(settings.seed)
+            self.world_model = model = MODELS[settings.model.kind](task, settings.model)
+            self.q_learner = QLearner(model.view_size, model.set_start, task.actions, settings.q)
+        self.any_users = model.set_start is not None
+        self.generator = np.random.default_rng(settings.seed)
+
+    def decide(self, latent: Tensor) -> Tensor:
+        model, planner = self.world_model, self.settings.planner
+        if planner.kind == "none":
+            scores = self.q_learner.online(model.view(latent))
+        else:
+            scores = PLANNERS[planner.kind](model, self.q_learner, latent, planner)
+        return restrict(scores, model.allowed(latent)).argmax(-1)
+
+    def act(
+        self, observations: np.ndarray, memory: Tensor, epsilon: float = 0.0, generator: np.random.Generator | None = None
+    ) -> tuple[np.ndarray, Tensor]:
+        """ε-greedy action numbers for flat observations, and the next memory. Call it without gradients."""
+        model = self.world_model
+        latent = model.observe(torch.from_numpy(observations).to(memory.device), memory)
+        memory = model.memory(latent)
+        generator = generator or self.generator
+        explores = generator.random(len(observations)) < epsilon if epsilon else np.zeros(1, bool)
+        if not explores.any():
+            return self.decide(latent).cpu().numpy(), memory
+        scores = generator.random((len(observations), model.actions))
+        if (allowed := model.allowed(latent)) is not None:
+            scores += allowed.cpu().numpy()
+        random = scores.argmax(-1)
+        return random if explores.all() else np.where(explores, random, self.decide(latent).cpu().numpy()), memory
+
+    def blank_memory(self, count: int) -> Tensor:
+        return torch.zeros(count, self.world_model.memory_size, device=self.world_model.device)
+
+    @torch.inference_mode()
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Any, np.ndarray]:
+        """Stable-Baselines3's `predict`, for one raw observation or a batch.
+
+        `state` is the whole memory: pass back the one returned. It is cleared where `episode_start` is
+        true. Unless `deterministic`, actions are random as often as at the end of training.
+        """
+        observations, batched = self._flatten(observation)
+        if not np.isfinite(observations).all():
+            raise UserError("an observation is NaN or infinite")
+        memory = self.blank_memory(len(observations))
+        if state is not None:
+            if np.shape(state) != memory.shape:
+                raise UserError(f"state has shape {np.shape(state)}; these observations need {tuple(memory.shape)}")
+            memory = memory.new_tensor(state)
+            if episode_start is not None:
+                memory[np.broadcast_to(episode_start, len(memory)).astype(bool)] = 0
+        actions, memory = self.act(observations, memory, 0.0 if deterministic else self.settings.exploration.floor)
+        actions = self.task.decode(actions)
+        return actions if batched else actions[0], memory.cpu().numpy()
+
+    def _flatten(self, observation: Any) -> tuple[np.ndarray, bool]:
+        space, structure = self.task.observation_space, self.task.structure
+        if isinstance(space, spaces.Box):
+            values = np.array(observation, np.float32)
+            shape = space.shape
+            if self.any_users and structure and values.ndim and structure.users(values.shape[-1]):
+                shape = values.shape[-1:]
+            if shape not in (values.shape, values.shape[1:]):
+                raise UserError(f"expected observations of shape {shape}, or a batch of them; got {values.shape}")
+            return values.reshape(-1, int(np.prod(shape))), values.shape != shape
+        leaf, sample = space, observation
+        while isinstance(leaf, spaces.Dict | spaces.Tuple):
+            key: Any = next(iter(leaf.keys())) if isinstance(leaf, spaces.Dict) else 0
+            leaf, sample = leaf[key], sample[key]
+        batched = np.ndim(sample) > len(leaf.shape or ())
+        each = iterate(batch_space(space, len(sample)), observation) if batched else [observation]
+        return np.array([self.task.flatten(one) for one in each]), batched

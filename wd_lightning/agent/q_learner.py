@@ -1,0 +1,123 @@
+"""The Q-network and its loss."""
+
+from copy import deepcopy
+from typing import NamedTuple
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wd_lightning.agent.layers import RunningScale, mlp, spread
+from wd_lightning.config.agent import Q
+
+USER_FEATURES = 4
+"""Values for each user in the view of a structured model."""
+
+
+class Transitions(NamedTuple):
+    """n states and k actions in each, real or imagined. All are (n, k) but the views and the mask."""
+
+    view: Tensor
+    action: Tensor
+    reward: Tensor
+    next_view: Tensor
+    """(n, k, view)"""
+    next_allowed: Tensor | None
+    """(n, k, actions)"""
+    terminated: Tensor
+    weight: Tensor | None = None
+
+
+class Targets(NamedTuple):
+    """What Q should say of k actions in each of n states, in the network's own units."""
+
+    view: Tensor
+    action: Tensor
+    value: Tensor
+    weight: Tensor | None
+
+
+class QNetwork(nn.Module):
+    """An MLP. A set of users enters as the mean of one small network's output for each."""
+
+    def __init__(self, view_size: int, set_start: int | None, actions: int, settings: Q) -> None:
+        super().__init__()
+        self.set_start, self.duelling = set_start, settings.duelling
+        if set_start is not None:
+            self.user_net = nn.Sequential(nn.Linear(USER_FEATURES, 32), nn.SiLU())
+            view_size += 32
+        activation = nn.ReLU if set_start is None else nn.SiLU
+        self.body = mlp([view_size, *settings.hidden, actions + self.duelling], activation, settings.layer_norm)
+
+    def forward(self, view: Tensor) -> Tensor:
+        if self.set_start is not None:
+            users = self.user_net(view[..., self.set_start :].unflatten(-1, (-1, USER_FEATURES)))
+            view = torch.cat([view[..., : self.set_start], users.mean(-2)], -1)
+        outputs = self.body(view).float()
+        if not self.duelling:
+            return outputs
+        advantage = outputs[..., 1:]
+        return outputs[..., :1] + advantage - advantage.mean(-1, keepdim=True)
+
+
+def restrict(values: Tensor, allowed: Tensor | None) -> Tensor:
+    """Put the actions that are not allowed last. If none is allowed, all stay as they are."""
+    if allowed is None:
+        return values
+    return values.masked_fill(~allowed & allowed.any(-1, keepdim=True), -torch.inf)
+
+
+class QLearner(LightningModule):
+    """Q = offset + unit × the network's output. The offset is the worth of the mean reward for ever."""
+
+    offset: Tensor
+    unit: Tensor
+
+    def __init__(self, view_size: int, set_start: int | None, actions: int, settings: Q) -> None:
+        super().__init__()
+        self.settings = settings
+        self.online = QNetwork(view_size, set_start, actions, settings)
+        self.target = deepcopy(self.online).requires_grad_(False)
+        self.outcome_scale = RunningScale(2)
+        self.register_buffer("offset", torch.zeros(()))
+        self.register_buffer("unit", torch.ones(()))
+
+    def absorb(self, reward: Tensor, terminated: Tensor) -> None:
+        self.outcome_scale.absorb(torch.stack([reward, terminated], -1))
+        mean, (reward_variance, end_variance) = self.outcome_scale.mean[0], self.outcome_scale.variance
+        self.offset.copy_(mean / (1 - self.settings.gamma))
+        # An episode's end forfeits the offset, so it spreads the targets just as a reward does.
+        self.unit.copy_(spread(reward_variance + self.offset**2 * end_variance, mean))
+
+    def forward(self, view: Tensor) -> Tensor:
+        """(..., actions), in the reward's units."""
+        return self.offset + self.unit * self.online(view)
+
+    def targets(self, batch: Transitions) -> Targets:
+        """r + γ · max Q_target(s′, ·). Only termination stops the bootstrap; truncation does not."""
+        later = self.target(batch.next_view)
+        if self.settings.double:
+            choice = restrict(self.online(batch.next_view), batch.next_allowed).argmax(-1, keepdim=True)
+            best = later.gather(-1, choice)[..., 0]
+        else:
+            best = restrict(later, batch.next_allowed).amax(-1)
+        value = batch.reward + self.settings.gamma * (1 - batch.terminated) * (self.offset + self.unit * best)
+        return Targets(batch.view, batch.action, (value - self.offset) / self.unit, batch.weight)
+
+    def loss(self, targets: Targets) -> Tensor:
+        values = self.online(targets.view).gather(-1, targets.action)
+        if targets.weight is None:
+            return F.mse_loss(values, targets.value)
+        error, weight = values - targets.value, targets.weight
+        # A move changes the reward by about 1%: what Q must get right is the difference between actions.
+        level = (weight * error).sum(-1, keepdim=True) / weight.sum(-1, keepdim=True).clamp(min=1e-6)
+        return (weight * (error**2 + self.settings.difference_weight * (error - level) ** 2)).mean()
+
+    @torch.no_grad()
+    def copy_to_target(self) -> None:
+        for target, online in zip(self.target.parameters(), self.online.parameters(), strict=True):
+            target.copy_(online)
+
+    def configure_optimizers(self, fused: bool = True) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.online.parameters(), self.settings.learning_rate, fused=fused)

@@ -1,0 +1,122 @@
+"""The checkpoint format: tensors and primitives, opened without importing or running anything they name."""
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+import wd_lightning
+from wd_lightning.agent.policy import Policy
+from wd_lightning.agent.task import Task
+from wd_lightning.config.run import Settings, stack
+from wd_lightning.config.sources import Source, Tree, bundled, lookup, merge, validate
+from wd_lightning.errors import UserError
+
+KEY = "wd_lightning"
+FORMAT = 1
+LIBRARIES = ("torch", "lightning", "torchrl", "tensordict", "gymnasium", "numpy")
+
+
+def header(policy: Policy, episodes: int, steps: int) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "settings": policy.settings.tree(),
+        "task": policy.task.describe(),
+        "versions": {name: version(name) for name in LIBRARIES} | {KEY: wd_lightning.__version__},
+        "episodes": episodes,
+        "steps": steps,
+    }
+
+
+def pretrained() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(bundled("checkpoints").glob("*.ckpt"))}
+
+
+def locate(name: str | Path) -> Path:
+    """A checkpoint file, a run folder's last one, or a pretrained policy by name."""
+    path = Path(name)
+    if path.is_dir():
+        path /= "last.ckpt"
+    if not path.is_file() and str(name) not in pretrained():
+        raise UserError(f"{path}: no such checkpoint; the pretrained ones are {', '.join(pretrained())}")
+    return path if path.is_file() else pretrained()[str(name)]
+
+
+class Checkpoint:
+    def __init__(self, name: str | Path) -> None:
+        self.path = locate(name)
+        self.contents = self._load()
+        if not isinstance(self.contents, dict) or not isinstance(self.contents.get(KEY), dict):
+            raise UserError(f"{self.path}: not a wd_lightning checkpoint")
+        with self.whole():
+            saved = self.contents[KEY]
+            if saved["format"] > FORMAT:
+                raise UserError(
+                    f"{self.path}: written in format {saved['format']} by a newer wd_lightning; "
+                    f"this one reads formats up to {FORMAT}, so upgrade it"
+                )
+            self.settings, self.task = validate(Settings, saved["settings"]), Task.rebuild(saved["task"])
+            self.episodes, self.steps = int(saved["episodes"]), int(saved["steps"])
+
+    def _load(self) -> Any:
+        try:
+            with self.path.open("rb") as file:
+                # torch does not verify the archive's checksums, and would load damaged weights.
+                if zipfile.ZipFile(file).testzip():
+                    raise zipfile.BadZipFile
+                file.seek(0)
+                return torch.load(file, map_location="cpu", weights_only=True)
+        except PermissionError as error:
+            raise UserError(f"{self.path}: {error.strerror}") from error
+        except zipfile.BadZipFile as error:
+            raise UserError(f"{self.path}: truncated, damaged, or not a checkpoint") from error
+        except Exception as error:  # the safe unpickler raises many kinds
+            raise UserError(
+                f"{self.path}: not a wd_lightning checkpoint, which holds only tensors and plain values"
+            ) from error
+
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        """Report missing or misshapen contents as a fault of the file."""
+        try:
+            yield
+        except UserError:
+            raise
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise UserError(f"{self.path}: its contents are incomplete or damaged ({error!r:.200})") from error
+
+    def restore_weights(self, policy: Policy) -> None:
+        modules = nn.ModuleDict({"q_learner": policy.q_learner, "world_model": policy.world_model})
+        with self.whole():
+            modules.load_state_dict(self.contents["state_dict"])
+
+    def policy(self, settings: Settings | None = None) -> Policy:
+        policy = Policy(self.task, settings or self.settings)
+        self.restore_weights(policy)
+        return policy
+
+    def settings_with(self, sources: Sequence[Source], base: Tree | None = None) -> Settings:
+        """The saved settings under the user's. A module is imported only if the user names it again."""
+        given = stack(sources)
+        settings = validate(Settings, merge([self.settings.tree() if base is None else base, given]))
+        for name, module in settings.imports().items():
+            if lookup(given, name) is None:
+                raise UserError(
+                    f"{self.path} was trained with {module!r}, and a checkpoint never imports a module by "
+                    f"itself. If you trust it, name it again with --{name}"
+                )
+        return settings
+
+    def policy_only(self) -> dict[str, Any]:
+        """The contents without the replay and the optimizers: enough to evaluate, export and fine-tune."""
+        return {key: self.contents[key] for key in (KEY, "state_dict", "pytorch-lightning_version")}
+
+
+def load_policy(path: str | Path) -> Policy:
+    """The policy of a checkpoint, of a run folder, or a pretrained one by name. It needs no simulator."""
+    return Checkpoint(path).policy()

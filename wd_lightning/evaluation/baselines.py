@@ -1,0 +1,106 @@
+"""Flights to compare an agent with. All keep to the zones, the battery and the way home."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from wd_lightning.evaluation.flights import Pilot, Record, fly, follow
+from wd_lightning.evaluation.particle_filter import ParticleFilter
+from wd_lightning.sim.airspace import HOVER
+from wd_lightning.sim.flight import Flight
+from wd_lightning.sim.optimum import Hindsight
+from wd_lightning.sim.world import Layouts, World
+
+MPC_HORIZON = 16
+MPC_REPLAN = 4
+
+
+def best_allowed(flight: Flight, scores: np.ndarray) -> np.ndarray:
+    """`scores`: (actions, episodes). Of equal ones the first wins, which is to hover."""
+    return (scores if flight.allowed is None else np.where(flight.allowed, scores, -np.inf)).argmax(axis=0)
+
+
+def towards(flight: Flight, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    air = flight.airspace
+    there = air.destination[:, flight.place]
+    return best_allowed(flight, -((air.x[there] - x) ** 2) - (air.y[there] - y) ** 2)
+
+
+def random_pilot(world: World, seeds: Sequence[int]) -> Pilot:
+    """Each episode has its own random numbers, so its flight does not depend on the batch."""
+    shape = (world.scenario.steps, len(world.airspace.moves))
+    scores = iter(np.stack([np.random.default_rng([seed, 1]).random(shape) for seed in seeds], axis=-1))
+    return lambda flight: best_allowed(flight, next(scores))
+
+
+def hover(flight: Flight) -> np.ndarray:
+    return best_allowed(flight, (np.arange(len(flight.airspace.moves)) == HOVER)[:, None] + 0.0 * flight.x)
+
+
+def centroid(flight: Flight) -> np.ndarray:
+    return towards(flight, *flight.users[:2].mean(axis=1))
+
+
+def circle(flight: Flight) -> np.ndarray:
+    """Around the middle of the area, at a quarter of its side, a cell a step."""
+    middle, radius = (flight.scenario.grid_size - 1) / 2, flight.scenario.grid_size / 4
+    angle = np.arctan2(flight.y - middle, flight.x - middle) + 1.2 / radius
+    return towards(flight, middle + radius * np.cos(angle), middle + radius * np.sin(angle))
+
+
+def storm_blind_greedy(flight: Flight) -> np.ndarray:
+    return best_allowed(flight, flight.preview(see_weather=False))
+
+
+def storm_aware_greedy(flight: Flight) -> np.ndarray:
+    return best_allowed(flight, flight.preview())
+
+
+def predictive_control(hindsight: Hindsight) -> list[int]:
+    """Plan a few steps ahead with the true physics and future, fly the first of them, and plan again."""
+    air, steps = hindsight.air, hindsight.scenario.steps
+    place, battery_j, actions = hindsight.start, hindsight.scenario.flight.battery_j or np.inf, []
+    for step in range(steps):
+        if step % MPC_REPLAN == 0:
+            values = hindsight.induct(step, min(step + MPC_HORIZON, steps), hindsight.price)
+        scores = hindsight.action_values(place, step, values[step % MPC_REPLAN + 1], hindsight.price)
+        actions.append(int(np.where(air.allowed(place, step, battery_j), scores, -np.inf).argmax()))
+        battery_j -= air.energy_j[air.made[actions[-1], place]]
+        place = air.destination[actions[-1], place]
+    return actions
+
+
+SIMPLE = {pilot.__name__: pilot for pilot in (hover, centroid, circle, storm_blind_greedy, storm_aware_greedy)}
+
+
+def available(world: World) -> list[str]:
+    """The baselines that mean something in this world. Without constraints, MPC adds nothing to greed."""
+    extra = ["particle_filter"] * ParticleFilter.applies(world) + ["mpc"] * world.airspace.constrained
+    return ["random", *SIMPLE, *extra, "optimum"]
+
+
+def fly_baselines(
+    world: World, layouts: Layouts, seeds: Sequence[int], names: Sequence[str]
+) -> tuple[dict[str, Record], np.ndarray]:
+    """The flights, and each episode's optimum. With a battery that is a bound, which has no flight."""
+    best, plans = [], {name: [] for name in ("mpc", "optimum") if name in names}  # type: ignore[var-annotated]
+    if world.scenario.flight.battery_j:
+        plans.pop("optimum", None)
+    copies = len(seeds) if world.scenario.layout_seed is not None else 1
+    for episode in range(len(seeds) // copies):
+        hindsight = Hindsight(world, layouts.select(episode))
+        best += [hindsight.best_return] * copies
+        for name, plan in plans.items():
+            plan += [predictive_control(hindsight) if name == "mpc" else hindsight.actions()] * copies
+    pilots: dict[str, Pilot] = {**SIMPLE, "random": random_pilot(world, seeds)}
+    pilots |= {name: follow(np.array(plan).T) for name, plan in plans.items()}
+    if "particle_filter" in names:
+        belief = ParticleFilter(world, seeds)
+        pilots["particle_filter"] = lambda flight: best_allowed(flight, belief.expected_rewards(flight))
+    return {name: fly(world, layouts, pilots[name]) for name in names if name in pilots}, np.array(best)
+
+
+def gap_closed(agent: np.ndarray, random: np.ndarray, optimum: np.ndarray, axis: int = -1) -> np.ndarray:
+    """From the returns of the same episodes. NaN where a random flight is as good as any."""
+    gap = optimum.mean(axis) - random.mean(axis)
+    return (agent.mean(axis) - random.mean(axis)) / np.where(gap > 1e-9, gap, np.nan)

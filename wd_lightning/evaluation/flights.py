@@ -1,0 +1,81 @@
+"""Flying a batch of UAV episodes with any pilot."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from wd_lightning.agent.policy import Policy
+from wd_lightning.sim.flight import Flight
+from wd_lightning.sim.world import Layouts, World
+
+Pilot = Callable[[Flight], np.ndarray]
+"""Gives an action for each episode of the batch."""
+
+
+class Record(NamedTuple):
+    """Each is (steps, episodes), and of no meaning where `flying` is false."""
+
+    flying: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    place: np.ndarray
+    """After the step, as are all that follow."""
+    rate_mbps: np.ndarray
+    coverage: np.ndarray
+    fairness: np.ndarray
+    """Jain's index of the users' rates."""
+    weather: np.ndarray
+    battery_j: np.ndarray
+    landed: np.ndarray
+
+    @property
+    def returns(self) -> np.ndarray:
+        return self.reward.sum(axis=0)
+
+    def episode_means(self, name: str) -> np.ndarray:
+        return np.average(getattr(self, name), axis=0, weights=self.flying)
+
+    def episode(self, index: int) -> "Record":
+        """One episode's steps."""
+        return Record._make(column[self.flying[:, index], index] for column in self)
+
+
+def draw(world: World, seeds: Sequence[int]) -> Layouts:
+    """The episodes that `reset(seed=...)` gives."""
+    return world.draw([np.random.default_rng(seed) for seed in seeds])
+
+
+def fly(world: World, layouts: Layouts, pilot: Pilot) -> Record:
+    flight, flying = Flight(world, layouts), np.ones(layouts.start.shape, bool)
+    rows = []
+    for _ in range(world.scenario.steps):
+        action = pilot(flight)
+        reward, terminated, _ = flight.advance(action, None if flying.all() else flying)
+        rates = flight.radio.rates_mbps
+        mean, square = rates.mean(axis=0), (rates**2).mean(axis=0)
+        fairness = np.divide(mean**2, square, out=np.ones_like(mean), where=square > 0)
+        info = flight.info()
+        measures = mean, info["coverage"], fairness, info["weather"], flight.battery_j, flight.landed
+        rows.append((flying, action, reward, flight.place, *measures))
+        flying = flying & ~terminated
+    return Record._make(map(np.array, zip(*rows, strict=True)))
+
+
+def follow(actions: np.ndarray) -> Pilot:
+    """Plays back actions, (steps, episodes)."""
+    remaining = iter(actions)
+    return lambda _: next(remaining)
+
+
+class AgentPilot:
+    """A policy, shown the observations alone."""
+
+    def __init__(self, policy: Policy, episodes: int) -> None:
+        self.policy, self.memory = policy, policy.blank_memory(episodes)
+
+    @torch.no_grad()
+    def __call__(self, flight: Flight) -> np.ndarray:
+        actions, self.memory = self.policy.act(flight.observation(), self.memory)
+        return actions

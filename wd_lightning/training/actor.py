@@ -1,0 +1,95 @@
+"""Acting in the real environments, within the run's budget."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from wd_lightning.agent.policy import Policy
+from wd_lightning.config.run import Settings
+from wd_lightning.environments import Factory, Stream, stream_seed
+from wd_lightning.training.collector import Collector, Step
+
+COLUMNS = ("episode", "env_steps", "return", "length", "epsilon")
+
+
+class Actor:
+    """Steps all environments side by side, ε-greedily, and keeps a row for each finished episode."""
+
+    def __init__(self, settings: Settings, make_env: Factory) -> None:
+        self.settings = settings
+        self.collectors = [Collector(make_env, settings.seed) for _ in range(settings.env.count)]
+        self.task = self.collectors[0].flat.task
+        for number, collector in enumerate(self.collectors):
+            collector.begin(number)
+        self.begun, self.steps = len(self.collectors), 0
+        self.rows: list[tuple[Any, ...]] = []
+        self.generator = np.random.default_rng(stream_seed(settings.seed, Stream.EXPLORATION))
+        self.memory: torch.Tensor | None = None
+
+    @property
+    def episodes(self) -> int:
+        return len(self.rows)
+
+    @property
+    def spent(self) -> bool:
+        return self.settings.spent(self.episodes, self.steps)
+
+    @property
+    def epsilon(self) -> float:
+        schedule = self.settings.exploration
+        return max(schedule.floor, schedule.start * schedule.decay ** getattr(self, schedule.unit))
+
+    def fly(self, policy: Policy, until_step: int) -> list[Step]:
+        """Fly until a step or the budget's end. Returns the transitions that the replay is to keep."""
+        kept: list[Step] = []
+        cutoff = self.settings.replay.cutoff_episodes
+        memory = policy.blank_memory(len(self.collectors)) if self.memory is None else self.memory
+        memory = memory.to(policy.world_model.device)
+        while self.steps < until_step and not self.spent:
+            keeping, epsilon = cutoff is None or self.episodes < cutoff, self.epsilon
+            observations = np.array([collector.observation for collector in self.collectors])
+            actions, memory = policy.act(observations, memory, epsilon, self.generator)
+            for i, (collector, action) in enumerate(zip(self.collectors, actions.tolist(), strict=True)):
+                step = collector.step(action)
+                self.steps += 1
+                kept += [step] * keeping
+                if step.done:
+                    self.rows.append((self.episodes + 1, self.steps, collector.score, step.age + 1, epsilon))
+                    self._begin(collector)
+                    memory[i] = 0
+        self.memory = memory
+        return kept
+
+    def _begin(self, collector: Collector) -> None:
+        collector.begin(self.begun)
+        self.begun += 1
+
+    def close(self) -> None:
+        for collector in self.collectors:
+            collector.flat.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "collectors": [collector.state_dict() for collector in self.collectors],
+            "begun": self.begun,
+            "steps": self.steps,
+            "rows": self.rows,
+            "generator": self.generator.bit_generator.state,
+            "memory": None if self.memory is None else self.memory.clone(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.begun, self.steps, self.rows = state["begun"], state["steps"], state["rows"]
+        self.generator.bit_generator.state, self.memory = state["generator"], state["memory"]
+        for i, (collector, saved) in enumerate(zip(self.collectors, state["collectors"], strict=True)):
+            if not collector.load_state_dict(saved):
+                warnings.warn(
+                    "a seed does not determine this environment, so the resume is not exact: "
+                    "the unfinished episode is dropped and a new one begun",
+                    stacklevel=1,
+                )
+                self._begin(collector)
+                if self.memory is not None:
+                    self.memory[i] = 0

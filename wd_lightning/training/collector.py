@@ -1,0 +1,69 @@
+"""Real episodes, flown through TorchRL."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torchrl.envs import GymWrapper
+
+from wd_lightning.environments import Factory, FlatEnv, Stream, stream_seed
+
+
+class Step(NamedTuple):
+    observation: np.ndarray
+    action: int
+    reward: float
+    next_observation: np.ndarray
+    """The episode's true last observation, where it ends."""
+    terminated: bool
+    age: int
+    """Steps of the episode before this one."""
+    done: bool
+
+
+class Collector:
+    """One TorchRL-wrapped environment and its episode in progress.
+
+    An episode is saved as its number and its actions, and flown again on resume. So any environment that
+    a seed determines resumes exactly, and nothing of it needs to be pickled.
+    """
+
+    def __init__(self, make_env: Factory, seed: int) -> None:
+        self.flat = FlatEnv(make_env())
+        # By default TorchRL takes one-hot actions, and reads any integer as action 0.
+        self.env = GymWrapper(self.flat, categorical_action_encoding=True)
+        self.seed = seed
+
+    def begin(self, number: int) -> None:
+        self.number, self.score = number, 0.0
+        self.actions: list[int] = []
+        first = self.env.reset(seed=stream_seed(self.seed, Stream.TRAINING, number))
+        self.observation = first["observation"].numpy()
+
+    def step(self, action: int) -> Step:
+        request = TensorDict(action=torch.tensor(action, device="cpu"))
+        outcome = self.env.step(request)["next"]
+        step = Step(
+            self.observation,
+            action,
+            outcome["reward"].item(),
+            outcome["observation"].numpy(),
+            outcome["terminated"].item(),
+            len(self.actions),
+            outcome["done"].item(),
+        )
+        self.observation = step.next_observation
+        self.actions.append(action)
+        self.score += step.reward
+        return step
+
+    def state_dict(self) -> dict[str, Any]:
+        actions = torch.tensor(self.actions, dtype=torch.int16)
+        return {"number": self.number, "actions": actions, "observation": torch.tensor(self.observation)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Whether flying the saved actions again led to the saved observation."""
+        self.begin(state["number"])
+        ended = any(self.step(action).done for action in state["actions"].tolist())
+        return not ended and np.array_equal(self.observation, state["observation"].numpy())
