@@ -1,1 +1,2 @@
 # The defaults: the default agent on the default scenario.
+scenario: {}

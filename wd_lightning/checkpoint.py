@@ -1,20 +1,20 @@
 """The checkpoint format: tensors and primitives, opened without importing or running anything they name."""
 
+import hashlib
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 import wd_lightning
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
-from wd_lightning.config.run import Settings, stack
-from wd_lightning.config.sources import Source, Tree, bundled, lookup, merge, validate
+from wd_lightning.config.run import Settings
+from wd_lightning.config.sources import DATA_FILES, Tree, bundled, lookup, merge, validate
 from wd_lightning.errors import UserError
 
 KEY = "wd_lightning"
@@ -22,12 +22,25 @@ FORMAT = 1
 LIBRARIES = ("torch", "lightning", "torchrl", "tensordict", "gymnasium", "numpy")
 
 
-def header(policy: Policy, episodes: int, steps: int) -> dict[str, Any]:
+def digests(settings: Settings) -> dict[str, str]:
+    """The SHA-256 of each data file that the scenario reads, by the name of its setting."""
+    found = {}
+    for name in (f"scenario.{section}.file" for section in DATA_FILES):
+        if path := lookup(settings.tree(), name):
+            if not Path(path).is_file():
+                raise UserError(f"{name}: {path} is missing. If it has moved, give its place with --{name}")
+            with Path(path).open("rb") as file:
+                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return found
+
+
+def header(policy: Policy, files: dict[str, str], episodes: int, steps: int) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "settings": policy.settings.tree(),
         "task": policy.task.describe(),
         "versions": {name: version(name) for name in LIBRARIES} | {KEY: wd_lightning.__version__},
+        "files": files,
         "episodes": episodes,
         "steps": steps,
     }
@@ -62,6 +75,7 @@ class Checkpoint:
                 )
             self.settings, self.task = validate(Settings, saved["settings"]), Task.rebuild(saved["task"])
             self.episodes, self.steps = int(saved["episodes"]), int(saved["steps"])
+            self.files = dict(saved["files"])
 
     def _load(self) -> Any:
         try:
@@ -91,18 +105,16 @@ class Checkpoint:
             raise UserError(f"{self.path}: its contents are incomplete or damaged ({error!r:.200})") from error
 
     def restore_weights(self, policy: Policy) -> None:
-        modules = nn.ModuleDict({"q_learner": policy.q_learner, "world_model": policy.world_model})
         with self.whole():
-            modules.load_state_dict(self.contents["state_dict"])
+            policy.modules().load_state_dict(self.contents["state_dict"])
 
     def policy(self, settings: Settings | None = None) -> Policy:
         policy = Policy(self.task, settings or self.settings)
         self.restore_weights(policy)
         return policy
 
-    def settings_with(self, sources: Sequence[Source], base: Tree | None = None) -> Settings:
+    def settings_with(self, given: Tree, base: Tree | None = None) -> Settings:
         """The saved settings under the user's. A module is imported only if the user names it again."""
-        given = stack(sources)
         settings = validate(Settings, merge([self.settings.tree() if base is None else base, given]))
         for name, module in settings.imports().items():
             if lookup(given, name) is None:
@@ -111,6 +123,11 @@ class Checkpoint:
                     f"itself. If you trust it, name it again with --{name}"
                 )
         return settings
+
+    def require_same_files(self, settings: Settings, names: Collection[str]) -> None:
+        for name, digest in digests(settings).items():
+            if name in names and digest != self.files[name]:
+                raise UserError(f"{name}: {lookup(settings.tree(), name)} has changed since the run read it")
 
     def policy_only(self) -> dict[str, Any]:
         """The contents without the replay and the optimizers: enough to evaluate, export and fine-tune."""

@@ -26,12 +26,20 @@ class Stream(IntEnum):
     EVALUATION = 2
     EXPLORATION = 3
     LEARNING = 4
-    BASELINE = 5
 
 
 def stream_seed(seed: int, stream: Stream, index: int = 0) -> int:
     """A 32-bit seed, which any environment takes. Streams never share one: they differ in the last 3 bits."""
     return int(np.random.SeedSequence(seed, spawn_key=(stream, index)).generate_state(1)[0]) & ~7 | stream
+
+
+def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:
+    return [stream_seed(seed, stream, index) for index in range(count)]
+
+
+def factory_source(factory: Factory | None) -> dict[str, str]:
+    """The setting that records that an environment was passed as a function."""
+    return {"env.id": FACTORY_ID} if factory else {}
 
 
 def env_factory(settings: Settings, given: Factory | None = None) -> Factory:
@@ -72,6 +80,9 @@ class FlatEnv(gym.Wrapper):
         if not abs(reward := float(reward)) < 1e38:
             raise UserError(f"the environment returned a reward of {reward}")
         return self._flat(observation), reward, bool(terminated), bool(truncated), {}
+
+    def __enter__(self) -> "FlatEnv":
+        return self
 
     def _flat(self, observation: Any) -> np.ndarray:
         flat = self.task.flatten(observation)

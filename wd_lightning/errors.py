@@ -1,6 +1,9 @@
 """Errors that the command line shows as a message, without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 
@@ -14,6 +17,15 @@ class Interrupted(Exception):
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message, signal)
         self.message, self.signal = message, signal
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a full disk or an unwritable folder by its path."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

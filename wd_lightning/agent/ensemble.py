@@ -61,4 +61,6 @@ class EnsembleModel(WorldModel):
             self.change_scale.absorb(batch.observations[:, 0] - batch.observations[:, 1])
 
     def relative_error(self, scaled_reward_miss: Tensor, latent_miss: Tensor) -> Tensor:
-        return (latent_miss / self.change_scale.deviation).square().mean() + scaled_reward_miss.square().mean()
+        # A mean of bounded misses, so that one surprise, such as the first goal reached, is only one.
+        state = (latent_miss / self.change_scale.deviation).square().mean(-1)
+        return (state + scaled_reward_miss.square()).clamp(max=1).sqrt().mean() ** 2

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
-from torch import Tensor
+from torch import Tensor, nn
 
 from wd_lightning.agent.ensemble import EnsembleModel
 from wd_lightning.agent.planners import PLANNERS
@@ -32,6 +32,10 @@ class Policy:
             self.q_learner = QLearner(model.view_size, model.set_start, task.actions, settings.q)
         self.any_users = model.set_start is not None
         self.generator = np.random.default_rng(settings.seed)
+
+    def modules(self) -> nn.ModuleDict:
+        """Both learners, under the names that they have in a checkpoint."""
+        return nn.ModuleDict({"q_learner": self.q_learner, "world_model": self.world_model})
 
     def decide(self, latent: Tensor) -> Tensor:
         model, planner = self.world_model, self.settings.planner

@@ -58,10 +58,6 @@ class WorldModel(LightningModule):
         self.mask_size = task.structure.mask_size if task.structure else 0
         self.register_buffer("held_out", torch.zeros(3))
 
-    @property
-    def predicts(self) -> bool:
-        return self.settings.kind != "none"
-
     def observe(self, observation: Tensor, memory: Tensor) -> Tensor:
         """The latent state, from an observation and the previous memory (zeros when an episode starts)."""
         return observation

@@ -88,11 +88,15 @@ class Settings(Section):
     def uav(self) -> bool:
         return self.env.id in (UAV_ID, FIXED_ID)
 
+    @property
+    def uses_model(self) -> bool:
+        return self.imagination.share > 0 or self.planner.kind != "none"
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.episodes is None and self.steps is None:
             raise ValueError("episodes and steps are both null: the run would never end")
-        if self.model.kind == "none" and (self.imagination.share or self.planner.kind != "none"):
+        if self.model.kind == "none" and self.uses_model:
             raise ValueError("model.kind none needs imagination.share 0 and planner.kind none")
         if self.uav and self.env.kwargs:
             raise ValueError("env.kwargs is for your own environments; the UAV's settings are under scenario")

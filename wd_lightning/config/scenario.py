@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from wd_lightning.config.fields import (
     Cell,
@@ -21,6 +21,9 @@ MAX_USERS = 10_000
 MAX_CELL_STEPS = 500_000_000
 """Cells × altitude levels × steps: the size of the table from which the optimum is found."""
 
+Moment = Annotated[str, BeforeValidator(str)]
+"""Seconds or a date, either of which YAML would otherwise turn into an object."""
+
 
 class Users(Section):
     count: Count = setting(10, "number of users, unless positions or a file give them", le=MAX_USERS)
@@ -31,7 +34,7 @@ class Users(Section):
         None, "given positions, [[x, y], ...] from the south-west corner", min_length=1, max_length=MAX_USERS
     )
     file: str | None = setting(None, "CSV of positions, or of tracks if it has user and time columns")
-    start_time: str | None = setting(None, "when the episode starts in the tracks; null: once all have begun")
+    start_time: Moment | None = setting(None, "when the episode starts in the tracks; null: once all have begun")
     only: tuple[str, ...] | None = setting(None, "the users of the file to keep, by name", min_length=1)
     max_gap_s: Positive = setting(60.0, "longest gap in a track that is interpolated")
     day_first: bool | None = setting(None, "whether 01/02/2024 in the file is 1 February")
@@ -134,7 +137,6 @@ class Scenario(Section):
     channel: Channel = Channel()
     flight: Flight = Flight()
     reward: Reward = Reward()
-    file_digests: dict[str, str] = setting({}, "SHA-256 of the users' and rain files; a run fills it in")
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

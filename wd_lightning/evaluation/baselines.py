@@ -100,7 +100,3 @@ def fly_baselines(
     return {name: fly(world, layouts, pilots[name]) for name in names if name in pilots}, np.array(best)
 
 
-def gap_closed(agent: np.ndarray, random: np.ndarray, optimum: np.ndarray, axis: int = -1) -> np.ndarray:
-    """From the returns of the same episodes. NaN where a random flight is as good as any."""
-    gap = optimum.mean(axis) - random.mean(axis)
-    return (agent.mean(axis) - random.mean(axis)) / np.where(gap > 1e-9, gap, np.nan)

@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from wd_lightning.agent.policy import Policy
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.world import Layouts, World
 
@@ -42,6 +40,12 @@ class Record(NamedTuple):
         return Record._make(column[self.flying[:, index], index] for column in self)
 
 
+def batches(world: World, seeds: Sequence[int]) -> list[Sequence[int]]:
+    """Seeds in batches whose memory is bounded, whatever the numbers of users and steps."""
+    size = max(1, min(256, 2_000_000 // (world.crowd.count * max(100, world.scenario.steps))))
+    return [seeds[first : first + size] for first in range(0, len(seeds), size)]
+
+
 def draw(world: World, seeds: Sequence[int]) -> Layouts:
     """The episodes that `reset(seed=...)` gives."""
     return world.draw([np.random.default_rng(seed) for seed in seeds])
@@ -67,15 +71,3 @@ def follow(actions: np.ndarray) -> Pilot:
     """Plays back actions, (steps, episodes)."""
     remaining = iter(actions)
     return lambda _: next(remaining)
-
-
-class AgentPilot:
-    """A policy, shown the observations alone."""
-
-    def __init__(self, policy: Policy, episodes: int) -> None:
-        self.policy, self.memory = policy, policy.blank_memory(episodes)
-
-    @torch.no_grad()
-    def __call__(self, flight: Flight) -> np.ndarray:
-        actions, self.memory = self.policy.act(flight.observation(), self.memory)
-        return actions

@@ -48,7 +48,7 @@ class Dyna(LightningModule):
         )
         self.learned = {"steps": 0, "episodes": 0, "rows": 0}
         """How far the updates have caught up with the real experience."""
-        self.meters = Meters()
+        self.meters, self.digests = Meters(), checkpoint.digests(settings)
 
     def training_step(self, *_: Any) -> None:
         """One round. A budget that ends inside one leaves its updates to the resume, so that it is exact."""
@@ -72,7 +72,7 @@ class Dyna(LightningModule):
     def _take_in(self) -> None:
         """Examine the model on the round's transitions, before it trains on them, and update the scales."""
         count, normalise = self.replay.written - self.learned["rows"], self.settings.model.normalise
-        examined = self.world_model.predicts and self._due(EXAMINE_STEPS, "steps")
+        examined = self.settings.uses_model and self._due(EXAMINE_STEPS, "steps")
         if count and (examined or normalise or self.world_model.set_start is not None):
             fresh = self.replay.newest(count, self.device)
             self.world_model.absorb(fresh)
@@ -97,7 +97,9 @@ class Dyna(LightningModule):
 
     def _model_batches(self) -> Iterator[Experience]:
         model = self.settings.model
-        due = self._due(model.every, self.settings.loop.unit) * model.updates * self.world_model.predicts
+        if not (self.settings.uses_model or self.world_model.memory_size):
+            return  # a model with a memory is also the encoder, so it learns even if it imagines nothing
+        due = self._due(model.every, self.settings.loop.unit) * model.updates
         for count in self._lots(due, model.batch_size):
             yield from _split(self._sample(count * model.batch_size), count)
 
@@ -131,7 +133,6 @@ class Dyna(LightningModule):
             else:
                 transitions = recall(model, self._sample(count * self.settings.q.batch_size))
             targets = self.q_learner.targets(transitions)
-        self.latest_views = transitions.view
         yield from _split(targets, count)
 
     def _update(self, name: str, loss: Tensor) -> None:
@@ -141,7 +142,7 @@ class Dyna(LightningModule):
                 "untouched. A lower learning rate, or 32-true precision, may help"
             )
         self.meters.add(f"{name}_loss", value)
-        optimizer = self.trainer.strategy._lightning_optimizers[name != "q"]
+        optimizer = self.stepped[name]
         for parameter in optimizer.param_groups[0]["params"]:
             parameter.grad = None
         self.manual_backward(loss)
@@ -158,11 +159,16 @@ class Dyna(LightningModule):
         return self.settings.trainer.precision != "16-mixed"
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        learners = [self.q_learner, self.world_model][: 1 + self.world_model.predicts]
+        learners = [self.q_learner, self.world_model][: 1 if self.settings.model.kind == "none" else 2]
         return [learner.configure_optimizers(self.fused) for learner in learners]
 
+    def on_train_start(self) -> None:
+        optimizers = self.optimizers()
+        listed = optimizers if isinstance(optimizers, list) else [optimizers]
+        self.stepped = dict(zip(("q", "world_model"), listed, strict=False))
+
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
-        saved[checkpoint.KEY] = checkpoint.header(self.policy, self.actor.episodes, self.actor.steps)
+        saved[checkpoint.KEY] = checkpoint.header(self.policy, self.digests, self.actor.episodes, self.actor.steps)
         saved["training"] = {
             "actor": self.actor.state_dict(),
             "replay": self.replay.state_dict(),

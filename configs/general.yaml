@@ -1,0 +1,31 @@
+# The defaults for any environment other than the UAV's. It is applied by itself, beneath your settings.
+episodes: null
+steps: 20000
+q:
+  gamma: 0.99
+  layer_norm: true
+  double: true
+  batch_size: 128
+  updates_per_step: 2
+  target_every: 25
+  difference_weight: 0
+model:
+  kind: ensemble
+  batch_size: 128
+  every: 2
+imagination:
+  share: 0.5
+  starts: 32
+  horizon: 3
+planner:
+  kind: none
+exploration:
+  decay: 0.998
+  floor: 0.05
+replay:
+  capacity: 100000
+  learning_starts: 200
+validation:
+  every_episodes: 0
+  every_steps: 1000
+  episodes: 10

@@ -1,0 +1,63 @@
+"""Each command calls the library and prints. Imports are late, so that --help and mistakes are quick."""
+
+import json
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from wd_lightning.config.run import load_settings
+from wd_lightning.config.sources import dump_yaml
+
+Overrides = dict[str, Any]
+
+
+def fit(args: Namespace, overrides: Overrides) -> None:
+    sources = [*args.config, overrides]
+    if args.ckpt_path is None:
+        settings = load_settings(sources)
+    elif args.print_config:
+        from wd_lightning.checkpoint import Checkpoint
+        from wd_lightning.training.resume import resumed_settings
+
+        settings = resumed_settings(Checkpoint(args.ckpt_path), sources)
+    if args.print_config:
+        print(dump_yaml(settings.tree()), end="")
+        return
+    from wd_lightning.training.fit import fit
+
+    run = fit(*sources, run_dir=args.run_dir, ckpt_path=args.ckpt_path)
+    print(f"Trained for {run.episodes:,} episodes ({run.steps:,} real steps) in all.")
+    if run.validations:
+        for label, row in (("Last", run.validations[-1]), ("Best", max(run.validations, key=lambda r: r["return"]))):
+            gap = "" if row["gap_closed"] is None else f", gap closed {row['gap_closed']:.1%}"
+            print(f"{label} validation: return {row['return']:.1f}{gap} (episode {row['episode']:,})")
+    more = f"--episodes {2 * run.episodes}" if run.settings.episodes else f"--steps {2 * run.steps}"
+    print(f"Run folder:  {run.folder}")
+    print(f"Evaluate:    {run.command('eval')}")
+    print(f"Resume:      {run.command('fit')} {more}")
+    print(f"Curves:      tensorboard --logdir {shlex.quote(str(run.folder))}")
+
+
+def evaluate(args: Namespace, overrides: Overrides) -> None:
+    from wd_lightning.evaluation.evaluate import evaluate
+    from wd_lightning.reports.evaluation_text import describe
+
+    options = {name: getattr(args, name) for name in ("episodes", "seed", "validation", "baselines")}
+    with redirect_stdout(sys.stderr):  # whatever the user's environment prints is not the result
+        results = evaluate(args.ckpt_path, *args.config, **options, **overrides)
+    print(json.dumps(results.summary()) if args.json else describe(results.summary()), flush=True)
+    if args.out:
+        from wd_lightning.reports.evaluation_files import write_evaluation
+
+        with redirect_stdout(sys.stderr):
+            print(f"Wrote to {args.out}: {', '.join(write_evaluation(results, Path(args.out)))}")
+
+
+COMMANDS: dict[str, Callable[[Namespace, Overrides], int | None]] = {
+    "fit": fit,
+    "eval": evaluate,
+}

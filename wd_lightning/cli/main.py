@@ -1,0 +1,30 @@
+"""The entry point: messages and exit statuses."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from wd_lightning.cli import commands
+from wd_lightning.cli.parser import parse
+from wd_lightning.errors import Interrupted, UserError
+
+
+def run(argv: Sequence[str]) -> int:
+    try:
+        args, settings = parse(list(argv))
+        return commands.COMMANDS[args.command](args, settings) or 0
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except Interrupted as stop:
+        print(stop.message, file=sys.stderr)
+        return 128 + stop.signal
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def main() -> None:
+    sys.path.append("")  # the console script finds the user's modules just as `python -m` does
+    warnings.formatwarning = lambda message, *_: f"warning: {message}\n"  # type: ignore[assignment, misc]
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,34 @@
+"""Where torch runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+
+from wd_lightning.config.run import Trainer
+from wd_lightning.errors import UserError
+
+
+def devices(settings: Trainer) -> int | list[int]:
+    return settings.devices if isinstance(settings.devices, int) else list(settings.devices)
+
+
+def device_of(settings: Trainer) -> torch.device:
+    """The device that Lightning picks."""
+    try:
+        return Fabric(accelerator=settings.accelerator, devices=devices(settings), plugins=[LightningEnvironment()]).device
+    except (RuntimeError, MisconfigurationException) as error:
+        raise UserError(f"trainer.accelerator {settings.accelerator}, devices {settings.devices}: {error}") from error
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

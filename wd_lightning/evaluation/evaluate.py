@@ -1,0 +1,62 @@
+"""Scoring a checkpoint."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.config.fields import flatten
+from wd_lightning.config.run import FIXED_ID, Settings, stack
+from wd_lightning.config.sources import Source, lookup, merge
+from wd_lightning.devices import device_of, threads
+from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, episode_seeds, factory_source
+from wd_lightning.errors import UserError
+from wd_lightning.evaluation.trials import Results, trials
+
+ADJUSTABLE = ("scenario.", "env.", "planner.", "trainer.", "validation.max_steps")
+MAX_STEPS = 20_000_000
+"""Of all episodes together."""
+
+
+def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides: dict[str, Any]) -> Settings:
+    """A config's scenario replaces the checkpoint's; an override adjusts it."""
+    for name in flatten(merge([overrides])):
+        if not name.startswith(ADJUSTABLE):
+            raise UserError(f"{name}: evaluation takes only {', '.join(n.rstrip('.') for n in ADJUSTABLE)} settings")
+    fixed = ["fixed"] * (lookup(stack([*configs, overrides]), "env.id") == FIXED_ID)
+    configured = {key: part for key, part in stack([*fixed, *configs]).items() if key in ("scenario", "env", "planner")}
+    base = saved.settings.tree() | {"trainer": {}} | ({"scenario": {}} if "scenario" in configured else {})
+    given = stack([configured, overrides])
+    settings = saved.settings_with(given, base)
+    if "scenario" not in configured:
+        saved.require_same_files(settings, [name for name in saved.files if lookup(given, name) is None])
+    return settings
+
+
+def evaluate(
+    ckpt_path: str | Path,
+    *configs: Source,
+    episodes: int | None = None,
+    seed: int | None = None,
+    validation: bool = False,
+    baselines: Sequence[str] | None = None,
+    env: Factory | None = None,
+    **overrides: Any,
+) -> Results:
+    """Score the greedy policy on unseen episodes or, with `validation`, on the run's validation episodes."""
+    saved = Checkpoint(ckpt_path)
+    settings = evaluation_settings(saved, configs, overrides | factory_source(env))
+    if episodes is None:
+        episodes = settings.validation.episodes if validation else 200 if settings.uav else 20
+    most = MAX_STEPS // (settings.scenario.steps if settings.uav else settings.validation.max_steps)
+    if not 1 <= episodes <= most:
+        raise UserError(f"episodes: should be from 1 to the limit of {most:,} (given: {episodes})")
+    if seed is None:
+        seed = settings.seed if validation else 0
+    make_env, policy = env_factory(settings, env), saved.policy(settings)
+    with FlatEnv(make_env()) as probe:
+        saved.task.require_like(probe.task, policy.any_users)
+    policy.modules().to(device_of(settings.trainer))
+    seeds = episode_seeds(seed, Stream.VALIDATION if validation else Stream.EVALUATION, episodes)
+    with threads(settings.trainer.threads):
+        return trials(settings, make_env, seeds, baselines).run(policy, forecast=True)

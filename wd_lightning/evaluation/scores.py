@@ -1,0 +1,42 @@
+"""Summaries of returns and of prediction errors."""
+
+import numpy as np
+from scipy import special
+
+from wd_lightning.evaluation.agent import Forecasts
+
+Interval = tuple[float, float] | None
+
+
+def mean_interval(values: np.ndarray) -> Interval:
+    """Student's 95% interval of the mean. One value has none."""
+    if len(values) < 2:
+        return None
+    half = special.stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
+    return float(values.mean() - half), float(values.mean() + half)
+
+
+def gap_closed(returns: np.ndarray, random: np.ndarray, optimum: np.ndarray) -> tuple[float | None, Interval]:
+    """The share of the gap from random to optimum, on the same episodes, and its interval (delta method).
+
+    None where a random flight is as good as any.
+    """
+    gain, gap = returns - random, optimum - random
+    if gap.mean() <= 1e-9:
+        return None, None
+    share = float(gain.mean() / gap.mean())
+    return share, mean_interval(share + (gain - share * gap) / gap.mean())
+
+
+def reward_errors(forecasts: Forecasts, reward: np.ndarray, live: np.ndarray) -> dict[str, dict[str, float | None]]:
+    real, errors = reward[live], {}
+    for name, predicted in forecasts._asdict().items():
+        miss = np.abs(predicted[live] - real)
+        errors[name] = {
+            "mean": float(miss.mean()),
+            "deviation": float(miss.std()),
+            "largest": float(miss.max()),
+            "relative": float(miss.mean() / np.abs(real).mean()) if real.any() else None,
+            "r2": float(1 - (miss**2).mean() / real.var()) if real.var() > 0 else None,
+        }
+    return errors

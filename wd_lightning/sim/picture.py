@@ -1,0 +1,56 @@
+"""A frame of a flight, as seen from above with north at the top."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from wd_lightning.sim.arrays import Array
+from wd_lightning.sim.flight import Flight
+from wd_lightning.sim.world import World
+
+SIDE = 384
+BAR = 24
+CLEAR, STORM = np.array([250, 250, 247]), np.array([70, 110, 170])
+COVERED, UNCOVERED, UAV, ZONE = "#009E73", "#555555", "#D55E00", "#CC79A7"
+
+
+def weather_map(world: World, state: Array, samples: int = 128) -> Array:
+    """W over the area, indexed [y, x]."""
+    grid = world.scenario.grid_size
+    cells = np.linspace(0, grid - 1, min(grid, samples)).round().astype(int)
+    field = world.weather.intensity(state[:, None, None], cells[None], cells[:, None])
+    return np.broadcast_to(field, (len(cells), len(cells)))
+
+
+def render(flight: Flight, episode: int | None = None, trail: Sequence[int] = ()) -> Array:
+    """`episode` picks one of a batch; `trail` is the places flown so far."""
+    scenario, air = flight.scenario, flight.airspace
+    users, weather, rates, place, step, battery_j = (
+        value if episode is None else value[..., episode]
+        for value in (flight.users, flight.weather, flight.radio.rates_mbps, flight.place, flight.step, flight.battery_j)
+    )
+    shade = np.clip(weather_map(flight.world, weather), 0, 1)[::-1, :, None]
+    sky = Image.fromarray((CLEAR + shade * (STORM - CLEAR)).astype(np.uint8))
+    image = Image.new("RGB", (SIDE, SIDE + BAR), "white")
+    image.paste(sky.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+    pen = ImageDraw.Draw(image)
+
+    def pixel(x: float, y: float) -> tuple[float, float]:
+        return (x + 0.5) / scenario.grid_size * SIDE, SIDE - (y + 0.5) / scenario.grid_size * SIDE
+
+    for west, south, east, north in np.reshape(scenario.flight.no_fly_m, (-1, 4)) / scenario.cell_m:
+        pen.rectangle((*pixel(west, north), *pixel(east, south)), ZONE)
+    if scenario.flight.landing:
+        pen.circle(pixel(*scenario.flight.landing), 9, "white", "black")
+        pen.text(pixel(*scenario.flight.landing), "H", "black", anchor="mm", font_size=12)
+    for x, y, rate in zip(users[0], users[1], rates, strict=True):
+        pen.circle(pixel(x, y), 4, COVERED if rate > scenario.reward.coverage_mbps else "white", UNCOVERED)
+    pen.line([pixel(air.x[past], air.y[past]) for past in trail], UAV, 2)
+    pen.regular_polygon((pixel(air.x[place], air.y[place]), 9), 3, fill=UAV, outline="white")
+    caption = f"step {step}    {rates.mean():.1f} Mbit/s    {air.altitude_m[place]:.0f} m"
+    if scenario.flight.battery_j:
+        caption += f"    battery {max(battery_j, 0) / scenario.flight.battery_j:.0%}"
+    pen.rectangle((0, SIDE, SIDE, SIDE + BAR), "white")
+    pen.text((6, SIDE + BAR / 2), caption, "black", anchor="lm", font_size=13)
+    return np.array(image)

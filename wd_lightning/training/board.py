@@ -1,0 +1,41 @@
+"""TensorBoard, with real steps as the x-axis."""
+
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from wd_lightning.errors import writing
+
+
+class Board:
+    def __init__(self, folder: Path, resumed_step: int | None) -> None:
+        self.folder = folder
+        # What a killed run logged after its last checkpoint is purged, so that each step shows once.
+        self.first_step = 0 if resumed_step is None else resumed_step + 1
+        with writing(folder):
+            self.writer = SummaryWriter(str(folder), purge_step=self.first_step, max_queue=1000, flush_secs=5)
+
+    def scalars(self, values: Mapping[str, float | None], step: int) -> None:
+        with writing(self.folder):
+            for tag, value in values.items():
+                if value is not None:
+                    self.writer.add_scalar(tag, value, step)
+
+    def settings(self, text: str) -> None:
+        with writing(self.folder):
+            self.writer.add_text("settings", textwrap.indent(text, "    "), self.first_step)
+
+    def image(self, tag: str, pixels: Any, step: int) -> None:
+        with writing(self.folder):
+            self.writer.add_image(tag, pixels, step, dataformats="HWC")
+
+    def flush(self) -> None:
+        with writing(self.folder):
+            self.writer.flush()
+
+    def close(self) -> None:
+        with writing(self.folder):
+            self.writer.close()

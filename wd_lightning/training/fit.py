@@ -1,0 +1,144 @@
+"""Starting or resuming a run, with Lightning's Trainer."""
+
+import itertools
+import logging
+import shlex
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins import MixedPrecision
+
+from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.config.run import Settings, load_settings
+from wd_lightning.config.sources import Source
+from wd_lightning.devices import device_of, devices, threads
+from wd_lightning.environments import Factory, env_factory, factory_source
+from wd_lightning.errors import Interrupted, UserError
+from wd_lightning.training.board import Board
+from wd_lightning.training.dyna import Dyna
+from wd_lightning.training.journal import Journal
+from wd_lightning.training.progress import Progress
+from wd_lightning.training.resume import SHAPES, changes, resumed_settings
+from wd_lightning.training.run_folder import claim
+from wd_lightning.training.saving import SafeIO, Saver
+from wd_lightning.training.stopping import Stopper
+from wd_lightning.training.validation import Row, Validation
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: Settings
+    episodes: int
+    steps: int
+    validations: list[Row]
+
+    def command(self, name: str, checkpoint: str = "") -> str:
+        """A command line on this run, with the user's modules named again."""
+        named = [word for key, module in self.settings.imports().items() for word in (f"--{key}", module)]
+        return shlex.join(["python", "-m", "wd_lightning", name, "--ckpt_path", str(self.folder / checkpoint), *named])
+
+
+def fit(
+    *configs: Source,
+    run_dir: str | Path | None = None,
+    ckpt_path: str | Path | None = None,
+    env: Factory | None = None,
+    stop_if: Callable[[Row], bool] | None = None,
+    callbacks: Sequence[Callback] = (),
+    **overrides: Any,
+) -> Run:
+    """Train, or resume from `ckpt_path`.
+
+    `configs` are presets, files or mappings, and `overrides` are settings; later ones win. `env` makes
+    your own environment. `stop_if` sees each validation's row, and may end the run early.
+    """
+    sources = [*configs, overrides, factory_source(env)]
+    saved = None if ckpt_path is None else Checkpoint(ckpt_path)
+    settings = resumed_settings(saved, sources) if saved else load_settings(sources)
+    device = device_of(settings.trainer)
+    make_env = env_factory(settings, env)
+    with ExitStack() as stack:
+        stack.enter_context(threads(settings.trainer.threads))
+        stack.enter_context(_quiet_libraries())
+        dyna = Dyna(settings, make_env)
+        stack.callback(dyna.actor.close)
+        if saved:
+            saved.task.require_like(dyna.policy.task)
+            saved.restore_weights(dyna.policy)  # refuses a damaged file before anything is written
+        elif settings.init_from:
+            _start_from(Checkpoint(settings.init_from), dyna)
+        folder = stack.enter_context(claim(run_dir, _name(configs, settings), saved))
+        board = stack.enter_context(closing(Board(folder, saved and saved.steps)))
+        validation, stopper = Validation(settings, make_env, board, stop_if), Stopper()
+        stack.callback(stopper.restore)
+        shown = [stack.enter_context(closing(Progress(validation)))] if settings.logging.progress else []
+        hooks = [stopper, validation, Journal(folder, board, validation), *shown, *callbacks]
+        trainer = _trainer(settings, device, saved, [*hooks, Saver(folder, board, validation)])
+        # The loader only counts rounds: Lightning would fetch real data one batch ahead of the policy.
+        trainer.fit(dyna, itertools.count(), ckpt_path=saved and saved.path.resolve(), weights_only=True)
+    run = Run(folder, settings, dyna.actor.episodes, dyna.actor.steps, validation.rows)
+    if stopper.signal:
+        raise Interrupted(f"Stopped and saved at step {run.steps:,}. Resume with:\n  {run.command('fit')}", stopper.signal)
+    return run
+
+
+def _trainer(settings: Settings, device: torch.device, saved: Checkpoint | None, callbacks: list[Callback]) -> Trainer:
+    precision = settings.trainer.precision
+    # A run is one process, also inside a Slurm job, where Lightning would otherwise look for its peers.
+    plugins: list[Any] = [SafeIO(saved), LightningEnvironment()]
+    if precision != "32-true":
+        # Left to itself, Lightning swaps 16-mixed for bf16-mixed on a CPU.
+        scaler = torch.amp.GradScaler(device.type) if precision == "16-mixed" else None
+        plugins.append(MixedPrecision(precision, device.type, scaler))
+        if saved and saved.settings.trainer.precision != precision:
+            saved.contents.pop(MixedPrecision.__qualname__, None)
+    return Trainer(
+        accelerator=settings.trainer.accelerator,
+        devices=devices(settings.trainer),
+        plugins=plugins,
+        callbacks=callbacks,
+        max_epochs=-1,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+
+
+def _start_from(source: Checkpoint, dyna: Dyna) -> None:
+    for name, (old, new) in changes(source.settings, dyna.settings).items():
+        if name in SHAPES:
+            raise UserError(f"{name}: is {new}, but the weights of init_from need {old}")
+    source.task.require_like(dyna.policy.task, dyna.policy.any_users)
+    source.restore_weights(dyna.policy)
+
+
+def _name(configs: Sequence[Source], settings: Settings) -> str:
+    named = [Path(config).stem for config in configs if not isinstance(config, Mapping)]
+    return "+".join(named) or ("default" if settings.uav else settings.env.id)
+
+
+@contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    """Their notes are about features that a run does not use, and TorchRL's go to standard output."""
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric", "torchrl")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PossibleUserWarning)
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,80 @@
+"""What a run writes as it goes: its settings, its two tables, and TensorBoard's curves."""
+
+import csv
+import time
+from collections.abc import Iterable
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+
+from wd_lightning.config.sources import dump_yaml
+from wd_lightning.errors import writing
+from wd_lightning.files import write_atomically
+from wd_lightning.training import actor, validation
+from wd_lightning.training.board import Board
+from wd_lightning.training.run_folder import CONFIG, METRICS, VALIDATION
+
+
+class Table:
+    """A CSV file that follows a growing list of rows. Its first writing drops what a killed run added."""
+
+    def __init__(self, path: Path, columns: Iterable[str], rows: list[Any]) -> None:
+        self.path, self.rows, self.written = path, rows, len(rows)
+        write_atomically(path, self._encode([columns, *rows]))
+
+    @staticmethod
+    def _encode(rows: list[Any]) -> bytes:
+        text = StringIO()
+        csv.writer(text, lineterminator="\n").writerows(r.values() if isinstance(r, dict) else r for r in rows)
+        return text.getvalue().encode()
+
+    def catch_up(self) -> list[Any]:
+        if new := self.rows[self.written :]:
+            with writing(self.path), self.path.open("ab") as file:
+                file.write(self._encode(new))
+            self.written = len(self.rows)
+        return new
+
+
+class Journal(Callback):
+    def __init__(self, folder: Path, board: Board, scores: validation.Validation) -> None:
+        self.folder, self.board, self.scores = folder, board, scores
+
+    def on_train_epoch_start(self, trainer: Trainer, dyna: Any) -> None:
+        """After the first checkpoint, so that a folder with any of these files can be resumed."""
+        self.metrics = Table(self.folder / METRICS, actor.COLUMNS, dyna.actor.rows)
+        self.validations = Table(self.folder / VALIDATION, validation.COLUMNS, self.scores.rows)
+        text = dump_yaml(dyna.settings.tree())
+        write_atomically(self.folder / CONFIG, text.encode())
+        self.board.settings(text)
+        self.logged_step, self.logged_at = dyna.actor.steps, time.perf_counter()
+
+    def on_train_batch_end(self, trainer: Trainer, dyna: Any, *_: Any) -> None:
+        for _episode, step, score, length, _epsilon in self.metrics.catch_up():
+            self.board.scalars({"train/return": score, "train/length": length}, step)
+        self.validations.catch_up()
+        step, every = dyna.actor.steps, dyna.settings.logging.every_steps
+        if step // every > self.logged_step // every:
+            now, model, meters = time.perf_counter(), dyna.world_model, dyna.meters.drain()
+            values = {
+                "train/epsilon": dyna.actor.epsilon,
+                "train/steps_per_second": (step - self.logged_step) / (now - self.logged_at),
+                "q/loss": meters.get("q_loss"),
+                "q/mean": self._mean_q(dyna),
+                "q/imagined_share": meters.get("imagined_share"),
+                "world_model/loss": meters.get("world_model_loss"),
+                "world_model/held_out_reward_error": model.reward_error,
+                "world_model/trust": None if model.reward_error is None else model.trust,
+            }
+            self.board.scalars(values, step)
+            self.logged_step, self.logged_at = step, now
+
+    @staticmethod
+    @torch.no_grad()
+    def _mean_q(dyna: Any) -> float:
+        """Over the newest states in the replay."""
+        latent, _ = dyna.world_model.encode(dyna.replay.newest(32, dyna.device))
+        return float(dyna.q_learner(dyna.world_model.view(latent)).mean())

@@ -1,0 +1,69 @@
+"""When and how checkpoints are written."""
+
+import time
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins import CheckpointIO
+
+from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.errors import UserError
+from wd_lightning.files import write_atomically
+from wd_lightning.training.board import Board
+from wd_lightning.training.run_folder import BEST, LAST
+from wd_lightning.training.validation import Validation
+
+
+class SafeIO(CheckpointIO):
+    """Lightning's own write is not atomic and hides some errors; its read may unpickle anything."""
+
+    def __init__(self, saved: Checkpoint | None) -> None:
+        self.saved = saved
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        for name, values in checkpoint["state_dict"].items():
+            if not values.isfinite().all():
+                raise UserError(f"{name} is no longer finite; the last checkpoint is untouched")
+        data = BytesIO()
+        torch.save(checkpoint, data)
+        write_atomically(Path(path), data.getbuffer())
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
+        """The checkpoint that was checked before the run began, not whatever is at the path by now."""
+        assert self.saved
+        contents, self.saved.contents = self.saved.contents, {}
+        contents.pop("loops", None)  # mid-epoch, Lightning would skip the hooks that open the run's files
+        return contents
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink()
+
+
+class Saver(Callback):
+    """Saves between rounds only, after the other callbacks, so that a checkpoint is a whole moment."""
+
+    def __init__(self, folder: Path, board: Board, validation: Validation) -> None:
+        self.folder, self.board, self.validation = folder, board, validation
+        self.best = float("-inf")
+        if (folder / BEST).exists():
+            self.best = Checkpoint(folder / BEST).contents["callbacks"][validation.state_key]["rows"][-1]["return"]
+
+    def on_train_start(self, trainer: Trainer, dyna: Any) -> None:
+        self._save(trainer, LAST)
+
+    def on_train_batch_end(self, trainer: Trainer, dyna: Any, *_: Any) -> None:
+        latest = self.validation.rows[-1] if self.validation.rows else None
+        if latest and latest["env_steps"] == dyna.actor.steps and latest["return"] > self.best:
+            self.best = latest["return"]
+            self._save(trainer, BEST)
+        if trainer.should_stop or time.monotonic() - self.saved_at >= dyna.settings.logging.checkpoint_s:
+            self._save(trainer, LAST)
+
+    def _save(self, trainer: Trainer, name: str) -> None:
+        self.board.flush()  # a resume purges later events, but could not bring back lost earlier ones
+        trainer.save_checkpoint(self.folder / name, weights_only=False)
+        if name == LAST:
+            self.saved_at = time.monotonic()

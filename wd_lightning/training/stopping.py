@@ -1,0 +1,33 @@
+"""Ending a run between rounds: at its budget, or on a signal."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+
+class Stopper(Callback):
+    """Lightning would save half a round on Ctrl-C, and exit with status 0 on SIGTERM."""
+
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self.handlers: dict[int, Any] = {}
+
+    def on_train_start(self, trainer: Trainer, dyna: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self.handlers = {number: signal.signal(number, self._receive) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        if self.signal == number == signal.SIGINT:
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait for an environment that hangs
+        self.signal = number
+
+    def on_train_batch_end(self, trainer: Trainer, dyna: Any, *_: Any) -> None:
+        if dyna.actor.spent or self.signal:
+            trainer.should_stop = True
+
+    def restore(self) -> None:
+        for number, handler in self.handlers.items():
+            signal.signal(number, handler)

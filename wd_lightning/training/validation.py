@@ -1,0 +1,65 @@
+"""Scoring the greedy policy on the run's validation episodes. It touches nothing that training uses."""
+
+from collections.abc import Callable
+from functools import cached_property
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import Callback, Trainer
+
+from wd_lightning.config.run import Settings
+from wd_lightning.environments import Factory, Stream, episode_seeds
+from wd_lightning.evaluation.scores import gap_closed
+from wd_lightning.evaluation.trials import FlightTrials, GymTrials, Results, trials
+from wd_lightning.training.board import Board
+
+Row = dict[str, Any]
+COLUMNS = ("episode", "env_steps", "return", "gap_closed")
+
+
+class Validation(Callback):
+    def __init__(self, settings: Settings, make_env: Factory, board: Board, stop_if: Callable[[Row], bool] | None) -> None:
+        self.settings, self.make_env, self.board, self.stop_if = settings, make_env, board, stop_if
+        self.rows: list[Row] = []
+
+    @cached_property
+    def trials(self) -> FlightTrials | GymTrials:
+        seeds = episode_seeds(self.settings.seed, Stream.VALIDATION, self.settings.validation.episodes)
+        return trials(self.settings, self.make_env, seeds, baselines=())
+
+    def on_train_batch_end(self, trainer: Trainer, dyna: Any, *_: Any) -> None:
+        actor, schedule = dyna.actor, self.settings.validation
+        last = self.rows[-1] if self.rows else {"episode": 0, "env_steps": 0}
+        clocks = (schedule.every_episodes, actor.episodes, last["episode"]), (schedule.every_steps, actor.steps, last["env_steps"])
+        due = actor.spent or any(every and now // every > then // every for every, now, then in clocks)
+        if not (due and schedule.episodes and actor.steps > last["env_steps"]):
+            return
+        # Drawing takes longer than validating, so pictures grow rarer: the 1st, 4th, 16th... and the last.
+        drawn = self.settings.logging.images and (actor.spent or np.emath.logn(4, len(self.rows) + 1) % 1 < 1e-9)
+        results = self.trials.run(dyna.policy, forecast=drawn)
+        returns = results.returns()
+        gap = gap_closed(returns["agent"], returns["random"], returns["optimum"])[0] if results.world else None
+        row = dict(zip(COLUMNS, (actor.episodes, actor.steps, float(returns["agent"].mean()), gap), strict=True))
+        self.rows.append(row)
+        self.board.scalars({"validation/return": row["return"], "validation/gap_closed": gap}, actor.steps)
+        if drawn:
+            self._draw(results, actor.steps)
+        if self.stop_if and self.stop_if(row):
+            trainer.should_stop = True
+
+    def _draw(self, results: Results, step: int) -> None:
+        from PIL import Image
+
+        from wd_lightning.reports.flight_figures import episode_figures
+        from wd_lightning.reports.style import encode
+
+        for name, figure in episode_figures(results).items():
+            image = Image.open(BytesIO(encode(figure, dpi=130))).convert("RGB")
+            self.board.image(f"validation/{name}", np.asarray(image), step)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.rows = state_dict["rows"]
