@@ -1,6 +1,5 @@
 """The checkpoint format: tensors and primitives, opened without importing or running anything they name."""
 
-import hashlib
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -14,24 +13,12 @@ import wd_lightning
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Settings
-from wd_lightning.config.sources import DATA_FILES, Tree, bundled, lookup, merge, validate
+from wd_lightning.config.sources import Tree, bundled, lookup, merge, validate
 from wd_lightning.errors import UserError
 
 KEY = "wd_lightning"
 FORMAT = 1
 LIBRARIES = ("torch", "lightning", "torchrl", "tensordict", "gymnasium", "numpy")
-
-
-def digests(settings: Settings) -> dict[str, str]:
-    """The SHA-256 of each data file that the scenario reads, by the name of its setting."""
-    found = {}
-    for name in (f"scenario.{section}.file" for section in DATA_FILES):
-        if path := lookup(settings.tree(), name):
-            if not Path(path).is_file():
-                raise UserError(f"{name}: {path} is missing. If it has moved, give its place with --{name}")
-            with Path(path).open("rb") as file:
-                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
 
 
 def header(policy: Policy, files: dict[str, str], episodes: int, steps: int) -> dict[str, Any]:
@@ -102,7 +89,9 @@ class Checkpoint:
         except UserError:
             raise
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise UserError(f"{self.path}: its contents are incomplete or damaged ({error!r:.200})") from error
+            raise UserError(
+                f"{self.path}: its contents are incomplete or damaged ({error!r:.200})"
+            ) from error
 
     def restore_weights(self, policy: Policy) -> None:
         with self.whole():
@@ -125,7 +114,7 @@ class Checkpoint:
         return settings
 
     def require_same_files(self, settings: Settings, names: Collection[str]) -> None:
-        for name, digest in digests(settings).items():
+        for name, digest in settings.digests().items():
             if name in names and digest != self.files[name]:
                 raise UserError(f"{name}: {lookup(settings.tree(), name)} has changed since the run read it")
 

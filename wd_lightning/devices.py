@@ -19,9 +19,13 @@ def devices(settings: Trainer) -> int | list[int]:
 def device_of(settings: Trainer) -> torch.device:
     """The device that Lightning picks."""
     try:
-        return Fabric(accelerator=settings.accelerator, devices=devices(settings), plugins=[LightningEnvironment()]).device
+        return Fabric(
+            accelerator=settings.accelerator, devices=devices(settings), plugins=[LightningEnvironment()]
+        ).device
     except (RuntimeError, MisconfigurationException) as error:
-        raise UserError(f"trainer.accelerator {settings.accelerator}, devices {settings.devices}: {error}") from error
+        raise UserError(
+            f"trainer.accelerator {settings.accelerator}, devices {settings.devices}: {error}"
+        ) from error
 
 
 @contextmanager

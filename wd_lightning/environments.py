@@ -48,7 +48,9 @@ def env_factory(settings: Settings, given: Factory | None = None) -> Factory:
     if settings.uav:
         return partial(WeatherAwareUAVEnv, settings.scenario)
     if settings.env.id == FACTORY_ID:
-        raise UserError("this run's environment came from a Python factory: pass it again as env=, or give --env.id")
+        raise UserError(
+            "this run's environment came from a Python factory: pass it again as env=, or give --env.id"
+        )
     return partial(_make, settings.env.id, **settings.env.kwargs)
 
 

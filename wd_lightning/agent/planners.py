@@ -12,7 +12,12 @@ from wd_lightning.config.agent import Planner
 
 
 def _roll(
-    model: WorldModel, gamma: float, latent: Tensor, copies: int, horizon: int, choose: Callable[[Tensor, int], Tensor]
+    model: WorldModel,
+    gamma: float,
+    latent: Tensor,
+    copies: int,
+    horizon: int,
+    choose: Callable[[Tensor, int], Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Take each first action `copies` times, then the actions that `choose(latent, step)` gives.
 
@@ -36,7 +41,12 @@ def q_values(model: WorldModel, q: QLearner, latent: Tensor) -> Tensor:
 def lookahead(model: WorldModel, q: QLearner, latent: Tensor, settings: Planner) -> Tensor:
     """For each first action, follow Q greedily in the model, then add γ^H · max Q."""
     total, discount, last = _roll(
-        model, q.settings.gamma, latent, 1, settings.horizon, lambda state, _: q_values(model, q, state).argmax(-1)
+        model,
+        q.settings.gamma,
+        latent,
+        1,
+        settings.horizon,
+        lambda state, _: q_values(model, q, state).argmax(-1),
     )
     return (total + discount * q_values(model, q, last).amax(-1)).view(-1, model.actions)
 
@@ -49,7 +59,9 @@ def shooting(model: WorldModel, q: QLearner, latent: Tensor, settings: Planner) 
     shape = (settings.horizon, settings.sequences)
     sample = np.random.default_rng(0).integers(model.actions, size=shape)
     sequences = torch.tensor(sample, device=latent.device).repeat(1, latent.shape[0] * model.actions)
-    total, _, _ = _roll(model, q.settings.gamma, latent, settings.sequences, settings.horizon, lambda _, i: sequences[i])
+    total, _, _ = _roll(
+        model, q.settings.gamma, latent, settings.sequences, settings.horizon, lambda _, i: sequences[i]
+    )
     return total.view(-1, model.actions, settings.sequences).sum(-1)
 
 

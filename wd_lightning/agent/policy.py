@@ -18,7 +18,12 @@ from wd_lightning.agent.world_model import WorldModel
 from wd_lightning.config.run import Settings
 from wd_lightning.errors import UserError
 
-MODELS = {"structured": StructuredModel, "ensemble": EnsembleModel, "published": PublishedModel, "none": WorldModel}
+MODELS = {
+    "structured": StructuredModel,
+    "ensemble": EnsembleModel,
+    "published": PublishedModel,
+    "none": WorldModel,
+}
 
 
 class Policy:
@@ -46,7 +51,11 @@ class Policy:
         return restrict(scores, model.allowed(latent)).argmax(-1)
 
     def act(
-        self, observations: np.ndarray, memory: Tensor, epsilon: float = 0.0, generator: np.random.Generator | None = None
+        self,
+        observations: np.ndarray,
+        memory: Tensor,
+        epsilon: float = 0.0,
+        generator: np.random.Generator | None = None,
     ) -> tuple[np.ndarray, Tensor]:
         """ε-greedy action numbers for flat observations, and the next memory. Call it without gradients."""
         model = self.world_model
@@ -60,7 +69,9 @@ class Policy:
         if (allowed := model.allowed(latent)) is not None:
             scores += allowed.cpu().numpy()
         random = scores.argmax(-1)
-        return random if explores.all() else np.where(explores, random, self.decide(latent).cpu().numpy()), memory
+        return random if explores.all() else np.where(
+            explores, random, self.decide(latent).cpu().numpy()
+        ), memory
 
     def blank_memory(self, count: int) -> Tensor:
         return torch.zeros(count, self.world_model.memory_size, device=self.world_model.device)
@@ -80,11 +91,15 @@ class Policy:
         memory = self.blank_memory(len(observations))
         if state is not None:
             if np.shape(state) != memory.shape:
-                raise UserError(f"state has shape {np.shape(state)}; these observations need {tuple(memory.shape)}")
+                raise UserError(
+                    f"state has shape {np.shape(state)}; these observations need {tuple(memory.shape)}"
+                )
             memory = memory.new_tensor(state)
             if episode_start is not None:
                 memory[np.broadcast_to(episode_start, len(memory)).astype(bool)] = 0
-        actions, memory = self.act(observations, memory, 0.0 if deterministic else self.settings.exploration.floor)
+        actions, memory = self.act(
+            observations, memory, 0.0 if deterministic else self.settings.exploration.floor
+        )
         actions = self.task.decode(actions)
         return actions if batched else actions[0], memory.cpu().numpy()
 
@@ -96,7 +111,9 @@ class Policy:
             if self.any_users and structure and values.ndim and structure.users(values.shape[-1]):
                 shape = values.shape[-1:]
             if shape not in (values.shape, values.shape[1:]):
-                raise UserError(f"expected observations of shape {shape}, or a batch of them; got {values.shape}")
+                raise UserError(
+                    f"expected observations of shape {shape}, or a batch of them; got {values.shape}"
+                )
             return values.reshape(-1, int(np.prod(shape))), values.shape != shape
         leaf, sample = space, observation
         while isinstance(leaf, spaces.Dict | spaces.Tuple):

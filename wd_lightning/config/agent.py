@@ -17,13 +17,15 @@ class Q(Section):
     duelling: bool = setting(True, "predict a state's value and each action's advantage apart")
     layer_norm: bool = setting(False, "normalise the hidden layers")
     double: bool = setting(False, "pick the next action with the online network")
-    gamma: Fraction = setting(0.7, "discount", lt=1)
+    gamma: Fraction = setting(0.5, "discount", lt=1)
     learning_rate: Positive = setting(1e-3, "Adam's rate", le=1)
     clip_norm: Positive = setting(1.0, "largest gradient norm")
     batch_size: Batch = setting(64, "real transitions in a batch")
     updates_per_step: NonNegative = setting(1.0, "updates for each real step", le=100)
     target_every: Count = setting(25, "time between copies to the target network, in loop.unit")
-    difference_weight: NonNegative = setting(10.0, "extra weight on errors between a state's imagined actions")
+    difference_weight: NonNegative = setting(
+        10.0, "extra weight on errors between a state's imagined actions"
+    )
 
 
 class Model(Section):
@@ -60,4 +62,4 @@ class Exploration(Section):
     start: Fraction = setting(1.0, "first ε")
     decay: Fraction = setting(0.99, "ε is multiplied by this at every step, or episode")
     unit: Unit = setting("steps", "what ε decays with")
-    floor: Fraction = setting(0.2, "last ε")
+    floor: Fraction = setting(0.5, "last ε")

@@ -54,3 +54,9 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The old and new value of each dotted name that differs."""
+    old, new = flatten(before), flatten(after)
+    return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}

@@ -1,16 +1,19 @@
 """All settings of a run, and how they are put together."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from math import inf
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import JsonValue, model_validator
 
 from wd_lightning.config.agent import Exploration, Imagination, Model, Planner, Q, Unit
-from wd_lightning.config.fields import Count, Natural, Positive, Section, flatten, setting
+from wd_lightning.config.fields import Count, Natural, Positive, Section, leaves, setting
 from wd_lightning.config.scenario import Scenario
-from wd_lightning.config.sources import Source, Tree, lookup, merge, read, validate
+from wd_lightning.config.sources import DATA_FILES, Source, Tree, lookup, merge, parse_yaml, read, validate
+from wd_lightning.errors import UserError
 
 UAV_ID = "wd_lightning/WeatherAwareUAV-v0"
 FIXED_ID = "wd_lightning/WeatherAwareUAVFixed-v0"
@@ -28,7 +31,9 @@ class Env(Section):
 class Replay(Section):
     capacity: Count = setting(16_000, "real transitions kept")
     learning_starts: Count = setting(64, "real steps before the first update")
-    cutoff_episodes: Count | None = setting(None, "keep no transitions after this episode, and go on learning")
+    cutoff_episodes: Count | None = setting(
+        None, "keep no transitions after this episode, and go on learning"
+    )
 
 
 class Loop(Section):
@@ -103,7 +108,9 @@ class Settings(Section):
         if not self.uav and self.scenario != Scenario():
             raise ValueError(f"scenario settings are the UAV's and would not apply to {self.env.id}")
         if self.replay.capacity < self.loop.round_steps + self.env.count - 1:
-            raise ValueError("replay.capacity must hold a round: loop.round_steps + env.count − 1 transitions")
+            raise ValueError(
+                "replay.capacity must hold a round: loop.round_steps + env.count − 1 transitions"
+            )
         if (size := self.imagination.starts * self.imagination.horizon) > MAX_IMAGINED:
             raise ValueError(f"imagination.starts × horizon is {size:,}; the limit is {MAX_IMAGINED:,}")
         return self
@@ -115,11 +122,35 @@ class Settings(Section):
     def tree(self) -> Tree:
         return self.model_dump(mode="json")
 
+    def _given(self, *names: str) -> dict[str, str]:
+        return {name: value for name in names if (value := attrgetter(name)(self))}
+
     def imports(self) -> dict[str, str]:
         """The settings that make Python import a module."""
-        flat = flatten(self.tree())
-        named = {name: flat[name] for name in ("scenario.weather.plugin", "scenario.channel.plugin") if flat[name]}
-        return named | ({"env.id": self.env.id} if ":" in self.env.id else {})
+        return self._given(
+            "scenario.weather.plugin", "scenario.channel.plugin", *["env.id"] * (":" in self.env.id)
+        )
+
+    def data_files(self) -> dict[str, str]:
+        return self._given(*(f"scenario.{section}.file" for section in DATA_FILES))
+
+    def digests(self) -> dict[str, str]:
+        """The SHA-256 of each data file, by the name of its setting."""
+        found = {}
+        for name, path in self.data_files().items():
+            if not Path(path).is_file():
+                raise UserError(f"{name}: {path} is missing. If it has moved, give its place with --{name}")
+            with Path(path).open("rb") as file:
+                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
+        return found
+
+
+def setting_value(name: str, text: str) -> Any:
+    """A typed value as YAML reads it, except that paths and names stay as they are."""
+    field = dict(leaves(Settings)).get(name)
+    return (
+        text if field and field.annotation in (str, str | None) and text != "null" else parse_yaml(text, name)
+    )
 
 
 def stack(sources: Sequence[Source]) -> Tree:

@@ -34,9 +34,12 @@ class Users(Section):
         None, "given positions, [[x, y], ...] from the south-west corner", min_length=1, max_length=MAX_USERS
     )
     file: str | None = setting(None, "CSV of positions, or of tracks if it has user and time columns")
-    start_time: Moment | None = setting(None, "when the episode starts in the tracks; null: once all have begun")
+    start_time: Moment | None = setting(
+        None, "when the episode starts in the tracks; null: once all have begun"
+    )
+    align_starts: bool = setting(False, "shift each track to start at time 0, to join separate recordings")
     only: tuple[str, ...] | None = setting(None, "the users of the file to keep, by name", min_length=1)
-    max_gap_s: Positive = setting(60.0, "longest gap in a track that is interpolated")
+    max_gap_s: Positive = setting(180.0, "longest gap in a track that is interpolated")
     day_first: bool | None = setting(None, "whether 01/02/2024 in the file is 1 February")
     mobility: Literal["still", "gauss_markov"] = setting("still", "how users without tracks move")
     speed_mps: NonNegative = setting(1.0, "Gauss-Markov mean speed")
@@ -48,6 +51,8 @@ class Users(Section):
     def _one_source(self) -> Self:
         if self.file and self.positions_m:
             raise ValueError("give positions_m or file, not both")
+        if self.align_starts and self.start_time:
+            raise ValueError("give align_starts or start_time, not both")
         return self
 
 

@@ -70,7 +70,9 @@ def predictive_control(hindsight: Hindsight) -> list[int]:
     return actions
 
 
-SIMPLE = {pilot.__name__: pilot for pilot in (hover, centroid, circle, storm_blind_greedy, storm_aware_greedy)}
+SIMPLE = {
+    pilot.__name__: pilot for pilot in (hover, centroid, circle, storm_blind_greedy, storm_aware_greedy)
+}
 
 
 def available(world: World) -> list[str]:
@@ -98,5 +100,3 @@ def fly_baselines(
         belief = ParticleFilter(world, seeds)
         pilots["particle_filter"] = lambda flight: best_allowed(flight, belief.expected_rewards(flight))
     return {name: fly(world, layouts, pilots[name]) for name in names if name in pilots}, np.array(best)
-
-

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from wd_lightning.agent.policy import Policy
+from wd_lightning.agent.task import Task
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.fields import flatten
 from wd_lightning.config.run import FIXED_ID, Settings, stack
@@ -22,15 +24,26 @@ def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides:
     """A config's scenario replaces the checkpoint's; an override adjusts it."""
     for name in flatten(merge([overrides])):
         if not name.startswith(ADJUSTABLE):
-            raise UserError(f"{name}: evaluation takes only {', '.join(n.rstrip('.') for n in ADJUSTABLE)} settings")
+            raise UserError(
+                f"{name}: evaluation takes only {', '.join(n.rstrip('.') for n in ADJUSTABLE)} settings"
+            )
     fixed = ["fixed"] * (lookup(stack([*configs, overrides]), "env.id") == FIXED_ID)
-    configured = {key: part for key, part in stack([*fixed, *configs]).items() if key in ("scenario", "env", "planner")}
+    configured = {
+        key: part for key, part in stack([*fixed, *configs]).items() if key in ("scenario", "env", "planner")
+    }
     base = saved.settings.tree() | {"trainer": {}} | ({"scenario": {}} if "scenario" in configured else {})
     given = stack([configured, overrides])
     settings = saved.settings_with(given, base)
     if "scenario" not in configured:
         saved.require_same_files(settings, [name for name in saved.files if lookup(given, name) is None])
     return settings
+
+
+def task_for(policy: Policy, make_env: Factory) -> Task:
+    """The environment's task, if the policy can act in it."""
+    with FlatEnv(make_env()) as probe:
+        policy.task.require_like(probe.task, policy.any_users)
+        return probe.task
 
 
 def evaluate(
@@ -54,8 +67,7 @@ def evaluate(
     if seed is None:
         seed = settings.seed if validation else 0
     make_env, policy = env_factory(settings, env), saved.policy(settings)
-    with FlatEnv(make_env()) as probe:
-        saved.task.require_like(probe.task, policy.any_users)
+    task_for(policy, make_env)
     policy.modules().to(device_of(settings.trainer))
     seeds = episode_seeds(seed, Stream.VALIDATION if validation else Stream.EVALUATION, episodes)
     with threads(settings.trainer.threads):

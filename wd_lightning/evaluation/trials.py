@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wd_lightning.agent.policy import Policy
 from wd_lightning.config.run import Settings
+from wd_lightning.config.scenario import Scenario
 from wd_lightning.environments import Factory, FlatEnv
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation import scores
@@ -53,9 +55,14 @@ class Results:
         """What `eval --json` prints."""
         returns, rows = self.returns(), {}
         for name, values in returns.items():
-            row: dict[str, Any] = {"mean_return": float(values.mean()), "return_interval": scores.mean_interval(values)}
+            row: dict[str, Any] = {
+                "mean_return": float(values.mean()),
+                "return_interval": scores.mean_interval(values),
+            }
             if self.optimum is not None:
-                row["gap_closed"], row["gap_interval"] = scores.gap_closed(values, returns["random"], self.optimum)
+                row["gap_closed"], row["gap_interval"] = scores.gap_closed(
+                    values, returns["random"], self.optimum
+                )
             rows[name] = row | {key: float(value.mean()) for key, value in self.measures(name).items()}
         agent = self.records["agent"]
         errors = self.forecasts and scores.reward_errors(self.forecasts, agent.reward, agent.flying)
@@ -95,13 +102,17 @@ class FlightTrials:
         self.optimum = np.concatenate([optimum for _, optimum in flown])
 
     def run(self, policy: Policy, forecast: bool) -> Results:
-        records, forecasts = zip(*(self._fly(policy, b, forecast) for b in batches(self.world, self.seeds)), strict=True)
+        records, forecasts = zip(
+            *(self._fly(policy, b, forecast) for b in batches(self.world, self.seeds)), strict=True
+        )
         flights = {"agent": _join(records)} | self.baselines
         return Results(self.seeds, flights, _join(forecasts), self.world, self.optimum)
 
     def _fly(self, policy: Policy, seeds: Sequence[int], forecast: bool) -> tuple[Record, Forecasts | None]:
         agent = Agent(policy, len(seeds), forecast)
-        return fly(self.world, draw(self.world, seeds), lambda flight: agent(flight.observation())), agent.forecasts()
+        return fly(
+            self.world, draw(self.world, seeds), lambda flight: agent(flight.observation())
+        ), agent.forecasts()
 
 
 def play(
@@ -133,7 +144,12 @@ class GymTrials:
             played["agent"].append(play(envs, seeds, agent, self.max_steps))
             forecasts.append(agent.forecasts())
             if self.with_random:
-                random = play(envs, seeds, lambda o: generator.integers(policy.task.actions, size=len(o)), self.max_steps)
+                random = play(
+                    envs,
+                    seeds,
+                    lambda o: generator.integers(policy.task.actions, size=len(o)),
+                    self.max_steps,
+                )
                 played.setdefault("random", []).append(random)
         for env in envs:
             env.close()
@@ -141,10 +157,23 @@ class GymTrials:
         return Results(self.seeds, records, _join(forecasts), make_env=self.make_env)
 
 
+@lru_cache(maxsize=4)
+def _flight_trials(
+    scenario: Scenario, seeds: tuple[int, ...], baselines: tuple[str, ...] | None
+) -> FlightTrials:
+    return FlightTrials(World(scenario), seeds, baselines)
+
+
 def trials(
     settings: Settings, make_env: Factory, seeds: Sequence[int], baselines: Sequence[str] | None
 ) -> FlightTrials | GymTrials:
     """`baselines` None asks for all; the UAV's random, hover and optimum are always there."""
     if settings.uav:
-        return FlightTrials(World(settings.scenario), seeds, baselines)
-    return GymTrials(make_env, seeds, settings.validation.max_steps, baselines is None or "random" in baselines)
+        named = None if baselines is None else tuple(baselines)
+        # Runs of a comparison share their episodes, and finding the optima is most of an evaluation's time.
+        # Files and plugins can change under the same settings, so their results are not kept.
+        build = _flight_trials.__wrapped__ if settings.data_files() or settings.imports() else _flight_trials
+        return build(settings.scenario, tuple(seeds), named)
+    return GymTrials(
+        make_env, seeds, settings.validation.max_steps, baselines is None or "random" in baselines
+    )

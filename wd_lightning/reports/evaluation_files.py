@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wd_lightning.errors import writing
 from wd_lightning.evaluation.trials import Results
+from wd_lightning.files import write_files
 from wd_lightning.reports.animation import animation
 from wd_lightning.reports.flight_figures import episode_figures
-from wd_lightning.reports.style import encode
+from wd_lightning.reports.style import encodings
 
 
 def episode_table(results: Results) -> pd.DataFrame:
@@ -34,7 +34,9 @@ def step_table(results: Results) -> pd.DataFrame:
     if results.forecasts:
         columns |= {f"predicted_{name}": values for name, values in results.forecasts._asdict().items()}
     episode, step = np.nonzero(flying)
-    return pd.DataFrame({"episode": episode + 1, "step": step + 1} | {k: v.T[flying] for k, v in columns.items()})
+    return pd.DataFrame(
+        {"episode": episode + 1, "step": step + 1} | {k: v.T[flying] for k, v in columns.items()}
+    )
 
 
 def write_evaluation(results: Results, folder: Path) -> list[str]:
@@ -44,12 +46,8 @@ def write_evaluation(results: Results, folder: Path) -> list[str]:
         "episodes.csv": episode_table(results).to_csv(index=False).encode(),
         "steps.csv": step_table(results).to_csv(index=False).encode(),
     }
-    for name, figure in episode_figures(results).items():
-        files |= {f"{name}.{kind}": encode(figure, kind) for kind in ("png", "pdf")}
+    files |= encodings(episode_figures(results))
     if gif := animation(results):
         files["flight.gif" if results.world else "episode.gif"] = gif
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, data in files.items():
-            (folder / name).write_bytes(data)
+    write_files(folder, files)
     return list(files)

@@ -1,6 +1,6 @@
 """The look of every figure: one column wide, in colours that colour-blind readers tell apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
 from typing import Any
@@ -40,3 +40,10 @@ def encode(figure: Figure, file_format: str = "png", dpi: int = 200) -> bytes:
     with matplotlib.rc_context(RC):
         figure.savefig(data, format=file_format, dpi=dpi)
     return data.getvalue()
+
+
+def encodings(figures: Mapping[str, Figure]) -> dict[str, bytes]:
+    """Each figure as a PNG and a PDF, by file name."""
+    return {
+        f"{name}.{kind}": encode(figure, kind) for name, figure in figures.items() for kind in ("png", "pdf")
+    }

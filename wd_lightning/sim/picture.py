@@ -28,7 +28,14 @@ def render(flight: Flight, episode: int | None = None, trail: Sequence[int] = ()
     scenario, air = flight.scenario, flight.airspace
     users, weather, rates, place, step, battery_j = (
         value if episode is None else value[..., episode]
-        for value in (flight.users, flight.weather, flight.radio.rates_mbps, flight.place, flight.step, flight.battery_j)
+        for value in (
+            flight.users,
+            flight.weather,
+            flight.radio.rates_mbps,
+            flight.place,
+            flight.step,
+            flight.battery_j,
+        )
     )
     shade = np.clip(weather_map(flight.world, weather), 0, 1)[::-1, :, None]
     sky = Image.fromarray((CLEAR + shade * (STORM - CLEAR)).astype(np.uint8))

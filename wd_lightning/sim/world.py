@@ -105,7 +105,9 @@ class World:
         overhead = np.zeros(np.shape(x)) if clear else self.weather.intensity(weather, x, y)
         links = Links(x, y, altitude_m, dx, dy, ground_m2, users[2], overhead)
         path_db = self.channel.path_loss_db(links)
-        weather_db = 0.0 if clear else self.channel.weather_loss_db(links, partial(self.weather.intensity, weather))
+        weather_db = (
+            0.0 if clear else self.channel.weather_loss_db(links, partial(self.weather.intensity, weather))
+        )
         return Radio(path_db, weather_db, self.rates_mbps(path_db, weather_db), overhead)
 
     def rates_mbps(self, path_db: Array, weather_db: Array) -> Array:

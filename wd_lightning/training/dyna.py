@@ -48,7 +48,7 @@ class Dyna(LightningModule):
         )
         self.learned = {"steps": 0, "episodes": 0, "rows": 0}
         """How far the updates have caught up with the real experience."""
-        self.meters, self.digests = Meters(), checkpoint.digests(settings)
+        self.meters, self.digests = Meters(), settings.digests()
 
     def training_step(self, *_: Any) -> None:
         """One round. A budget that ends inside one leaves its updates to the resume, so that it is exact."""
@@ -67,7 +67,11 @@ class Dyna(LightningModule):
                     self._update("q", self.q_learner.loss(targets))
                 if copy_due:
                     self.q_learner.copy_to_target()
-        self.learned = {"steps": self.actor.steps, "episodes": self.actor.episodes, "rows": self.replay.written}
+        self.learned = {
+            "steps": self.actor.steps,
+            "episodes": self.actor.episodes,
+            "rows": self.replay.written,
+        }
 
     def _take_in(self) -> None:
         """Examine the model on the round's transitions, before it trains on them, and update the scales."""
@@ -168,7 +172,9 @@ class Dyna(LightningModule):
         self.stepped = dict(zip(("q", "world_model"), listed, strict=False))
 
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
-        saved[checkpoint.KEY] = checkpoint.header(self.policy, self.digests, self.actor.episodes, self.actor.steps)
+        saved[checkpoint.KEY] = checkpoint.header(
+            self.policy, self.digests, self.actor.episodes, self.actor.steps
+        )
         saved["training"] = {
             "actor": self.actor.state_dict(),
             "replay": self.replay.state_dict(),
@@ -183,7 +189,9 @@ class Dyna(LightningModule):
         self.generator.set_state(state["generator"])
         self.learned = state["learned"]
         # Lightning would restore the saved rates over those given on resume.
-        for optimizer, settings in zip(saved["optimizer_states"], (self.settings.q, self.settings.model), strict=False):
+        for optimizer, settings in zip(
+            saved["optimizer_states"], (self.settings.q, self.settings.model), strict=False
+        ):
             optimizer["param_groups"][0].update(lr=settings.learning_rate, fused=self.fused)
 
 

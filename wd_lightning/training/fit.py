@@ -17,6 +17,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
 
 from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.config.fields import differences
 from wd_lightning.config.run import Settings, load_settings
 from wd_lightning.config.sources import Source
 from wd_lightning.devices import device_of, devices, threads
@@ -26,7 +27,7 @@ from wd_lightning.training.board import Board
 from wd_lightning.training.dyna import Dyna
 from wd_lightning.training.journal import Journal
 from wd_lightning.training.progress import Progress
-from wd_lightning.training.resume import SHAPES, changes, resumed_settings
+from wd_lightning.training.resume import SHAPES, resumed_settings
 from wd_lightning.training.run_folder import claim
 from wd_lightning.training.saving import SafeIO, Saver
 from wd_lightning.training.stopping import Stopper
@@ -44,7 +45,9 @@ class Run:
     def command(self, name: str, checkpoint: str = "") -> str:
         """A command line on this run, with the user's modules named again."""
         named = [word for key, module in self.settings.imports().items() for word in (f"--{key}", module)]
-        return shlex.join(["python", "-m", "wd_lightning", name, "--ckpt_path", str(self.folder / checkpoint), *named])
+        return shlex.join(
+            ["python", "-m", "wd_lightning", name, "--ckpt_path", str(self.folder / checkpoint), *named]
+        )
 
 
 def fit(
@@ -87,11 +90,15 @@ def fit(
         trainer.fit(dyna, itertools.count(), ckpt_path=saved and saved.path.resolve(), weights_only=True)
     run = Run(folder, settings, dyna.actor.episodes, dyna.actor.steps, validation.rows)
     if stopper.signal:
-        raise Interrupted(f"Stopped and saved at step {run.steps:,}. Resume with:\n  {run.command('fit')}", stopper.signal)
+        raise Interrupted(
+            f"Stopped and saved at step {run.steps:,}. Resume with:\n  {run.command('fit')}", stopper.signal
+        )
     return run
 
 
-def _trainer(settings: Settings, device: torch.device, saved: Checkpoint | None, callbacks: list[Callback]) -> Trainer:
+def _trainer(
+    settings: Settings, device: torch.device, saved: Checkpoint | None, callbacks: list[Callback]
+) -> Trainer:
     precision = settings.trainer.precision
     # A run is one process, also inside a Slurm job, where Lightning would otherwise look for its peers.
     plugins: list[Any] = [SafeIO(saved), LightningEnvironment()]
@@ -115,7 +122,7 @@ def _trainer(settings: Settings, device: torch.device, saved: Checkpoint | None,
 
 
 def _start_from(source: Checkpoint, dyna: Dyna) -> None:
-    for name, (old, new) in changes(source.settings, dyna.settings).items():
+    for name, (old, new) in differences(source.settings.tree(), dyna.settings.tree()).items():
         if name in SHAPES:
             raise UserError(f"{name}: is {new}, but the weights of init_from need {old}")
     source.task.require_like(dyna.policy.task, dyna.policy.any_users)

@@ -28,7 +28,9 @@ class Table:
     @staticmethod
     def _encode(rows: list[Any]) -> bytes:
         text = StringIO()
-        csv.writer(text, lineterminator="\n").writerows(r.values() if isinstance(r, dict) else r for r in rows)
+        csv.writer(text, lineterminator="\n").writerows(
+            r.values() if isinstance(r, dict) else r for r in rows
+        )
         return text.getvalue().encode()
 
     def catch_up(self) -> list[Any]:
@@ -42,6 +44,7 @@ class Table:
 class Journal(Callback):
     def __init__(self, folder: Path, board: Board, scores: validation.Validation) -> None:
         self.folder, self.board, self.scores = folder, board, scores
+        self.earlier_s, self.began = 0.0, time.perf_counter()
 
     def on_train_epoch_start(self, trainer: Trainer, dyna: Any) -> None:
         """After the first checkpoint, so that a folder with any of these files can be resumed."""
@@ -71,6 +74,12 @@ class Journal(Callback):
             }
             self.board.scalars(values, step)
             self.logged_step, self.logged_at = step, now
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.earlier_s + time.perf_counter() - self.began}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.earlier_s = state_dict["seconds"]
 
     @staticmethod
     @torch.no_grad()

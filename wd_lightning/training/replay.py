@@ -27,7 +27,9 @@ FIELDS = {
 class Replay:
     """Rows are in the order flown, one for each environment in turn, so a row's past is `stride` rows back."""
 
-    def __init__(self, capacity: int, observation_size: int, window: int, stride: int, generator: torch.Generator) -> None:
+    def __init__(
+        self, capacity: int, observation_size: int, window: int, stride: int, generator: torch.Generator
+    ) -> None:
         if (size := capacity * (8 * observation_size + 24)) > MAX_BYTES:
             raise UserError(
                 f"replay.capacity: {capacity:,} transitions take {size / 2**30:,.1f} GiB; "
@@ -61,7 +63,9 @@ class Replay:
             # The oldest rows' past has been overwritten, so their episode counts as starting there.
             age = torch.where(kept // self.stride < self.window, age.minimum(kept // self.stride), age)
             lags = torch.arange(self.window, device="cpu").minimum(age[:, None])
-            past = self.buffer.storage[:]["observation"][(index[:, None] - lags * self.stride) % self.capacity]
+            past = self.buffer.storage[:]["observation"][
+                (index[:, None] - lags * self.stride) % self.capacity
+            ]
         observations = torch.cat([rows["next_observation"][:, None], past], 1)
         parts = observations, age, rows["action"], rows["reward"], rows["terminated"]
         return Experience._make(part.to(device) for part in parts)

@@ -3,13 +3,22 @@
 from collections.abc import Sequence
 
 from wd_lightning.checkpoint import Checkpoint
-from wd_lightning.config.fields import flatten
+from wd_lightning.config.fields import differences
 from wd_lightning.config.run import Settings, stack
 from wd_lightning.config.sources import Source
 from wd_lightning.errors import UserError
 
-SHAPES = ("q.hidden", "q.duelling", "q.layer_norm", "model.kind", "model.normalise")
-SHAPES += ("model.hidden", "model.latent", "model.members", "model.memory")  # type: ignore[assignment]
+SHAPES = (
+    "q.hidden",
+    "q.duelling",
+    "q.layer_norm",
+    "model.kind",
+    "model.normalise",
+    "model.hidden",
+    "model.latent",
+    "model.members",
+    "model.memory",
+)
 FROZEN = {
     "it shapes the saved networks": SHAPES,
     "the saved replay was gathered with it": ("seed", "env.", "scenario.", "replay.capacity", "init_from"),
@@ -18,22 +27,20 @@ FROZEN = {
 }
 
 
-def changes(before: Settings, after: Settings) -> dict[str, tuple[object, object]]:
-    old, new = flatten(before.tree()), flatten(after.tree())
-    return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
-
-
 def resumed_settings(saved: Checkpoint, sources: Sequence[Source]) -> Settings:
     if "training" not in saved.contents:
         raise UserError(f"{saved.path} holds a policy without its replay; start from it with --init_from")
     settings = saved.settings_with(stack(sources))
-    for name, (old, new) in changes(saved.settings, settings).items():
+    for name, (old, new) in differences(saved.settings.tree(), settings.tree()).items():
         moved_file = name in saved.files and new
         for reason, names in FROZEN.items():
             if name.startswith(names) and not moved_file:
                 raise UserError(f"{name}: cannot change on resume, from {old} to {new}, as {reason}")
     saved.require_same_files(settings, saved.files)
-    for name, total, done in (("episodes", settings.episodes, saved.episodes), ("steps", settings.steps, saved.steps)):
+    for name, total, done in (
+        ("episodes", settings.episodes, saved.episodes),
+        ("steps", settings.steps, saved.steps),
+    ):
         if total is not None and total < done and total != getattr(saved.settings, name):
             raise UserError(f"{name}: {total} is the run's total, and it already has {done}")
     return settings

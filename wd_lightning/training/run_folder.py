@@ -7,13 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.errors import UserError, writing
+from wd_lightning.files import hold
 
 ROOT = Path("checkpoints")
-LAST, BEST, CONFIG, METRICS, VALIDATION = "last.ckpt", "best.ckpt", "config.yaml", "metrics.csv", "validation.csv"
+LAST, BEST, CONFIG, METRICS, VALIDATION = (
+    "last.ckpt",
+    "best.ckpt",
+    "config.yaml",
+    "metrics.csv",
+    "validation.csv",
+)
 
 
 def _new_folder(name: str) -> Path:
@@ -37,22 +42,6 @@ def _is_run_head(saved: Checkpoint) -> bool:
 
 
 @contextmanager
-def hold(folder: Path) -> Iterator[None]:
-    """Make a folder and lock it. The system releases the lock however the process ends."""
-    lock = FileLock(folder / ".lock", timeout=0)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise UserError(f"{folder}: another run is writing to this folder") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
 def claim(requested: str | Path | None, name: str, saved: Checkpoint | None) -> Iterator[Path]:
     """A resume goes on in its own folder only from the newest checkpoint. All else needs a new folder."""
     own = saved.path.parent if saved and _is_run_head(saved) else None
@@ -60,7 +49,9 @@ def claim(requested: str | Path | None, name: str, saved: Checkpoint | None) -> 
         folder = Path(requested) if requested else own or _new_folder(name)
     with hold(folder):
         continues = own is not None and own.samefile(folder)
-        if not continues and any((folder / file).exists() for file in (LAST, BEST, CONFIG, METRICS, VALIDATION)):
+        if not continues and any(
+            (folder / file).exists() for file in (LAST, BEST, CONFIG, METRICS, VALIDATION)
+        ):
             raise UserError(
                 f"{folder} already holds a run. Continue it with --ckpt_path {folder}, or choose another --run_dir"
             )

@@ -19,7 +19,9 @@ COLUMNS = ("episode", "env_steps", "return", "gap_closed")
 
 
 class Validation(Callback):
-    def __init__(self, settings: Settings, make_env: Factory, board: Board, stop_if: Callable[[Row], bool] | None) -> None:
+    def __init__(
+        self, settings: Settings, make_env: Factory, board: Board, stop_if: Callable[[Row], bool] | None
+    ) -> None:
         self.settings, self.make_env, self.board, self.stop_if = settings, make_env, board, stop_if
         self.rows: list[Row] = []
 
@@ -31,16 +33,25 @@ class Validation(Callback):
     def on_train_batch_end(self, trainer: Trainer, dyna: Any, *_: Any) -> None:
         actor, schedule = dyna.actor, self.settings.validation
         last = self.rows[-1] if self.rows else {"episode": 0, "env_steps": 0}
-        clocks = (schedule.every_episodes, actor.episodes, last["episode"]), (schedule.every_steps, actor.steps, last["env_steps"])
+        clocks = (
+            (schedule.every_episodes, actor.episodes, last["episode"]),
+            (schedule.every_steps, actor.steps, last["env_steps"]),
+        )
         due = actor.spent or any(every and now // every > then // every for every, now, then in clocks)
         if not (due and schedule.episodes and actor.steps > last["env_steps"]):
             return
         # Drawing takes longer than validating, so pictures grow rarer: the 1st, 4th, 16th... and the last.
-        drawn = self.settings.logging.images and (actor.spent or np.emath.logn(4, len(self.rows) + 1) % 1 < 1e-9)
+        drawn = self.settings.logging.images and (
+            actor.spent or np.emath.logn(4, len(self.rows) + 1) % 1 < 1e-9
+        )
         results = self.trials.run(dyna.policy, forecast=drawn)
         returns = results.returns()
-        gap = gap_closed(returns["agent"], returns["random"], returns["optimum"])[0] if results.world else None
-        row = dict(zip(COLUMNS, (actor.episodes, actor.steps, float(returns["agent"].mean()), gap), strict=True))
+        gap = (
+            gap_closed(returns["agent"], returns["random"], returns["optimum"])[0] if results.world else None
+        )
+        row = dict(
+            zip(COLUMNS, (actor.episodes, actor.steps, float(returns["agent"].mean()), gap), strict=True)
+        )
         self.rows.append(row)
         self.board.scalars({"validation/return": row["return"], "validation/gap_closed": gap}, actor.steps)
         if drawn:

@@ -1,0 +1,50 @@
+"""The whole policy as one ONNX graph: scaling, memory, planner and the action's decoding."""
+
+import logging
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wd_lightning.agent.policy import Policy
+from wd_lightning.errors import import_extra
+
+
+class Graph(nn.Module):
+    actions: Tensor
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy, self.learners = policy, policy.modules()
+        self.register_buffer(
+            "actions", torch.from_numpy(policy.task.decode(np.arange(policy.task.actions))).long()
+        )
+
+    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        model = self.policy.world_model
+        latent = model.observe(observation, state)
+        return self.actions[self.policy.decide(latent)], model.memory(
+            latent
+        ) if model.memory_size else state.clone()
+
+
+def to_onnx(policy: Policy, observation_size: int) -> bytes:
+    """An agent with no memory gets a state of one unused value, as runtimes differ on empty tensors."""
+    import_extra("onnxscript", "export")
+    example = torch.zeros(3, observation_size), torch.zeros(3, max(1, policy.world_model.memory_size))
+    batch = {0: torch.export.Dim("batch")}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            Graph(policy).eval(),
+            example,
+            input_names=["observation", "state"],
+            output_names=["action", "next_state"],
+            dynamic_shapes=(batch, batch),
+            verbose=False,
+        )
+    assert program
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
+    return program.model_proto.SerializeToString()

@@ -1,0 +1,81 @@
+"""The arms of a comparison, from what the user typed."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wd_lightning.config.run import Settings, load_settings, setting_value
+from wd_lightning.config.sources import Source, Tree, parse_yaml, presets
+from wd_lightning.errors import UserError
+
+ALIASES = {"users": "scenario.users.count"}
+MAX_ARMS = 200
+QUIET = {"logging.progress": False, "logging.images": False}
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    settings: Settings | None = None
+    """Of the first seed; None for runs that exist already."""
+    runs: tuple[Path, ...] = ()
+    overrides: Tree = field(default_factory=dict)
+    sweep: tuple[str, str, Any] | None = None
+    """The arm's name without the sweep, the swept setting and its value."""
+
+    @property
+    def slug(self) -> str:
+        """A folder's name that no other arm has, also where letter case is ignored."""
+        plain = re.sub(r"[^a-z0-9_+=-]+", "-", self.name.lower())[-60:]
+        return (
+            plain if plain == self.name else f"{plain}-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}"
+        )
+
+
+def _source(part: str) -> Source:
+    name, equals, text = part.partition("=")
+    if not equals or Path(part).exists():
+        return part
+    name = ALIASES.get(name, name)
+    return {name: setting_value(name, text)}
+
+
+def _existing_runs(folder: Path) -> tuple[Path, ...]:
+    runs = (
+        [folder] if (folder / "last.ckpt").exists() else sorted(p.parent for p in folder.glob("*/last.ckpt"))
+    )
+    if not runs:
+        raise UserError(f"{folder}: neither a run folder nor a folder of them")
+    return tuple(runs)
+
+
+def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list[Arm]:
+    """`overrides` apply to every arm, beneath what the arm sets by `name=value`."""
+    swept, _, listed = (sweep or "").partition("=")
+    values = parse_yaml(f"[{listed}]", "sweep") if sweep else [None]
+    if not values:
+        raise UserError("sweep: should be like users=5,10,20")
+    if len(texts) * len(values) > MAX_ARMS:
+        raise UserError(f"{len(texts) * len(values):,} arms; the limit is {MAX_ARMS}")
+    arms = []
+    for text in texts:
+        if text not in presets() and Path(text).is_dir():
+            arms.append(Arm(text, runs=_existing_runs(Path(text)), overrides=overrides))
+            continue
+        parts = [text] if Path(text).is_file() else [_source(part) for part in text.split("+")]
+        files, inline = [p for p in parts if isinstance(p, str)], [p for p in parts if not isinstance(p, str)]
+        for value in values:
+            point = [{ALIASES.get(swept, swept): value}] if sweep else []
+            settings = load_settings([*files, QUIET, overrides, *inline, *point])
+            arms.append(
+                Arm(f"{text} ({swept}={value})", settings, sweep=(text, swept, value))
+                if sweep
+                else Arm(text, settings)
+            )
+    names = [arm.name for arm in arms]
+    for name in {name for name in names if names.count(name) > 1}:
+        raise UserError(f"{name}: this arm is given twice")
+    return arms

@@ -1,0 +1,121 @@
+"""Where jobs run: in local processes, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import queue
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+from uuid import uuid4
+
+from wd_lightning.errors import UserError, import_extra
+from wd_lightning.experiments.jobs import Job, pack, perform, perform_apart, unpack
+
+
+class Executor(Protocol):
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
+        """Each job as it ends, with its failure if any. Its files are then in its folder."""
+
+    def close(self) -> None: ...
+
+
+def _start_worker(threads: int) -> None:
+    from threadpoolctl import threadpool_limits
+
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # for torch, which is not loaded yet
+    threadpool_limits(threads)
+    os.dup2(2, 1)  # what a user's environment prints is not the result
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides, and a run in progress saves itself
+    threading.Thread(target=_follow_parent, daemon=True).start()
+
+
+def _follow_parent() -> None:
+    """An orphan would hold its run folder's lock. The first signal lets a run save; the next ends it."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    while True:
+        os.kill(os.getpid(), signal.SIGTERM)
+        threading.Event().wait(1)
+
+
+class LocalExecutor:
+    """Each worker is a pool of its own, since one process's crash breaks a whole pool."""
+
+    def __init__(self, workers: int | None) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.workers = workers or cores
+        self.threads = max(1, cores // self.workers)
+        self.idle: queue.LifoQueue[ProcessPoolExecutor] = queue.LifoQueue()
+        self.feeders = ThreadPoolExecutor(self.workers)
+
+    def _perform(self, job: Job) -> str | None:
+        try:
+            pool = self.idle.get_nowait()
+        except queue.Empty:
+            pool = ProcessPoolExecutor(
+                1, multiprocessing.get_context("spawn"), _start_worker, (self.threads,)
+            )
+        try:
+            failure = pool.submit(perform, job).result()
+        except BrokenProcessPool:
+            return "its process died; running the command again resumes it"
+        self.idle.put(pool)
+        return failure
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
+        futures = {self.feeders.submit(self._perform, job): job for job in jobs}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+
+    def close(self) -> None:
+        self.feeders.shutdown(cancel_futures=True)
+        while not self.idle.empty():
+            self.idle.get().shutdown()
+
+
+class DaskExecutor:
+    """Files travel with each job. If a worker dies, Dask starts its job again on another."""
+
+    def __init__(self, address: str) -> None:
+        self.dask = import_extra("distributed", "cluster")
+        try:
+            self.client = self.dask.Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UserError(f"scheduler: cannot reach {address}: {error}") from error
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
+        futures = {}
+        for job in (job for job in jobs if job.settings):
+            assert job.settings
+            data = {
+                name: (Path(p).name, Path(p).read_bytes()) for name, p in job.settings.data_files().items()
+            }
+            task = partial(
+                perform_apart, job, pack(job.folder), data
+            )  # Dask would search arguments for tasks
+            futures[self.client.submit(task, key=f"run-{uuid4().hex}")] = job
+        yield from ((job, perform(job)) for job in jobs if not job.settings)  # these only read local files
+        for future in self.dask.as_completed(futures, loop=self.client.loop):
+            job = futures.pop(future)
+            try:
+                failure, files = future.result()
+            except Exception as error:  # the cluster's own faults, such as a job that kills its workers
+                failure, files = f"{type(error).__name__}: {error}", {}
+            unpack(files, job.folder)
+            yield job, failure
+
+    def close(self) -> None:
+        self.client.close()
+
+
+def executor(workers: int | None, scheduler: str | None) -> closing[Executor]:
+    if workers and scheduler:
+        raise UserError("workers: counts local processes; with a scheduler, the cluster sets their number")
+    return closing(DaskExecutor(scheduler) if scheduler else LocalExecutor(workers))

@@ -1,0 +1,79 @@
+"""One run of an experiment, as a job that any worker can do."""
+
+import json
+import tempfile
+import threading
+import traceback
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from wd_lightning.config.run import Settings
+from wd_lightning.config.sources import Tree, merge
+from wd_lightning.errors import Interrupted, UserError
+from wd_lightning.files import write_files
+
+RESULT = "result.json"
+Files = dict[str, bytes]
+_ONE_AT_A_TIME = threading.Lock()
+"""A run sets torch's threads and seeds its initial weights, both of which a process shares."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Train in `folder` to the settings' budget, going on from its checkpoint if it has one."""
+
+    folder: Path
+    settings: Settings | None
+    """None: train nothing, and report on `source`."""
+    source: Path | None = None
+    overrides: Tree = field(default_factory=dict)
+    """For evaluating `source`."""
+    evaluated: bool = True
+    eval_episodes: int | None = None
+    pictures: bool = False
+
+
+def perform(job: Job) -> str | None:
+    """Leaves the run's result in its folder. Returns what went wrong, if anything."""
+    from wd_lightning.experiments.run_result import train_and_score
+
+    try:
+        with _ONE_AT_A_TIME:
+            write_files(job.folder, {RESULT: json.dumps(train_and_score(job)).encode()})
+    except UserError as error:
+        return str(error)
+    except Interrupted:
+        raise
+    except Exception:  # whatever a user's environment raises must not stop the other runs
+        return traceback.format_exc()
+    return None
+
+
+def read_result(folder: Path) -> dict[str, Any] | None:
+    return json.loads((folder / RESULT).read_bytes()) if (folder / RESULT).exists() else None
+
+
+def pack(folder: Path) -> Files:
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
+
+
+def unpack(files: Files, folder: Path) -> None:
+    """In an order that a crash cannot spoil: a checkpoint makes a run resumable, and a result finished."""
+    order = sorted(files, key=lambda name: (name != "last.ckpt", name == RESULT))
+    write_files(folder, {Path(name).name: files[name] for name in order})
+
+
+def perform_apart(
+    job: Job, run_files: Files, data_files: dict[str, tuple[str, bytes]]
+) -> tuple[str | None, Files]:
+    """`perform` on a machine that shares no files with the caller: they come and go by value."""
+    assert job.settings
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, moved = Path(scratch, "run"), {}
+        unpack(run_files, folder)
+        for setting, (name, data) in data_files.items():
+            unpack({name: data}, Path(scratch, setting))
+            moved[setting] = str(Path(scratch, setting, name))
+        settings = Settings.model_validate(merge([job.settings.tree(), moved]))
+        return perform(replace(job, folder=folder, settings=settings)), pack(folder)

@@ -1,0 +1,126 @@
+"""Searching settings with Optuna, on validation episodes alone.
+
+A trial trains in stages, each a resume of the last, and may be pruned between them. Trials are proposed
+a batch at a time and judged in order, so the search does not depend on which worker ends first.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wd_lightning.config.run import Settings, load_settings
+from wd_lightning.config.sources import Source, Tree, dump_yaml
+from wd_lightning.errors import UserError, import_extra
+from wd_lightning.experiments.arms import QUIET
+from wd_lightning.experiments.executors import Executor, executor
+from wd_lightning.experiments.jobs import Job, read_result
+from wd_lightning.experiments.pinning import identity, pin
+from wd_lightning.experiments.space import Space
+from wd_lightning.files import hold, write_atomically
+
+STAGES = 3
+SEED = 1000
+"""Apart from the seeds that `compare` reports, which count from 0."""
+STATES = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
+
+
+@dataclass(frozen=True)
+class Search:
+    best: Tree
+    score: float
+    states: dict[str, int]
+
+
+def tune(
+    configs: Sequence[Source],
+    space_file: Path,
+    out: Path,
+    trials: int,
+    batch: int = 4,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Search:
+    base = [{"seed": SEED}, *configs, QUIET]
+    settings, space = load_settings(base), Space(space_file, base)
+    if not settings.validation.episodes:
+        raise UserError("validation.episodes: trials are scored on them, so there must be some")
+    optuna = import_extra("optuna", "tune")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with executor(workers, scheduler) as pool, hold(out):
+        pin({out: identity(settings) | {"seed": settings.seed, "space": space.tree}})
+        storage = optuna.storages.JournalStorage(
+            optuna.storages.journal.JournalFileBackend(str(out / "study.log"))
+        )
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
+        study = optuna.create_study(
+            storage=storage, pruner=pruner, study_name="tune", direction="maximize", load_if_exists=True
+        )
+        while True:
+            known = study.trials
+            study.sampler = optuna.samplers.TPESampler(
+                seed=len(known), n_startup_trials=8, constant_liar=True
+            )
+            running = [optuna.Trial(study, t._trial_id) for t in known if not t.state.is_finished()]
+            if not (running := running or [study.ask() for _ in range(min(batch, trials - len(known)))]):
+                break
+            for trial in running:
+                trial.set_user_attr("settings", space.propose(trial))
+            _run_batch(study, running, base, pool, out)
+        write_atomically(out / "trials.csv", _table(study.trials))
+        states = Counter(STATES[trial.state.name] for trial in study.trials)
+        if not states["complete"]:
+            raise UserError("no trial ran to its end; the messages above say why")
+        best = study.best_trial.user_attrs["settings"]
+        chosen = load_settings([*configs, best]).tree()
+        write_atomically(
+            out / "best.yaml", dump_yaml({k: v for k, v in chosen.items() if k != "seed"}).encode()
+        )
+    return Search(best, study.best_value, dict(states))
+
+
+def _table(trials: Sequence[Any]) -> bytes:
+    import pandas as pd
+
+    rows = [
+        {"trial": t.number, "state": STATES[t.state.name], "return": t.value, **t.user_attrs["settings"]}
+        for t in trials
+    ]
+    return pd.DataFrame(rows).to_csv(index=False).encode()
+
+
+def _until(settings: Settings, stage: int) -> Settings:
+    budgets = {name: getattr(settings, name) for name in ("episodes", "steps")}
+    return settings.model_copy(
+        update={name: total and -(-total * stage // STAGES) for name, total in budgets.items()}
+    )
+
+
+def _run_batch(study: Any, running: list[Any], base: Sequence[Source], pool: Executor, out: Path) -> None:
+    state = import_extra("optuna", "tune").trial.TrialState
+    for stage in range(1, STAGES + 1):
+        jobs, failures = {}, {}
+        for trial in (t for t in running if stage > t.user_attrs.get("stage", 0)):
+            try:
+                settings = _until(load_settings([*base, trial.user_attrs["settings"]]), stage)
+                jobs[trial] = Job(out / f"trial-{trial.number}", settings, evaluated=False)
+            except UserError as error:  # settings that are each valid can clash
+                failures[trial] = str(error)
+        ended = {job.folder: failure for job, failure in pool.run(list(jobs.values()))}
+        failures |= {trial: failure for trial, job in jobs.items() if (failure := ended[job.folder])}
+        for trial in [t for t in running if t in jobs or t in failures]:
+            if trial in failures:
+                study.tell(trial, state=state.FAIL)
+                news = f"failed: {failures[trial]}"
+            else:
+                score = (read_result(jobs[trial].folder) or {})["validation"][-1]["return"]
+                trial.report(score, stage)
+                if stage < STAGES and not trial.should_prune():
+                    trial.set_user_attr("stage", stage)
+                    continue
+                study.tell(trial, *((score,) if stage == STAGES else (None, state.PRUNED)))
+                news = f"{'return' if stage == STAGES else 'pruned at return'} {score:.2f}"
+            running.remove(trial)
+            print(f"trial {trial.number}: {news}", file=sys.stderr)

@@ -1,0 +1,57 @@
+"""Statistics over the seeds of an arm."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+MIN_SEEDS = 3
+"""For an interval. A bootstrap of fewer only repeats the values themselves."""
+
+interquartile_mean = partial(stats.trim_mean, proportiontocut=0.25)
+
+
+@dataclass(frozen=True)
+class ArmRuns:
+    name: str
+    slug: str
+    results: list[dict[str, Any]]
+    pictures: dict[str, bytes]
+    sweep: tuple[str, str, Any] | None = None
+
+    def scores(self, key: str) -> list[float]:
+        """One for each seed; none where the task has no such score."""
+        scores = [result["evaluation"].get(key) for result in self.results]
+        return [] if None in scores else scores
+
+
+def estimate(values: Sequence[float] | np.ndarray) -> tuple[Any, Any, Any]:
+    """The interquartile mean over the first axis, and its 95% percentile-bootstrap interval or None, None."""
+    centre = interquartile_mean(values, axis=0)
+    if len(values) < MIN_SEEDS:
+        return centre, None, None
+    interval = stats.bootstrap(
+        (values,),
+        interquartile_mean,
+        n_resamples=2000,
+        batch=200,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
+    return centre, interval.low, interval.high
+
+
+def chance_to_beat(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """That a seed of one arm scores above a seed of another; a tie counts half."""
+    return float((np.sign(np.subtract.outer(ours, theirs)).mean() + 1) / 2)
+
+
+def episodes_to(result: dict[str, Any], key: str, threshold: float) -> float:
+    """The training episodes before the first validation at the threshold; infinite if there was none."""
+    reached = (
+        row["episode"] for row in result["validation"] if row[key] is not None and row[key] >= threshold
+    )
+    return next(reached, np.inf)
