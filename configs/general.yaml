@@ -8,7 +8,6 @@ q:
   batch_size: 128
   updates_per_step: 2
   target_every: 25
-  difference_weight: 0
 model:
   kind: ensemble
   batch_size: 128
@@ -17,11 +16,10 @@ imagination:
   share: 0.5
   starts: 32
   horizon: 3
-planner:
-  kind: none
 exploration:
   decay: 0.998
-  floor: 0.05
+  floor: 0.1
+  hold_steps: 10
 replay:
   capacity: 100000
   learning_starts: 200

@@ -37,6 +37,7 @@ exploration:
   start: 1
   decay: 0.995
   floor: 0.1
+  hold_steps: 1
 replay:
   capacity: 16000
   learning_starts: 64

@@ -1,5 +1,6 @@
 """The agent as a policy: observations and memory in, actions and memory out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from torch import Tensor, nn
 
 from wd_lightning.agent.ensemble import EnsembleModel
+from wd_lightning.agent.exploration import GREEDY, Explorer
 from wd_lightning.agent.planners import PLANNERS
 from wd_lightning.agent.published import PublishedModel
 from wd_lightning.agent.q_learner import QLearner, restrict
@@ -51,27 +53,18 @@ class Policy:
         return restrict(scores, model.allowed(latent)).argmax(-1)
 
     def act(
-        self,
-        observations: np.ndarray,
-        memory: Tensor,
-        epsilon: float = 0.0,
-        generator: np.random.Generator | None = None,
+        self, observations: np.ndarray, memory: Tensor, forced: Sequence[int] = (GREEDY,)
     ) -> tuple[np.ndarray, Tensor]:
-        """ε-greedy action numbers for flat observations, and the next memory. Call it without gradients."""
+        """Action numbers for flat observations, and the next memory. Call it without gradients.
+
+        `forced` may give an action for each, in place of the greedy one.
+        """
         model = self.world_model
         latent = model.observe(torch.from_numpy(observations).to(memory.device), memory)
-        memory = model.memory(latent)
-        generator = generator or self.generator
-        explores = generator.random(len(observations)) < epsilon if epsilon else np.zeros(1, bool)
-        if not explores.any():
-            return self.decide(latent).cpu().numpy(), memory
-        scores = generator.random((len(observations), model.actions))
-        if (allowed := model.allowed(latent)) is not None:
-            scores += allowed.cpu().numpy()
-        random = scores.argmax(-1)
-        return random if explores.all() else np.where(
-            explores, random, self.decide(latent).cpu().numpy()
-        ), memory
+        actions = np.array(forced)
+        if GREEDY in forced:
+            actions = np.where(actions == GREEDY, self.decide(latent).cpu().numpy(), actions)
+        return actions, model.memory(latent)
 
     def blank_memory(self, count: int) -> Tensor:
         return torch.zeros(count, self.world_model.memory_size, device=self.world_model.device)
@@ -97,9 +90,12 @@ class Policy:
             memory = memory.new_tensor(state)
             if episode_start is not None:
                 memory[np.broadcast_to(episode_start, len(memory)).astype(bool)] = 0
-        actions, memory = self.act(
-            observations, memory, 0.0 if deterministic else self.settings.exploration.floor
-        )
+        forced = [GREEDY]
+        if not deterministic:
+            forced = Explorer(self.task, len(memory), 1, self.generator).draw(
+                observations, self.settings.exploration.floor
+            )
+        actions, memory = self.act(observations, memory, forced)
         actions = self.task.decode(actions)
         return actions if batched else actions[0], memory.cpu().numpy()
 

@@ -87,6 +87,8 @@ class StructuredModel(WorldModel):
     def reward(self, signals: Tensor, users: Tensor, step: Tensor) -> Tensor:
         """The scaled reward, from the mean and the least of what each user contributes, and from the move."""
         places = (users - self.layout.middle[:2]) / self.layout.half_range[:2]
+        if len(self.layout.matrices) > 1:
+            places = places * 0  # a symmetric world has no landmarks, and places would only be memorised
         each = self.user_net(torch.cat([signals[..., None], places.expand(*signals.shape, 2)], -1)).float()
         effort = step[..., :2].square().sum(-1, keepdim=True)
         pooled = torch.cat([each[..., :1].mean(-2), each[..., 1:].amin(-2), step.abs(), effort], -1)

@@ -17,7 +17,7 @@ class Q(Section):
     duelling: bool = setting(True, "predict a state's value and each action's advantage apart")
     layer_norm: bool = setting(False, "normalise the hidden layers")
     double: bool = setting(False, "pick the next action with the online network")
-    gamma: Fraction = setting(0.5, "discount", lt=1)
+    gamma: Fraction = setting(0.4, "discount", lt=1)
     learning_rate: Positive = setting(1e-3, "Adam's rate", le=1)
     clip_norm: Positive = setting(1.0, "largest gradient norm")
     batch_size: Batch = setting(64, "real transitions in a batch")
@@ -63,3 +63,4 @@ class Exploration(Section):
     decay: Fraction = setting(0.99, "ε is multiplied by this at every step, or episode")
     unit: Unit = setting("steps", "what ε decays with")
     floor: Fraction = setting(0.5, "last ε")
+    hold_steps: Count = setting(1, "the longest that a random action is held", le=10_000)

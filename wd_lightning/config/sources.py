@@ -107,6 +107,8 @@ def merge(trees: Iterable[Mapping[str, Any]]) -> Tree:
     merged: Tree = {}
     for tree in trees:
         for name, value in tree.items():
+            if str(name).count(".") > MAX_DEPTH:
+                raise UserError(f"{name:.40}...: nested deeper than the limit of {MAX_DEPTH}")
             key, _, rest = str(name).partition(".")
             value = {rest: value} if rest else value
             if isinstance(value, Mapping):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from wd_lightning.agent.exploration import Explorer
 from wd_lightning.agent.policy import Policy
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
@@ -25,7 +26,8 @@ class Actor:
             collector.begin(number)
         self.begun, self.steps = len(self.collectors), 0
         self.rows: list[tuple[Any, ...]] = []
-        self.generator = np.random.default_rng(stream_seed(settings.seed, Stream.EXPLORATION))
+        generator = np.random.default_rng(stream_seed(settings.seed, Stream.EXPLORATION))
+        self.explorer = Explorer(self.task, len(self.collectors), settings.exploration.hold_steps, generator)
         self.memory: torch.Tensor | None = None
 
     @property
@@ -50,21 +52,23 @@ class Actor:
         while self.steps < until_step and not self.spent:
             keeping, epsilon = cutoff is None or self.episodes < cutoff, self.epsilon
             observations = np.array([collector.observation for collector in self.collectors])
-            actions, memory = policy.act(observations, memory, epsilon, self.generator)
+            actions, memory = policy.act(observations, memory, self.explorer.draw(observations, epsilon))
             for i, (collector, action) in enumerate(zip(self.collectors, actions.tolist(), strict=True)):
                 step = collector.step(action)
                 self.steps += 1
                 kept += [step] * keeping
                 if step.done:
                     self.rows.append((self.episodes + 1, self.steps, collector.score, step.age + 1, epsilon))
-                    self._begin(collector)
-                    memory[i] = 0
+                    self._begin(i, memory)
         self.memory = memory
         return kept
 
-    def _begin(self, collector: Collector) -> None:
-        collector.begin(self.begun)
+    def _begin(self, index: int, memory: torch.Tensor | None) -> None:
+        self.collectors[index].begin(self.begun)
         self.begun += 1
+        self.explorer.forget(index)
+        if memory is not None:
+            memory[index] = 0
 
     def close(self) -> None:
         for collector in self.collectors:
@@ -76,13 +80,14 @@ class Actor:
             "begun": self.begun,
             "steps": self.steps,
             "rows": self.rows,
-            "generator": self.generator.bit_generator.state,
+            "explorer": self.explorer.state_dict(),
             "memory": None if self.memory is None else self.memory.clone(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.begun, self.steps, self.rows = state["begun"], state["steps"], state["rows"]
-        self.generator.bit_generator.state, self.memory = state["generator"], state["memory"]
+        self.memory = state["memory"]
+        self.explorer.load_state_dict(state["explorer"])
         for i, (collector, saved) in enumerate(zip(self.collectors, state["collectors"], strict=True)):
             if not collector.load_state_dict(saved):
                 warnings.warn(
@@ -90,6 +95,4 @@ class Actor:
                     "the unfinished episode is dropped and a new one begun",
                     stacklevel=1,
                 )
-                self._begin(collector)
-                if self.memory is not None:
-                    self.memory[i] = 0
+                self._begin(i, self.memory)

@@ -1,6 +1,7 @@
 """TensorBoard, with real steps as the x-axis."""
 
 import textwrap
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ class Board:
         self.folder = folder
         # What a killed run logged after its last checkpoint is purged, so that each step shows once.
         self.first_step = 0 if resumed_step is None else resumed_step + 1
+        # TensorBoard reads files in the order of their names, which hold the time in whole seconds.
+        if any(folder.glob(f"events.out.tfevents.{int(time.time()):010d}.*")):
+            time.sleep(1.01 - time.time() % 1)
         with writing(folder):
             self.writer = SummaryWriter(str(folder), purge_step=self.first_step, max_queue=1000, flush_secs=5)
 

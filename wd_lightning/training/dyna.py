@@ -59,19 +59,22 @@ class Dyna(LightningModule):
             if self.actor.steps < round_end:
                 return
             self._take_in()
-        if self.actor.steps >= self.settings.replay.learning_starts and len(self.replay):
-            for batch in self._model_batches():
-                self._update("world_model", self.world_model.loss(batch))
-            for updates, copy_due in self._q_schedule():
-                for targets in self._q_batches(updates):
-                    self._update("q", self.q_learner.loss(targets))
-                if copy_due:
-                    self.q_learner.copy_to_target()
+        if self.actor.steps >= self.settings.replay.learning_starts:
+            self._learn()
         self.learned = {
             "steps": self.actor.steps,
             "episodes": self.actor.episodes,
             "rows": self.replay.written,
         }
+
+    def _learn(self) -> None:
+        for batch in self._model_batches():
+            self._update("world_model", self.world_model.loss(batch))
+        for updates, copy_due in self._q_schedule():
+            for targets in self._q_batches(updates):
+                self._update("q", self.q_learner.loss(targets))
+            if copy_due:
+                self.q_learner.copy_to_target()
 
     def _take_in(self) -> None:
         """Examine the model on the round's transitions, before it trains on them, and update the scales."""

@@ -1,0 +1,164 @@
+"""Stable-Baselines3's agents, set up as fairly as we know how, and scored on the episodes that `eval` uses."""
+
+import re
+import time
+from importlib.metadata import distribution
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from wd_lightning.config.run import load_settings
+from wd_lightning.config.sources import parse_yaml
+from wd_lightning.environments import Stream, episode_seeds
+from wd_lightning.evaluation.flights import draw, fly
+from wd_lightning.evaluation.scores import gap_closed
+from wd_lightning.evaluation.trials import trials
+from wd_lightning.sim.env import WeatherAwareUAVEnv
+
+PPO_TUNED = {"n_steps": 128, "gae_lambda": 0.8, "learning_rate": 5e-4, "batch_size": 128, "ent_coef": 0.01}
+DQN_PLAIN = {
+    "batch_size": 64,
+    "train_freq": 1,
+    "learning_starts": 64,
+    "policy_kwargs": {"net_arch": [128, 128]},
+}
+DQN_TUNED = DQN_PLAIN | {
+    "gamma": 0.9,
+    "gradient_steps": 4,
+    "target_update_interval": 25,
+    "learning_rate": 1e-3,
+}
+
+
+class Help:
+    """Scaled inputs, the time, centred rewards, and the action mask that our agent also obeys.
+
+    The scales come from random flights that are not counted against the peer.
+    """
+
+    def __init__(self, scenario):
+        env = WeatherAwareUAVEnv(scenario)
+        self.world, self.mask_size = env.world, env.structure.mask_size
+        self.moves, seen, generator = env.world.airspace.moves, [], np.random.default_rng(0)
+
+        def wander(flight):
+            seen.append(flight.observation())
+            return self.obey(generator.integers(len(self.moves), size=100), seen[-1])
+
+        flights = fly(self.world, draw(self.world, range(100)), wander)
+        rewards, seen, space = flights.reward[flights.flying], np.concatenate(seen), env.observation_space
+        gains = space.high == 0
+        self.middle = np.where(gains, seen.mean(0), (space.low + space.high) / 2)
+        self.scale = np.where(gains, seen.std(0) + 1e-3, (space.high - space.low) / 2)
+        self.reward = rewards.mean(), rewards.std()
+
+    def see(self, observation, step):
+        clock = np.expand_dims(2 * step / self.world.scenario.steps - 1, -1)
+        return np.concatenate([(observation - self.middle) / self.scale, clock], -1, dtype=np.float32)
+
+    def obey(self, action, observation):
+        """The allowed action nearest to the one asked for."""
+        if not self.mask_size:
+            return action
+        distance = ((self.moves - self.moves[action][..., None, :]) ** 2).sum(-1)
+        return np.where(observation[..., -self.mask_size :] > 0.5, distance, np.inf).argmin(-1)
+
+
+class Helped(gym.Wrapper):
+    def __init__(self, scenario, aid):
+        super().__init__(WeatherAwareUAVEnv(scenario))
+        self.aid = aid
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(aid.middle) + 1,))
+
+    def reset(self, **kwargs):
+        self.raw, _ = self.env.reset(**kwargs)
+        return self.aid.see(self.raw, 0), {}
+
+    def step(self, action):
+        self.raw, reward, *ends, _ = self.env.step(self.aid.obey(action, self.raw))
+        mean, deviation = self.aid.reward
+        return self.aid.see(self.raw, self.env.flight.step), (reward - mean) / deviation, *ends, {}
+
+
+class Scoring(BaseCallback):
+    """Calls `score` at given steps, off the clock, until it returns a row that `enough` accepts."""
+
+    def __init__(self, steps, score, enough=None):
+        super().__init__()
+        self.steps, self.score, self.enough = list(steps), score, enough
+        self.rows, self.seconds, self.since = [], 0.0, time.perf_counter()
+
+    def _on_step(self):
+        if self.num_timesteps < self.steps[0]:
+            return True
+        self.seconds += time.perf_counter() - self.since
+        self.rows.append({"steps": self.steps.pop(0), "seconds": self.seconds} | self.score())
+        self.since = time.perf_counter()
+        return bool(self.steps) and not (self.enough and self.enough(self.rows[-1]))
+
+
+def uav_peer(seed, algorithm, scenario, marks, gamma=0.9, episodes=200):
+    """A row for each number of training episodes in `marks`."""
+    settings = load_settings([scenario])
+    aid, steps = Help(settings.scenario), settings.scenario.steps
+    known = trials(settings, None, episode_seeds(0, Stream.EVALUATION, episodes), ())
+    envs = DummyVecEnv([lambda: Helped(settings.scenario, aid)] * (8 if algorithm == "ppo" else 1))
+    if algorithm == "ppo":
+        model = PPO("MlpPolicy", envs, gamma=gamma, seed=seed, **PPO_TUNED)
+    else:
+        explore = {"exploration_fraction": 460 / (marks[-1] * steps), "exploration_final_eps": 0.1}
+        model = DQN("MlpPolicy", envs, seed=seed, **DQN_TUNED, **explore)
+
+    def pilot(flight):
+        raw = flight.observation()
+        return aid.obey(model.predict(aid.see(raw, flight.step), deterministic=True)[0], raw)
+
+    def score():
+        returns = fly(known.world, draw(known.world, known.seeds), pilot).returns
+        gap, _ = gap_closed(returns, known.baselines["random"].returns, known.optimum)
+        return {
+            "episodes": model.num_timesteps // steps,
+            "mean_return": float(returns.mean()),
+            "gap_closed": gap,
+        }
+
+    scoring = Scoring([mark * steps for mark in marks], score)
+    model.learn(marks[-1] * steps, scoring)
+    return scoring.rows
+
+
+def zoo_settings(env_id):
+    """What rl_zoo3 ships for DQN on a task, and its budget."""
+    path = distribution("rl_zoo3").locate_file("rl_zoo3/hyperparams/dqn.yml")
+    settings = parse_yaml(path.read_bytes(), str(path))[env_id]
+    settings["policy_kwargs"] = {"net_arch": [int(n) for n in re.findall(r"\d+", settings["policy_kwargs"])]}
+    return settings, int(settings.pop("n_timesteps"))
+
+
+def gym_peer(seed, env_id, every=1000, goal=None, ppo_steps=None, episodes=20):
+    """The zoo's DQN until it reaches `goal`; or, with `ppo_steps`, PPO at its defaults."""
+    if ppo_steps:
+        model, budget = PPO("MlpPolicy", gym.make(env_id), seed=seed), ppo_steps
+    else:
+        settings, budget = zoo_settings(env_id)
+        model = DQN(env=gym.make(env_id), seed=seed, **settings)
+    envs = [gym.make(env_id) for _ in range(episodes)]
+
+    def score():
+        seeds = episode_seeds(0, Stream.EVALUATION, episodes)
+        live, total = {env: env.reset(seed=s)[0] for env, s in zip(envs, seeds, strict=True)}, 0.0
+        while live:
+            actions = model.predict(np.array(list(live.values())), deterministic=True)[0]
+            outcomes = {env: env.step(action) for env, action in zip(live, actions, strict=True)}
+            total += sum(float(outcome[1]) for outcome in outcomes.values())
+            live = {env: outcome[0] for env, outcome in outcomes.items() if not any(outcome[2:4])}
+        return {"mean_return": total / episodes}
+
+    scoring = Scoring(
+        range(every, budget + 1, every), score, goal and (lambda row: row["mean_return"] >= goal)
+    )
+    model.learn(budget, scoring)
+    return scoring.rows

@@ -1,0 +1,104 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import settings
+
+from wd_lightning.cli.main import run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # so that subprocesses find `tasks`
+os.environ["SDL_VIDEODRIVER"] = "dummy"
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "wd_lightning"]
+QUIET = {"logging.progress": False, "logging.images": False}
+SMALL = QUIET | {
+    "scenario.steps": 14,
+    "scenario.grid_size": 16,
+    "replay.learning_starts": 20,
+    "loop.round_steps": 4,
+    "validation.episodes": 3,
+    "validation.every_episodes": 2,
+    "logging.every_steps": 4,
+    "q.updates_per_step": 0.5,
+    "q.target_every": 6,
+    "model.every": 2,
+    "exploration.decay": 0.9,
+}
+"""A run of a second or so. Its rounds, target copies and episodes all end at different steps."""
+
+
+def flags(settings):
+    return [word for name, value in settings.items() for word in (f"--{name}", json.dumps(value).strip('"'))]
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """The real command line, without the seconds that a new process spends on imports."""
+
+    def call(*words, status=0):
+        capsys.readouterr()
+        outcome = Outcome(run([str(word) for word in words]), *capsys.readouterr())
+        assert outcome.status == status, outcome.err
+        return outcome
+
+    return call
+
+
+def process(*words, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=200, **options
+    )
+
+
+def load(path):
+    path = Path(path)
+    return torch.load(path / "last.ckpt" if path.is_dir() else path, weights_only=True)
+
+
+def assert_same(a, b, where=""):
+    if isinstance(a, dict):
+        assert a.keys() == b.keys(), where
+        for key in a:
+            assert_same(a[key], b[key], f"{where}.{key}")
+    elif isinstance(a, list | tuple):
+        for i, pair in enumerate(zip(a, b, strict=True)):
+            assert_same(*pair, f"{where}[{i}]")
+    else:
+        assert torch.equal(a, b) if isinstance(a, torch.Tensor) else a == b, where
+
+
+def assert_same_run(a, b):
+    """Bit for bit: weights, optimizers, replay, random states and metrics.csv."""
+    first, second = load(a), load(b)
+    for key in ("state_dict", "optimizer_states", "training"):
+        assert_same(first[key], second[key], key)
+    assert Path(a, "metrics.csv").read_bytes() == Path(b, "metrics.csv").read_bytes()
+
+
+def logged_steps(folder):
+    """Each TensorBoard scalar's steps, as TensorBoard's own reader shows them."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(folder), {"scalars": 0}).Reload()
+    return {tag: [event.step for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}

@@ -1,0 +1,100 @@
+"""Tiny environments with known answers, and with known faults."""
+
+import os
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Counting(gym.Env):
+    """Observes its step, in one reused array. The step that reaches n earns n, and 10 more for action 1."""
+
+    observation_space = spaces.Box(0, 1e9, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3, ending="terminated", fault=None, fault_at=30):
+        self.length, self.ending, self.fault, self.fault_at = length, ending, fault, fault_at
+        self.count, self.total = np.zeros(1, np.float32), 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count[0] = 0
+        return self.count, {}
+
+    def step(self, action):
+        self.count += 1
+        self.total += 1
+        reward, last = float(self.count[0] + 10 * action), bool(self.count[0] == self.length)
+        if self.total == self.fault_at:
+            match self.fault:
+                case "raise":
+                    raise RuntimeError("the antenna fell off")
+                case "crash":
+                    os._exit(1)
+                case "observation":
+                    self.count[0] = np.nan
+                case "reward":
+                    reward = float("inf")
+        return (
+            self.count,
+            reward,
+            last and self.ending == "terminated",
+            last and self.ending == "truncated",
+            {},
+        )
+
+
+class Matching(gym.Env):
+    """Earns 1 for the action that a cue, in a nest of every kind of space, points to."""
+
+    def __init__(self, multi=False):
+        self.observation_space = spaces.Dict(
+            {
+                "cue": spaces.Discrete(3, start=2),
+                "rest": spaces.Tuple(
+                    [spaces.MultiBinary(2), spaces.MultiDiscrete([2, 2]), spaces.Box(0, 1, (2, 1), np.uint8)]
+                ),
+            }
+        )
+        self.action_space = (
+            spaces.MultiDiscrete([3, 2], start=[5, -1]) if multi else spaces.Discrete(3, start=5)
+        )
+
+    def _cue(self):
+        self.cue = int(self.np_random.integers(2, 5))
+        rest = np.ones(2, np.int8), np.array([0, 1]), np.ones((2, 1), np.uint8)
+        return {"cue": self.cue, "rest": rest}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._cue(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        right = np.ravel(action)[0] == self.cue + 3 and np.ravel(action)[-1] != 0
+        return self._cue(), float(right), False, False, {}
+
+
+class Noise(gym.Env):
+    """Nothing here can be predicted. Unless `seeded`, not even by a seed."""
+
+    def __init__(self, seeded=True, size=4):
+        self.observation_space, self.action_space = spaces.Box(-10, 10, (size,)), spaces.Discrete(2)
+        self.seeded = seeded
+
+    def _draw(self):
+        generator = self.np_random if self.seeded else np.random.default_rng()
+        return generator.uniform(-1, 1, self.observation_space.shape).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._draw(), {}
+
+    def step(self, action):
+        return self._draw(), float(self._draw()[0]), False, False, {}
+
+
+gym.register("Counting-v0", Counting, disable_env_checker=True)
+gym.register("Matching-v0", Matching, max_episode_steps=10)
+gym.register("Noise-v0", Noise, max_episode_steps=20)

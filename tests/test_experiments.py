@@ -1,0 +1,177 @@
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import QUIET, SMALL, assert_same_run, flags
+from scipy import stats
+
+from wd_lightning import fit
+from wd_lightning.config.run import load_settings
+from wd_lightning.experiments.arms import parse_arms
+from wd_lightning.experiments.compare import compare
+from wd_lightning.experiments.executors import perform
+from wd_lightning.reports import comparison_tables
+from wd_lightning.reports.seed_statistics import chance_to_beat, estimate
+
+SETTINGS = [*flags(SMALL), "--episodes", 3, "--eval_episodes", 4]
+NASTY = "=1&<img src=x onerror=alert(1)>$_%.yaml"
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Saves each command the seconds that new workers spend on imports."""
+    monkeypatch.setattr(
+        "wd_lightning.experiments.executors.LocalExecutor.run",
+        lambda _, jobs: ((j, perform(j)) for j in jobs),
+    )
+
+
+def stamps(pattern):
+    return {path: path.stat().st_mtime_ns for path in Path().glob(pattern)}
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
+    Path(NASTY).write_text("include: no_model")
+    command = ["compare", "default", NASTY, "--out", "out", *SETTINGS]
+    text = cli(*command, "--seeds", 2, "--threshold", 1.5).out
+    assert "too few seeds" in text and "never reached" in text
+    finished = stamps("out/runs/*/*/last.ckpt")
+    fit(SMALL, episodes=1, seed=2, run_dir="out/runs/default/seed-2")  # as if it had been cut short
+    cli(*command, "--seeds", 3)
+    assert finished.items() < stamps("out/runs/*/*/last.ckpt").items()
+    fit(SMALL, episodes=3, seed=2, run_dir="whole")
+    assert_same_run("whole", "out/runs/default/seed-2")
+
+    table, seeds = pd.read_csv("out/table.csv"), pd.read_csv("out/seeds.csv")
+    assert table["arm"].tolist() == ["default", f"'{NASTY}"]
+    assert table["return"][0] == pytest.approx(stats.trim_mean(seeds["return"][:3], 0.25))
+    assert (table["return_low"] <= table["return"]).all() and (table["return"] <= table["return_high"]).all()
+    page = Path("out/report.html").read_text()
+    assert "<img src=x" not in page and "&lt;img src=x" in page and page.count('src="data:image/png') == 5
+    assert r"=1\&\ensuremath{<}img" in Path("out/table.tex").read_text()
+    assert r"\<img" in Path("out/table.md").read_text()
+    assert {"training.pdf", "validation.png", "default_flight.pdf"} < {
+        path.name for path in Path("out/figures").iterdir()
+    }
+    assert "q.gamma 0.4, not 0.1" in cli(*command, "--q.gamma", 0.1, status=2).err
+
+    before = stamps("out/runs/**/*")
+    cli("compare", "out/runs/default", "whole", "--out", "again", "--eval_episodes", 4)
+    assert pd.read_csv("again/table.csv")["return"].tolist() == [table["return"][0], seeds["return"][2]]
+    assert before == stamps("out/runs/**/*")
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_a_sweep(cli):
+    cli("compare", "no_model", "--sweep", "users=2,5", "--seeds", 1, "--out", "out", *SETTINGS)
+    counts = [load_settings([path]).scenario.users.count for path in sorted(Path("out").rglob("config.yaml"))]
+    assert counts == [2, 5] and Path("out/figures/sweep.pdf").exists()
+
+
+def test_failed_and_crashed_runs_stop_no_other(cli):
+    arms = [f"env.kwargs.fault={fault}" for fault in ("raise", "crash", "none")]
+    task = flags(QUIET | {"env.id": "tasks:Counting-v0", "steps": 50})
+    outcome = cli("compare", *arms, "--seeds", 1, "--workers", 1, "--out", "out", *task, status=1)
+    assert "the antenna fell off" in outcome.err and "its process died" in outcome.err
+    assert pd.read_csv("out/table.csv")["arm"].tolist() == arms[2:]
+    assert "Failed runs" in Path("out/report.html").read_text()
+
+
+def test_statistics_by_hand():
+    assert estimate([0, 1, 2, 100])[0] == 1.5 and estimate([1, 2])[1:] == (None, None)
+    assert estimate([5, 5, 5]) == (5, 5, 5)
+    assert chance_to_beat([1, 3], [1, 2]) == 2.5 / 4
+    assert r"{[}a]" in comparison_tables.as_latex([["arm"], ["[a]"]])
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_tune_prunes_resumes_and_writes_a_config(cli):
+    Path("space.yaml").write_text(
+        "q:\n  learning_rate: {low: 1e-6, high: 1e-2, log: true}\n  hidden: [[8], [8, 8]]\nmodel.memory: {low: 0, high: 4}"
+    )
+    command = [
+        "tune",
+        "--config",
+        "no_model",
+        "--space",
+        "space.yaml",
+        "--out",
+        "out",
+        "--batch",
+        3,
+        "--episodes",
+        6,
+        *flags(SMALL),
+    ]
+    cli(*command, "--trials", 3)
+    finished = stamps("out/*/last.ckpt")
+    cli(*command, "--trials", 9)
+    assert finished.items() < stamps("out/*/last.ckpt").items()
+    trials, best = pd.read_csv("out/trials.csv"), load_settings(["out/best.yaml"])
+    assert len(trials) == 9 and set(trials["state"]) == {"complete", "pruned"}
+    winner = trials.query("state == 'complete'").nlargest(1, "return").iloc[0]
+    assert best.q.learning_rate == pytest.approx(winner["q.learning_rate"]) and best.imagination.share == 0
+    pruned = trials.index[trials["state"] == "pruned"][0]
+    assert len(pd.read_csv(f"out/trial-{pruned}/metrics.csv")) < 6
+    for text, message in [
+        ("q.gamma: [0.1]", "choose another --out"),
+        ("q.gama: [0.1]", "q.gamma?"),
+        ("q.gamma: {low: 0, high: 2}", "q.gamma"),
+        ("seed: [1]", "cannot be searched"),
+    ]:
+        Path("space.yaml").write_text(text)
+        assert message in cli(*command, "--trials", 9, status=2).err
+
+
+def until(condition, seconds=100):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
+
+
+def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_process):
+    Path("users.csv").write_text("x,y\n10,20\n30,40\n")
+    arms = parse_arms(["default"], None, SMALL | {"episodes": 8, "scenario.users.file": "users.csv"})
+    with ExitStack() as stack:
+
+        def dask(*words):
+            command = [
+                sys.executable,
+                "-m",
+                "dask",
+                *words,
+                "--host",
+                "127.0.0.1",
+                "--no-dashboard",
+                "--dashboard-address",
+                "127.0.0.1:0",
+            ]
+            child = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            stack.callback(child.kill)
+            return child
+
+        dask("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
+        address = json.loads(
+            until(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text())
+        )["address"]
+        workers = [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
+        with ThreadPoolExecutor() as threads:
+            outcome = threads.submit(compare, arms, Path("far"), 6, 4, scheduler=address)
+            finished = until(lambda: stamps("far/runs/*/*/result.json"))
+            workers[0].kill()
+            assert not outcome.result(100).failures
+    assert finished.items() < stamps("far/runs/*/*/result.json").items()
+    compare(arms, Path("near"), 6, 4)
+    near, far = (pd.read_csv(f"{out}/seeds.csv")["return"] for out in ("near", "far"))
+    assert len(far) == 6 and np.array_equal(near, far)
+    assert_same_run("near/runs/default/seed-5", "far/runs/default/seed-5")

@@ -1,0 +1,204 @@
+"""Kills, signals, full disks and poisoned numbers."""
+
+import os
+import pickle
+import random
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import COMMAND, QUIET, ROOT, SMALL, assert_same_run, flags, load, logged_steps
+from lightning.pytorch import Callback
+
+from wd_lightning import evaluate, fit
+from wd_lightning.errors import UserError
+from wd_lightning.files import hold
+
+FAULTY = QUIET | {
+    "env.id": "tasks:Counting-v0",
+    "steps": 100,
+    "logging.checkpoint_s": 1e-6,
+    "validation.episodes": 0,
+}
+
+
+def start_and_wait_for_progress(*words):
+    """Starts a run in the folder `run`, and returns once it has saved twice."""
+    child = subprocess.Popen([*COMMAND, "fit", *map(str, words)], stderr=subprocess.PIPE, text=True)
+    last, seen = Path("run/last.ckpt"), set()
+    while len(seen) < 4:
+        assert child.poll() is None, child.stderr.read()
+        seen.add(last.exists() and last.stat().st_mtime_ns)
+        time.sleep(0.002)
+    return child
+
+
+@pytest.mark.parametrize(("agent", "stop"), [("default", signal.SIGINT), ("paper", signal.SIGTERM)])
+def test_signals_and_kills_cost_nothing(cli, agent, stop):
+    settings = ["--config", agent, *flags(SMALL | {"logging.checkpoint_s": 1e-6})]
+    child = start_and_wait_for_progress(*settings, "--episodes", 1000, "--run_dir", "run")
+    child.send_signal(stop)
+    message = child.communicate()[1]
+    assert child.returncode == 128 + stop
+    assert "python -m wd_lightning fit --ckpt_path run" in message and "Traceback" not in message
+    for seed in range(2):
+        child = start_and_wait_for_progress("--ckpt_path", "run")
+        time.sleep(random.Random(seed).uniform(0, 0.2))
+        child.kill()
+        child.communicate()
+    total = load("run")["wd_lightning"]["episodes"] + 3
+    cli("fit", "--ckpt_path", "run", "--episodes", total)
+    cli("fit", *settings, "--episodes", total, "--run_dir", "whole")
+    assert_same_run("whole", "run")
+    assert logged_steps("run") == logged_steps("whole")
+
+
+def test_steps_logged_after_the_last_checkpoint_show_once():
+    class Crash(Callback):
+        def on_train_batch_end(self, trainer, dyna, *_):
+            assert dyna.actor.episodes < 5
+
+    fit(SMALL, episodes=2, run_dir="run")
+    with pytest.raises(AssertionError):
+        fit(ckpt_path="run", episodes=6, callbacks=[Crash()])
+    fit(ckpt_path="run", episodes=6)
+    fit(SMALL, episodes=6, run_dir="whole")
+    assert_same_run("whole", "run")
+    assert logged_steps("run") == logged_steps("whole")
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint(cli):
+    cli("fit", *flags(SMALL), "--episodes", 2, "--run_dir", "run")
+    before, limits = Path("run/last.ckpt").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        message = cli("fit", "--ckpt_path", "run", "--episodes", 3, status=2).err
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "cannot write run/last.ckpt" in message
+    assert Path("run/last.ckpt").read_bytes() == before and not list(Path("run").glob(".*partial"))
+
+
+def test_an_unwritable_folder(cli):
+    Path("file").touch()
+    assert "cannot write file/run" in cli("fit", "--run_dir", "file/run", status=2).err
+
+
+def test_runs_never_share_or_overwrite_a_folder(cli):
+    first, second = (fit(SMALL, episodes=1).folder for _ in range(2))
+    assert first != second
+    assert "already holds a run" in cli("fit", "--run_dir", first, status=2).err
+    with hold(first):
+        assert "another run is writing" in cli("fit", "--ckpt_path", first, status=2).err
+
+
+@pytest.mark.parametrize("fault", ["observation", "reward"])
+def test_a_poisoned_environment_stops_the_run(cli, fault):
+    assert fault in cli("fit", *flags(FAULTY), "--env.kwargs.fault", fault, "--run_dir", "run", status=2).err
+    assert load("run")["wd_lightning"]["steps"] == 25
+
+
+def test_an_environments_exception_keeps_its_traceback():
+    with pytest.raises(RuntimeError, match="antenna") as caught:
+        fit(FAULTY, {"env.kwargs.fault": "raise"}, run_dir="run")
+    assert caught.traceback[-1].path.name == "tasks.py"
+    assert load("run")["wd_lightning"]["steps"] == 25
+
+
+@pytest.mark.parametrize(
+    ("hook", "message"),
+    [("on_train_batch_start", "q loss became nan"), ("on_train_batch_end", "no longer finite")],
+)
+@pytest.mark.parametrize("agent", ["default", "paper"])
+def test_nan_never_replaces_a_good_checkpoint(agent, hook, message):
+    def poison(trainer, dyna, *_):
+        if dyna.actor.steps == 32:
+            next(dyna.q_learner.online.parameters()).data.fill_(torch.nan)
+
+    callback = Callback()
+    setattr(callback, hook, poison)
+    settings = {"logging.checkpoint_s": 1e-6, "imagination.share": 0}
+    with pytest.raises(UserError, match=message):
+        fit(agent, SMALL, settings, episodes=4, run_dir="run", callbacks=[callback])
+    assert load("run")["wd_lightning"]["steps"] >= 28
+    assert all(values.isfinite().all() for values in load("run")["state_dict"].values())
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+def test_unusable_checkpoints_each_get_one_message(cli):
+    fit(SMALL, episodes=1, run_dir="run")
+    data, saved = Path("run/last.ckpt").read_bytes(), load("run")
+    weights = data.index(saved["state_dict"]["q_learner.online.body.0.weight"].numpy().tobytes()[:64])
+    Path("truncated").write_bytes(data[: len(data) // 2])
+    Path("flipped").write_bytes(data[:weights] + b"\1\2" + data[weights + 2 :])
+    Path("pickle").write_bytes(pickle.dumps(Trap()))
+    torch.save(saved | {"extra": Trap()}, "trap")
+    torch.save({"state_dict": {}}, "foreign")
+    torch.save(saved | {"wd_lightning": {"format": 99}}, "newer")
+    torch.save(saved | {"state_dict": {}}, "hollow")
+    expected = {
+        "truncated": "truncated",
+        "flipped": "damaged",
+        "pickle": "not a checkpoint",
+        "trap": "only tensors",
+    }
+    expected |= {
+        "foreign": "not a wd_lightning",
+        "newer": "format 99",
+        "hollow": "incomplete",
+        "absent": "no such",
+    }
+    for command in ("fit", "eval"):
+        for name, message in expected.items():
+            error = cli(command, "--ckpt_path", name, status=2).err
+            assert message in error and error.count("\n") == 1
+    assert not Path("sprung").exists() and not Path("checkpoints").exists()
+
+
+def test_space_mismatches(cli):
+    fit("paper", SMALL, episodes=1, run_dir="run")
+    assert "observation space" in cli("eval", "--ckpt_path", "run", "--scenario.users.count", 5, status=2).err
+    assert "action space" in cli("eval", "--ckpt_path", "run", "--config", "city", status=2).err
+
+
+@pytest.mark.parametrize("setting", ["env.id", "scenario.weather.plugin", "scenario.channel.plugin"])
+def test_a_checkpoint_imports_nothing(cli, monkeypatch, setting):
+    Path("planted.py").write_text("")
+    monkeypatch.syspath_prepend(Path.cwd())
+    saved = load(fit(QUIET, steps=1, **{"validation.episodes": 0}).folder)
+    *path, key = setting.split(".")
+    section = saved["wd_lightning"]["settings"]
+    for name in path:
+        section = section[name]
+    section[key] = "planted:Thing"
+    torch.save(saved | {"hyper_parameters": {"class_path": "planted.Thing"}}, "gift.ckpt")
+    for words in (["fit"], ["eval"], ["export", "--out", "p.onnx"]):
+        assert f"name it again with --{setting}" in cli(*words, "--ckpt_path", "gift.ckpt", status=2).err
+    assert "planted" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "tests/data").glob("format-*.ckpt")), ids=lambda path: path.stem
+)
+def test_released_checkpoints_still_open_whole(path):
+    saved = load(path)
+    header, score = saved["wd_lightning"], saved["callbacks"]["Validation"]["rows"][-1]["return"]
+    assert {"torch", "lightning", "wd_lightning"} <= header["versions"].keys()
+    assert evaluate(path, validation=True, baselines=()).summary()["mean_return"] == pytest.approx(
+        score, rel=0.01
+    )
+    resumed = load(fit(ckpt_path=path, steps=header["steps"] + 30).folder)
+    old, new = (contents["training"]["replay"]["rows"]["reward"] for contents in (saved, resumed))
+    assert torch.equal(new[: len(old)], old) and len(new) == len(old) + 30
+    assert (
+        resumed["optimizer_states"][0]["state"][0]["step"] > saved["optimizer_states"][0]["state"][0]["step"]
+    )

@@ -1,0 +1,75 @@
+import json
+
+import numpy as np
+import pytest
+from conftest import QUIET, flags, load
+from PIL import Image
+from tasks import Counting, Matching, Noise
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from wd_lightning import evaluate, fit, load_policy
+from wd_lightning.errors import UserError
+
+QUICK = QUIET | {"replay.learning_starts": 25, "validation.episodes": 0, "q.updates_per_step": 0.5}
+
+
+@pytest.mark.parametrize("multi", [False, True])
+def test_learns_through_every_kind_of_space(cli, multi):
+    named = ["--env.id", "tasks:Matching-v0"]
+    cli(
+        "fit",
+        *named,
+        "--env.kwargs",
+        f"{{multi: {multi}}}",
+        "--steps",
+        400,
+        "--q.gamma",
+        0.5,
+        "--run_dir",
+        "run",
+        *flags(QUICK),
+    )
+    summary = json.loads(cli("eval", "--ckpt_path", "run", *named, "--json").out)
+    assert summary["mean_return"] == 10 and summary["baselines"]["random"] < 5
+    policy, (observation, _) = load_policy("run"), Matching(multi).reset(seed=0)
+    action, _ = policy.predict(observation, deterministic=True)
+    assert action.tolist() == ([observation["cue"] + 3, -1] if multi else observation["cue"] + 3)
+    batch = {"cue": np.array([2, 4]), "rest": tuple(np.stack([part, part]) for part in observation["rest"])}
+    assert policy.predict(batch, deterministic=True)[0].reshape(2, -1)[:, 0].tolist() == [5, 7]
+
+
+def test_cartpole_learns_and_is_filmed(cli):
+    run = fit(
+        QUIET,
+        {"env.id": "CartPole-v1", "validation": {"every_steps": 250, "episodes": 3}},
+        steps=4000,
+        stop_if=lambda row: row["return"] > 150,
+    )
+    summary = json.loads(
+        cli("eval", "--ckpt_path", run.folder, "--episodes", 2, "--json", "--out", "out").out
+    )
+    assert summary["mean_return"] > 100 and Image.open("out/episode.gif").n_frames > 20
+
+
+@pytest.mark.parametrize(("task", "low", "high"), [(Noise, 0, 0.02), (Counting, 0.25, 1)])
+def test_imagination_follows_the_models_skill(task, low, high):
+    run = fit(QUICK, env=task, steps=600)
+    share = EventAccumulator(str(run.folder)).Reload().Scalars("q/imagined_share")[-1].value
+    assert low <= share <= high
+
+
+def test_an_endless_episode_saves_stops_and_resumes():
+    settings = QUICK | {"validation": {"episodes": 1, "max_steps": 50}}
+    run = fit(settings, env=lambda: Counting(ending="never"), steps=60)
+    assert (run.episodes, run.steps, len(run.validations)) == (0, 60, 1)
+    with pytest.raises(UserError, match="pass it again"):
+        evaluate(run.folder)
+    fit(ckpt_path=run.folder, env=lambda: Counting(ending="never"), steps=90)
+    assert load(run.folder)["training"]["replay"]["rows"]["observation"][:, 0].tolist() == list(range(90))
+
+
+def test_an_unseeded_environment_resumes_with_a_warning():
+    run = fit(QUICK, env=lambda: Noise(seeded=False), steps=30)
+    with pytest.warns(UserWarning, match="not exact"):
+        fit(ckpt_path=run.folder, env=lambda: Noise(seeded=False), steps=40)
+    assert load(run.folder)["training"]["replay"]["rows"]["age"][29:32].tolist() == [29, 0, 1]

@@ -1,0 +1,51 @@
+"""ε-greedy exploration, in which a random action may be held for several steps."""
+
+from typing import Any
+
+import numpy as np
+
+from wd_lightning.agent.task import Task
+
+GREEDY = -1
+
+
+class Explorer:
+    """Random actions that last reach states which a jitter of single ones averages away from."""
+
+    def __init__(self, task: Task, count: int, longest_hold: int, generator: np.random.Generator) -> None:
+        self.actions, self.mask_size = task.actions, task.structure.mask_size if task.structure else 0
+        self.generator = generator
+        self.holds = np.arange(1, longest_hold + 1)
+        self.chances = self.holds**-1.5 / (self.holds**-1.5).sum()
+        self.mean_hold = float(self.holds @ self.chances)
+        self.held, self.left = [GREEDY] * count, [0] * count
+
+    def draw(self, observations: np.ndarray, epsilon: float) -> list[int]:
+        """A random action, or GREEDY, for each environment. A share ε of all steps is random."""
+        chance = epsilon / (epsilon + (1 - epsilon) * self.mean_hold)
+        for i, observation in enumerate(observations):
+            allowed = np.flatnonzero(observation[-self.mask_size :] > 0.5) if self.mask_size else ()
+            options = allowed if len(allowed) else range(self.actions)
+            if self.left[i] and self.held[i] in options:
+                self.left[i] -= 1
+            elif self.generator.random() < chance:
+                self.held[i] = int(options[self.generator.integers(len(options))])
+                self.left[i] = (
+                    int(self.generator.choice(self.holds, p=self.chances)) - 1 if len(self.holds) > 1 else 0
+                )
+            else:
+                self.held[i], self.left[i] = GREEDY, 0
+        return list(self.held)
+
+    def forget(self, index: int) -> None:
+        self.left[index] = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"generator": self.generator.bit_generator.state, "held": self.held, "left": self.left}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.bit_generator.state, self.held, self.left = (
+            state["generator"],
+            state["held"],
+            state["left"],
+        )
