@@ -78,9 +78,7 @@ def run(arm, seed):
     function, _, options = ARMS[arm]
     rows = resolve_name(function)(seed, **options)
     (OUT / f"{arm}-{seed}.json").write_text(json.dumps(rows))
-    return f"{arm}, seed {seed}: " + ", ".join(
-        f"{k} {v:.5g}" for k, v in rows[-1].items() if type(v) in (int, float)
-    )
+    return f"{arm}, seed {seed}: " + ", ".join(f"{k} {v:.5g}" for k, v in rows[-1].items() if type(v) in (int, float))
 
 
 def main():
@@ -91,9 +89,7 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     OUT.mkdir(parents=True, exist_ok=True)
     chosen = dict.fromkeys(arm for pattern in args.arms for arm in fnmatch.filter(ARMS, pattern))
-    runs = [
-        (arm, seed) for arm in chosen for seed in ARMS[arm][1] if not (OUT / f"{arm}-{seed}.json").exists()
-    ]
+    runs = [(arm, seed) for arm in chosen for seed in ARMS[arm][1] if not (OUT / f"{arm}-{seed}.json").exists()]
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
         for future in [pool.submit(run, *job) for job in runs]:
             print(future.result(), flush=True)

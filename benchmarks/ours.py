@@ -20,9 +20,7 @@ def score(folder, configs=(), baselines=("random",), **options):
     return {key: summary[key] for key in KEPT if key in summary}
 
 
-def staged(
-    seed, configs, marks, unit="episodes", skip_after=None, users=(), baselines=("random",), episodes=None
-):
+def staged(seed, configs, marks, unit="episodes", skip_after=None, users=(), baselines=("random",), episodes=None):
     """A row for each budget in `marks`. A resume is exact, so the stages are one run.
 
     Once the score named by `skip_after` is reached, only the marks from its third entry on are scored.
@@ -48,20 +46,8 @@ def command_line(seed, episodes=None):
     """Bare `fit` as a user runs it: start-up, validation, pictures and checkpoints included."""
     with tempfile.TemporaryDirectory() as folder:
         budget = ["--episodes", str(episodes)] if episodes else []
-        command = [
-            sys.executable,
-            "-m",
-            "wd_lightning",
-            "fit",
-            "--seed",
-            str(seed),
-            "--run_dir",
-            folder,
-            *budget,
-        ]
+        command = [sys.executable, "-m", "wd_lightning", "fit", "--seed", str(seed), "--run_dir", folder, *budget]
         began = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)
         seconds = time.perf_counter() - began
-        return [
-            {"episodes": len(pd.read_csv(Path(folder, "metrics.csv"))), "seconds": seconds} | score(folder)
-        ]
+        return [{"episodes": len(pd.read_csv(Path(folder, "metrics.csv"))), "seconds": seconds} | score(folder)]

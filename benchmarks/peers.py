@@ -19,18 +19,8 @@ from wd_lightning.evaluation.trials import trials
 from wd_lightning.sim.env import WeatherAwareUAVEnv
 
 PPO_TUNED = {"n_steps": 128, "gae_lambda": 0.8, "learning_rate": 5e-4, "batch_size": 128, "ent_coef": 0.01}
-DQN_PLAIN = {
-    "batch_size": 64,
-    "train_freq": 1,
-    "learning_starts": 64,
-    "policy_kwargs": {"net_arch": [128, 128]},
-}
-DQN_TUNED = DQN_PLAIN | {
-    "gamma": 0.9,
-    "gradient_steps": 4,
-    "target_update_interval": 25,
-    "learning_rate": 1e-3,
-}
+DQN_PLAIN = {"batch_size": 64, "train_freq": 1, "learning_starts": 64, "policy_kwargs": {"net_arch": [128, 128]}}
+DQN_TUNED = DQN_PLAIN | {"gamma": 0.9, "gradient_steps": 4, "target_update_interval": 25, "learning_rate": 1e-3}
 
 
 class Help:
@@ -119,11 +109,7 @@ def uav_peer(seed, algorithm, scenario, marks, gamma=0.9, episodes=200):
     def score():
         returns = fly(known.world, draw(known.world, known.seeds), pilot).returns
         gap, _ = gap_closed(returns, known.baselines["random"].returns, known.optimum)
-        return {
-            "episodes": model.num_timesteps // steps,
-            "mean_return": float(returns.mean()),
-            "gap_closed": gap,
-        }
+        return {"episodes": model.num_timesteps // steps, "mean_return": float(returns.mean()), "gap_closed": gap}
 
     scoring = Scoring([mark * steps for mark in marks], score)
     model.learn(marks[-1] * steps, scoring)
@@ -157,8 +143,6 @@ def gym_peer(seed, env_id, every=1000, goal=None, ppo_steps=None, episodes=20):
             live = {env: outcome[0] for env, outcome in outcomes.items() if not any(outcome[2:4])}
         return {"mean_return": total / episodes}
 
-    scoring = Scoring(
-        range(every, budget + 1, every), score, goal and (lambda row: row["mean_return"] >= goal)
-    )
+    scoring = Scoring(range(every, budget + 1, every), score, goal and (lambda row: row["mean_return"] >= goal))
     model.learn(budget, scoring)
     return scoring.rows

@@ -66,9 +66,7 @@ def cli(capsys):
 
 
 def process(*words, **options):
-    return subprocess.run(
-        [*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=200, **options
-    )
+    return subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, timeout=200, **options)
 
 
 def load(path):

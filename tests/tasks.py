@@ -36,13 +36,7 @@ class Counting(gym.Env):
                     self.count[0] = np.nan
                 case "reward":
                     reward = float("inf")
-        return (
-            self.count,
-            reward,
-            last and self.ending == "terminated",
-            last and self.ending == "truncated",
-            {},
-        )
+        return (self.count, reward, last and self.ending == "terminated", last and self.ending == "truncated", {})
 
 
 class Matching(gym.Env):
@@ -57,9 +51,7 @@ class Matching(gym.Env):
                 ),
             }
         )
-        self.action_space = (
-            spaces.MultiDiscrete([3, 2], start=[5, -1]) if multi else spaces.Discrete(3, start=5)
-        )
+        self.action_space = spaces.MultiDiscrete([3, 2], start=[5, -1]) if multi else spaces.Discrete(3, start=5)
 
     def _cue(self):
         self.cue = int(self.np_random.integers(2, 5))

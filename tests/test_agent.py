@@ -46,26 +46,17 @@ def test_default_agent_learns_from_four_episodes(trained, users):
 
 
 def test_moves_are_learned(trained):
-    assert (
-        load_policy(trained).world_model.moves.tolist()
-        == WeatherAwareUAVEnv().world.airspace.moves[:, :2].tolist()
-    )
+    assert load_policy(trained).world_model.moves.tolist() == WeatherAwareUAVEnv().world.airspace.moves[:, :2].tolist()
 
 
 def test_predict_is_the_policy_that_eval_scores_whatever_the_users_order(trained):
-    results, policy, env = (
-        evaluate(trained, episodes=1, baselines=()),
-        load_policy(trained),
-        WeatherAwareUAVEnv(),
-    )
+    results, policy, env = (evaluate(trained, episodes=1, baselines=()), load_policy(trained), WeatherAwareUAVEnv())
     order = np.random.default_rng(0).permutation(10)
     shuffle = np.r_[0, 1, np.c_[2 + 2 * order, 3 + 2 * order].ravel(), 22 + order]
     state = np.ones((2, policy.world_model.memory_size))  # episode_start must clear it
     observation, _ = env.reset(seed=results.seeds[0])
     for step, scored in enumerate(results.records["agent"].action[:, 0]):
-        actions, state = policy.predict(
-            [observation, observation[shuffle]], state, [step == 0] * 2, deterministic=True
-        )
+        actions, state = policy.predict([observation, observation[shuffle]], state, [step == 0] * 2, deterministic=True)
         assert actions.tolist() == [scored, scored]
         observation, *_ = env.step(scored)
     assert np.ndim(policy.predict(observation)[0]) == 0
@@ -85,9 +76,7 @@ def test_imagined_transitions_reach_the_q_loss(monkeypatch):
     monkeypatch.setattr(StructuredModel, "imagine", wishful)
     choices = []
     for share in (0.7, 0):
-        run = fit(
-            SMALL, {"imagination": {"share": share, "gated": False}, "planner.kind": "none"}, episodes=12
-        )
+        run = fit(SMALL, {"imagination": {"share": share, "gated": False}, "planner.kind": "none"}, episodes=12)
         choices.append((evaluate(run.folder, episodes=5, baselines=()).records["agent"].action == 4).mean())
     assert choices[0] > 0.85 and choices[1] < 0.6
 
@@ -101,19 +90,12 @@ def test_replayed_latents_are_those_of_acting():
         torch.testing.assert_close(model.memory(latent), dyna.actor.memory)
         torch.testing.assert_close(following, model.observe(batch.observations[:, 0], dyna.actor.memory))
     everything = dyna.replay.newest(80, CPU).observations
-    assert (
-        everything[:, :, 2:22] == everything[:, :1, 2:22]
-    ).all()  # no history holds another episode's users
+    assert (everything[:, :, 2:22] == everything[:, :1, 2:22]).all()  # no history holds another episode's users
 
 
 @pytest.mark.parametrize(("ending", "last"), [("terminated", 0), ("truncated", 0.5 * 7)])
 def test_targets_bootstrap_at_truncation_alone(ending, last):
-    settings = {
-        "env.id": "counting",
-        "env.count": 2,
-        "q": {"gamma": 0.5, "double": False},
-        "model.normalise": False,
-    }
+    settings = {"env.id": "counting", "env.count": 2, "q": {"gamma": 0.5, "double": False}, "model.normalise": False}
     dyna = flown(12, settings, env=lambda: Counting(3, ending))
     dyna.q_learner.target.forward = lambda view: torch.cat([2 * view + 1, -view], -1)
     batch = dyna.replay.newest(12, CPU)
@@ -125,9 +107,7 @@ def test_targets_bootstrap_at_truncation_alone(ending, last):
 def counting_model():
     """A Dyna module whose model is the true Counting task, and whose Q-values are 2n + 1 and −n."""
     dyna = flown(
-        0,
-        {"env.id": "counting", "q": {"gamma": 0.5, "double": False}, "model.normalise": False},
-        env=Counting,
+        0, {"env.id": "counting", "q": {"gamma": 0.5, "double": False}, "model.normalise": False}, env=Counting
     )
 
     def step(latent, action):
@@ -135,9 +115,7 @@ def counting_model():
         return Imagined(count[..., None], count + 10 * action, (count == 3).float(), torch.ones(action.shape))
 
     dyna.world_model.imagine = step
-    dyna.q_learner.target.forward = dyna.q_learner.online.forward = lambda view: torch.cat(
-        [2 * view + 1, -view], -1
-    )
+    dyna.q_learner.target.forward = dyna.q_learner.online.forward = lambda view: torch.cat([2 * view + 1, -view], -1)
     return dyna
 
 
@@ -159,8 +137,7 @@ def test_planners_by_hand():
     dyna = counting_model()
     settings = dyna.settings.planner.model_copy(update={"horizon": 2})
     lookahead, shooting = (
-        plan(dyna.world_model, dyna.q_learner, torch.tensor([[0.0], [2.0]]), settings)
-        for plan in PLANNERS.values()
+        plan(dyna.world_model, dyna.q_learner, torch.tensor([[0.0], [2.0]]), settings) for plan in PLANNERS.values()
     )
     assert lookahead.tolist() == [[1 + 0.5 * 2 + 0.25 * 5, 11 + 0.5 * 2 + 0.25 * 5], [3, 13]]
     assert shooting[1].tolist() == [30, 130] and shooting[0, 1] - shooting[0, 0] == 100
@@ -218,15 +195,12 @@ class Gradients(Callback):
 
     def on_before_optimizer_step(self, trainer, dyna, optimizer):
         if optimizer is trainer.optimizers[0]:
-            self.norms.append(
-                torch.nn.utils.get_total_norm(p.grad for p in optimizer.param_groups[0]["params"]).item()
-            )
+            self.norms.append(torch.nn.utils.get_total_norm(p.grad for p in optimizer.param_groups[0]["params"]).item())
             self.dtype = dyna.q_learner.online.body(torch.zeros(1, 1)).dtype
 
 
 @pytest.mark.parametrize(
-    ("precision", "dtype"),
-    [("32-true", torch.float32), ("bf16-mixed", torch.bfloat16), ("16-mixed", torch.float16)],
+    ("precision", "dtype"), [("32-true", torch.float32), ("bf16-mixed", torch.bfloat16), ("16-mixed", torch.float16)]
 )
 def test_each_precision_learns_the_known_q_values(precision, dtype):
     seen = Gradients()
@@ -235,9 +209,7 @@ def test_each_precision_learns_the_known_q_values(precision, dtype):
         "model.hidden": 16,
         "replay.learning_starts": 25,
     }
-    run = fit(
-        UNCHECKED, settings, {"trainer.precision": precision}, env=Counting, steps=400, callbacks=[seen]
-    )
+    run = fit(UNCHECKED, settings, {"trainer.precision": precision}, env=Counting, steps=400, callbacks=[seen])
     policy = load_policy(run.folder)
     values = policy.q_learner(policy.world_model.view(torch.tensor([[0.0], [1.0], [2.0]])))
     np.testing.assert_allclose(values.detach(), [[10.25, 20.25], [8.5, 18.5], [3, 13]], atol=0.5)
@@ -253,9 +225,9 @@ def test_gradients_are_clipped():
             "replay.learning_starts": 1,
             "trainer.precision": precision,
         }
-        state = load(fit("no_model", UNCHECKED, settings, env=Counting, steps=250).folder)[
-            "optimizer_states"
-        ][0]["state"]
+        state = load(fit("no_model", UNCHECKED, settings, env=Counting, steps=250).folder)["optimizer_states"][0][
+            "state"
+        ]
         norm = torch.nn.utils.get_total_norm(part["exp_avg"] for part in state.values())
         assert 0.001 <= norm <= 0.01
 
@@ -289,8 +261,7 @@ class OnMetaByDefault(Callback):
 )
 def test_no_tensor_is_made_on_the_default_device(configs):
     plain, guarded = (
-        fit(*configs, {"imagination.gated": False}, episodes=3, callbacks=hooks)
-        for hooks in ([], [OnMetaByDefault()])
+        fit(*configs, {"imagination.gated": False}, episodes=3, callbacks=hooks) for hooks in ([], [OnMetaByDefault()])
     )
     torch.testing.assert_close(load(plain.folder)["state_dict"], load(guarded.folder)["state_dict"])
 

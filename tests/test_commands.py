@@ -23,12 +23,20 @@ def test_fit_then_the_commands_that_it_prints(cli):
     done = process("fit", "--episodes", 2, "--run_dir", "my rün", "--validation.episodes", 2)
     assert done.returncode == 0 and "left, return" in done.stderr and "gap closed" in done.stderr
     assert done.stdout.startswith("Trained for 2 episodes")
-    assert {"config.yaml", "last.ckpt", "best.ckpt", "metrics.csv"} <= {
-        path.name for path in Path("my rün").iterdir()
-    }
+    assert {"config.yaml", "last.ckpt", "best.ckpt", "metrics.csv"} <= {path.name for path in Path("my rün").iterdir()}
     assert pd.read_csv("my rün/metrics.csv")[["episode", "env_steps"]].values.tolist() == [[1, 100], [2, 200]]
     steps = logged_steps("my rün")
-    for tag in "train/return train/epsilon train/steps_per_second q/loss q/mean q/imagined_share world_model/loss world_model/held_out_reward_error world_model/trust".split():
+    for tag in [
+        "train/return",
+        "train/epsilon",
+        "train/steps_per_second",
+        "q/loss",
+        "q/mean",
+        "q/imagined_share",
+        "world_model/loss",
+        "world_model/held_out_reward_error",
+        "world_model/trust",
+    ]:
         assert steps[tag] == [100, 200]
     assert steps["validation/return"] == steps["validation/gap_closed"] == [200]
     tags = EventAccumulator("my rün").Reload().Tags()
@@ -45,22 +53,14 @@ def test_eval_json_and_files(cli):
     returns = episodes.pivot(index="episode", columns="policy", values="return")
     means = returns.mean()
     assert summary["baselines"] == pytest.approx(means.drop("agent").to_dict())
-    assert {"random", "hover", "centroid", "circle", "storm_blind_greedy", "storm_aware_greedy"} < set(
-        means.index
-    )
-    assert summary["gap_closed"] == pytest.approx(
-        (means.agent - means.random) / (means.optimum - means.random)
-    )
-    assert summary["return_interval"] == pytest.approx(
-        list(stats.ttest_1samp(returns.agent, 0).confidence_interval())
-    )
+    assert {"random", "hover", "centroid", "circle", "storm_blind_greedy", "storm_aware_greedy"} < set(means.index)
+    assert summary["gap_closed"] == pytest.approx((means.agent - means.random) / (means.optimum - means.random))
+    assert summary["return_interval"] == pytest.approx(list(stats.ttest_1samp(returns.agent, 0).confidence_interval()))
     assert returns.le(returns.optimum + 1e-9, axis=0).all(axis=None)
     assert summary["reward_mae"]["one_step"] == pytest.approx(
         (steps.reward - steps.predicted_one_step).abs().mean(), rel=1e-4
     )
-    assert steps.query("step in (1, 11)").pipe(
-        lambda s: np.allclose(s.predicted_one_step, s.predicted_open_loop)
-    )
+    assert steps.query("step in (1, 11)").pipe(lambda s: np.allclose(s.predicted_one_step, s.predicted_open_loop))
     env = WeatherAwareUAVEnv("run/config.yaml")
     env.reset(seed=int(episodes.seed[0]))
     rates = np.array([env.step(action)[4]["rates_mbps"] for action in steps.query("episode == 1").action])
@@ -75,9 +75,7 @@ def test_eval_json_and_files(cli):
 def test_eval_takes_another_scenario_and_reports_no_model_as_null():
     run = fit("paper_dqn", SMALL, episodes=1)
     summary = evaluate(run.folder, "fixed", episodes=1, baselines=()).summary()
-    assert (
-        summary["baselines"]["optimum"] == pytest.approx(997.139, abs=1e-3) and summary["reward_mae"] is None
-    )
+    assert summary["baselines"]["optimum"] == pytest.approx(997.139, abs=1e-3) and summary["reward_mae"] is None
     assert np.ptp(evaluate(run.folder, "default", episodes=2, baselines=()).optimum) > 0
 
 
@@ -90,17 +88,13 @@ def test_reward_errors_by_hand():
 def test_the_particle_filter_sees_no_future_and_nearly_matches_one_that_does():
     trials = FlightTrials(WeatherAwareUAVEnv().world, range(30), None)
     gain = {
-        name: (record.returns - trials.baselines["random"].returns).mean()
-        for name, record in trials.baselines.items()
+        name: (record.returns - trials.baselines["random"].returns).mean() for name, record in trials.baselines.items()
     }
     assert gain["storm_blind_greedy"] < 0.85 * gain["optimum"] < gain["particle_filter"] < gain["optimum"]
 
 
 def test_streams_share_no_episode():
-    seeds = [
-        set(episode_seeds(0, stream, 2000))
-        for stream in (Stream.TRAINING, Stream.VALIDATION, Stream.EVALUATION)
-    ]
+    seeds = [set(episode_seeds(0, stream, 2000)) for stream in (Stream.TRAINING, Stream.VALIDATION, Stream.EVALUATION)]
     assert len(set.union(*seeds)) == 6000
 
 
@@ -111,10 +105,7 @@ def test_streams_share_no_episode():
 def test_pretrained_policies_hold_their_scores(cli, name, key, least):
     from wd_lightning.checkpoint import pretrained
 
-    assert (
-        json.loads(cli("eval", "--ckpt_path", name, "--episodes", 30, "--json", "--baselines").out)[key]
-        > least
-    )
+    assert json.loads(cli("eval", "--ckpt_path", name, "--episodes", 30, "--json", "--baselines").out)[key] > least
     assert pretrained()[name].stat().st_size < 1e6
     assert "--init_from" in cli("fit", "--ckpt_path", name, status=2).err
 
@@ -163,9 +154,7 @@ def test_export_agrees(cli, source):
 def test_export_refuses_a_file_that_disagrees(monkeypatch):
     from wd_lightning.agent.onnx_graph import Graph
 
-    monkeypatch.setattr(
-        Graph, "forward", lambda self, observation, state: ((observation[:, 0] * 0).long(), state + 0)
-    )
+    monkeypatch.setattr(Graph, "forward", lambda self, observation, state: ((observation[:, 0] * 0).long(), state + 0))
     with pytest.raises(ValueError, match="nothing was written"):
         export("fixed", "p.onnx")
     assert not Path("p.onnx").exists()

@@ -110,9 +110,7 @@ def rain_at_uav(**weather):
         lambda r: r.transpose("x", "time", "y").isel(y=slice(None, None, -1)),
         lambda r: (r / 3600).assign_attrs(units="kg m-2 s-1"),
         lambda r: r.assign_coords(x=("x", r.x.values / 1000, {"units": "km"})).expand_dims("height"),
-        lambda r: r.assign_coords(x=r.x.values / 111_195, y=(r.y.values - 5.004e6) / 111_195).rename(
-            x="lon", y="lat"
-        ),
+        lambda r: r.assign_coords(x=r.x.values / 111_195, y=(r.y.values - 5.004e6) / 111_195).rename(x="lon", y="lat"),
     ],
 )
 def test_rain_is_read_as_the_file_describes_it(change):
@@ -122,9 +120,7 @@ def test_rain_is_read_as_the_file_describes_it(change):
 
 def test_rain_from_npy():
     np.save("rain.npy", rain().values)
-    assert rain_at_uav(file="rain.npy", units="mm/h", pixel_m=1000, frame_s=100) == pytest.approx(
-        [13.5, 18.5]
-    )
+    assert rain_at_uav(file="rain.npy", units="mm/h", pixel_m=1000, frame_s=100) == pytest.approx([13.5, 18.5])
     with pytest.raises(UserError, match="pixel_m"):
         rain_at_uav(file="rain.npy")
 

@@ -28,8 +28,7 @@ NASTY = "=1&<img src=x onerror=alert(1)>$_%.yaml"
 def in_this_process(monkeypatch):
     """Saves each command the seconds that new workers spend on imports."""
     monkeypatch.setattr(
-        "wd_lightning.experiments.executors.LocalExecutor.run",
-        lambda _, jobs: ((j, perform(j)) for j in jobs),
+        "wd_lightning.experiments.executors.LocalExecutor.run", lambda _, jobs: ((j, perform(j)) for j in jobs)
     )
 
 
@@ -95,7 +94,8 @@ def test_statistics_by_hand():
 @pytest.mark.usefixtures("in_this_process")
 def test_tune_prunes_resumes_and_writes_a_config(cli):
     Path("space.yaml").write_text(
-        "q:\n  learning_rate: {low: 1e-6, high: 1e-2, log: true}\n  hidden: [[8], [8, 8]]\nmodel.memory: {low: 0, high: 4}"
+        "q:\n  learning_rate: {low: 1e-6, high: 1e-2, log: true}\n  hidden: [[8], [8, 8]]\n"
+        "model.memory: {low: 0, high: 4}"
     )
     command = [
         "tune",
@@ -161,9 +161,9 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_p
             return child
 
         dask("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
-        address = json.loads(
-            until(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text())
-        )["address"]
+        address = json.loads(until(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text()))[
+            "address"
+        ]
         workers = [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
         with ThreadPoolExecutor() as threads:
             outcome = threads.submit(compare, arms, Path("far"), 6, 4, scheduler=address)

@@ -19,12 +19,7 @@ from wd_lightning import evaluate, fit
 from wd_lightning.errors import UserError
 from wd_lightning.files import hold
 
-FAULTY = QUIET | {
-    "env.id": "tasks:Counting-v0",
-    "steps": 100,
-    "logging.checkpoint_s": 1e-6,
-    "validation.episodes": 0,
-}
+FAULTY = QUIET | {"env.id": "tasks:Counting-v0", "steps": 100, "logging.checkpoint_s": 1e-6, "validation.episodes": 0}
 
 
 def start_and_wait_for_progress(*words):
@@ -111,8 +106,7 @@ def test_an_environments_exception_keeps_its_traceback():
 
 
 @pytest.mark.parametrize(
-    ("hook", "message"),
-    [("on_train_batch_start", "q loss became nan"), ("on_train_batch_end", "no longer finite")],
+    ("hook", "message"), [("on_train_batch_start", "q loss became nan"), ("on_train_batch_end", "no longer finite")]
 )
 @pytest.mark.parametrize("agent", ["default", "paper"])
 def test_nan_never_replaces_a_good_checkpoint(agent, hook, message):
@@ -145,18 +139,8 @@ def test_unusable_checkpoints_each_get_one_message(cli):
     torch.save({"state_dict": {}}, "foreign")
     torch.save(saved | {"wd_lightning": {"format": 99}}, "newer")
     torch.save(saved | {"state_dict": {}}, "hollow")
-    expected = {
-        "truncated": "truncated",
-        "flipped": "damaged",
-        "pickle": "not a checkpoint",
-        "trap": "only tensors",
-    }
-    expected |= {
-        "foreign": "not a wd_lightning",
-        "newer": "format 99",
-        "hollow": "incomplete",
-        "absent": "no such",
-    }
+    expected = {"truncated": "truncated", "flipped": "damaged", "pickle": "not a checkpoint", "trap": "only tensors"}
+    expected |= {"foreign": "not a wd_lightning", "newer": "format 99", "hollow": "incomplete", "absent": "no such"}
     for command in ("fit", "eval"):
         for name, message in expected.items():
             error = cli(command, "--ckpt_path", name, status=2).err
@@ -186,19 +170,13 @@ def test_a_checkpoint_imports_nothing(cli, monkeypatch, setting):
     assert "planted" not in sys.modules
 
 
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests/data").glob("format-*.ckpt")), ids=lambda path: path.stem
-)
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/data").glob("format-*.ckpt")), ids=lambda path: path.stem)
 def test_released_checkpoints_still_open_whole(path):
     saved = load(path)
     header, score = saved["wd_lightning"], saved["callbacks"]["Validation"]["rows"][-1]["return"]
     assert {"torch", "lightning", "wd_lightning"} <= header["versions"].keys()
-    assert evaluate(path, validation=True, baselines=()).summary()["mean_return"] == pytest.approx(
-        score, rel=0.01
-    )
+    assert evaluate(path, validation=True, baselines=()).summary()["mean_return"] == pytest.approx(score, rel=0.01)
     resumed = load(fit(ckpt_path=path, steps=header["steps"] + 30).folder)
     old, new = (contents["training"]["replay"]["rows"]["reward"] for contents in (saved, resumed))
     assert torch.equal(new[: len(old)], old) and len(new) == len(old) + 30
-    assert (
-        resumed["optimizer_states"][0]["state"][0]["step"] > saved["optimizer_states"][0]["state"][0]["step"]
-    )
+    assert resumed["optimizer_states"][0]["state"][0]["step"] > saved["optimizer_states"][0]["state"][0]["step"]

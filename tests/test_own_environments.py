@@ -45,9 +45,7 @@ def test_cartpole_learns_and_is_filmed(cli):
         steps=4000,
         stop_if=lambda row: row["return"] > 150,
     )
-    summary = json.loads(
-        cli("eval", "--ckpt_path", run.folder, "--episodes", 2, "--json", "--out", "out").out
-    )
+    summary = json.loads(cli("eval", "--ckpt_path", run.folder, "--episodes", 2, "--json", "--out", "out").out)
     assert summary["mean_return"] > 100 and Image.open("out/episode.gif").n_frames > 20
 
 

@@ -72,9 +72,7 @@ def test_link_budget_in_even_rain():
 def test_propulsion():
     speeds = np.arange(0, 30, 0.01)
     assert power_w(np.array([0, 20, 30])) == pytest.approx([168.484, 178.296, 356.284], abs=0.001)
-    assert (power_w(speeds).min(), speeds[power_w(speeds).argmin()]) == pytest.approx(
-        (126.003, 10.21), abs=0.001
-    )
+    assert (power_w(speeds).min(), speeds[power_w(speeds).argmin()]) == pytest.approx((126.003, 10.21), abs=0.001)
 
 
 def test_gauss_markov_statistics():
@@ -97,9 +95,7 @@ def test_grid_and_clustered_placement():
     grid = WeatherAwareUAVEnv({"users": {"count": 4, "placement": "grid"}}).reset()[0]
     assert grid[2:10].tolist() == [16, 16, 48, 16, 16, 48, 48, 48]
     cluster = {"count": 500, "placement": "clustered", "clusters": 1, "cluster_spread_m": 2}
-    assert WeatherAwareUAVEnv({"users": cluster}).reset(seed=0)[0][2:1002:2].std() == pytest.approx(
-        0.5, rel=0.1
-    )
+    assert WeatherAwareUAVEnv({"users": cluster}).reset(seed=0)[0][2:1002:2].std() == pytest.approx(0.5, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -139,17 +135,8 @@ def test_zones_are_never_entered_or_grazed(seed):
 
 @given(seed=st.integers(0, 10**6), battery=st.integers(1500, 9000))
 def test_any_allowed_flight_lands(seed, battery):
-    flight = {
-        "levels": 2,
-        "start": [0, 0],
-        "landing": [5, 5],
-        "battery_j": battery,
-        "no_fly_m": [[6, 6, 14, 14]],
-    }
-    env, generator = (
-        WeatherAwareUAVEnv({"grid_size": 8, "steps": 40, "flight": flight}),
-        np.random.default_rng(seed),
-    )
+    flight = {"levels": 2, "start": [0, 0], "landing": [5, 5], "battery_j": battery, "no_fly_m": [[6, 6, 14, 14]]}
+    env, generator = (WeatherAwareUAVEnv({"grid_size": 8, "steps": 40, "flight": flight}), np.random.default_rng(seed))
     _, info = env.reset(seed=seed)
     ended = False
     while not ended:
@@ -166,13 +153,7 @@ def test_ending_away_from_the_site_is_charged():
 
 @pytest.mark.parametrize("battery", [None, 300, 420])
 def test_optimum_under_constraints_is_exact_or_a_bound(battery):
-    flight = {
-        "levels": 2,
-        "start": [0, 0],
-        "landing": [0, 1],
-        "no_fly_m": [[15, 15, 25, 25]],
-        "battery_j": battery,
-    }
+    flight = {"levels": 2, "start": [0, 0], "landing": [0, 1], "no_fly_m": [[15, 15, 25, 25]], "battery_j": battery}
     scenario = {"grid_size": 4, "cell_m": 20, "steps": 4, "flight": flight, "reward.energy_price_per_kj": 3}
     plans = np.array(list(itertools.product(range(11), repeat=4)))
     envs, env = (
@@ -193,9 +174,7 @@ def test_city_baselines_land_and_need_foresight():
     trials = FlightTrials(WeatherAwareUAVEnv("city").world, range(4), None)
     assert all(record.landed[-1].all() for record in trials.baselines.values())
     assert all((record.returns <= trials.optimum + 1e-6).all() for record in trials.baselines.values())
-    assert (
-        trials.baselines["mpc"].returns.mean() > 1.5 * trials.baselines["storm_aware_greedy"].returns.mean()
-    )
+    assert trials.baselines["mpc"].returns.mean() > 1.5 * trials.baselines["storm_aware_greedy"].returns.mean()
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,7 @@ def agent(request):
 
 def test_two_processes_agree_however_often_they_validate_log_and_save(cli, agent):
     cli("fit", *agent, "--episodes", 5, "--run_dir", "a")
-    often = {
-        "validation.every_episodes": 1,
-        "logging": {"every_steps": 1, "checkpoint_s": 1e-6, "images": True},
-    }
+    often = {"validation.every_episodes": 1, "logging": {"every_steps": 1, "checkpoint_s": 1e-6, "images": True}}
     assert process("fit", *agent, *flags(often), "--episodes", 5, "--run_dir", "b").returncode == 0
     assert_same_run("a", "b")
     cli("fit", *agent, "--episodes", 5, "--run_dir", "c", "--seed", 1)
@@ -42,10 +39,7 @@ def test_resumes_equal_one_run(cli, agent):
     before = {path: path.read_bytes() for path in Path("parts").iterdir()}
     cli("fit", "--ckpt_path", "parts/at-3.ckpt", "--episodes", 7)
     assert_same_run("whole", *Path("checkpoints").iterdir())
-    assert (
-        "already holds a run"
-        in cli("fit", "--ckpt_path", "parts/at-3.ckpt", "--run_dir", "parts", status=2).err
-    )
+    assert "already holds a run" in cli("fit", "--ckpt_path", "parts/at-3.ckpt", "--run_dir", "parts", status=2).err
     assert before == {path: path.read_bytes() for path in Path("parts").iterdir()}
 
     Path("alone").mkdir()
@@ -109,6 +103,5 @@ def test_a_checkpoint_reproduces_its_validation_score(cli, agent):
     for name, score in (("best", logged.max()), ("last", logged.iloc[-1])):
         shutil.copy(f"run/{name}.ckpt", "alone.ckpt")
         assert (
-            json.loads(cli("eval", "--ckpt_path", "alone.ckpt", "--validation", "--json").out)["mean_return"]
-            == score
+            json.loads(cli("eval", "--ckpt_path", "alone.ckpt", "--validation", "--json").out)["mean_return"] == score
         )

@@ -69,8 +69,7 @@ def test_torchrl_takes_the_vector_environment():
     from torchrl.envs import GymWrapper, check_env_specs
 
     envs = GymWrapper(
-        gym.make_vec(ID, 3, scenario={"steps": 4}, autoreset_mode="Disabled"),
-        categorical_action_encoding=True,
+        gym.make_vec(ID, 3, scenario={"steps": 4}, autoreset_mode="Disabled"), categorical_action_encoding=True
     )
     check_env_specs(envs)
     assert envs.rollout(9, break_when_any_done=False)["next", "truncated"].sum() == 6
@@ -135,21 +134,13 @@ def test_speckle_is_blurred_white_noise_anew_each_step():
     maps = np.array([weather_map(env.world, state) for state in env.flight.layouts.weather]) - 0.5
     expected = gaussian_filter(np.random.default_rng(0).normal(0, 0.2, maps.shape), (0, 1, 1))
     assert maps.std() == pytest.approx(expected.std(), rel=0.02)
-    assert (maps[:, 1:] * maps[:, :-1]).mean() == pytest.approx(
-        (expected[:, 1:] * expected[:, :-1]).mean(), rel=0.03
-    )
+    assert (maps[:, 1:] * maps[:, :-1]).mean() == pytest.approx((expected[:, 1:] * expected[:, :-1]).mean(), rel=0.03)
     assert abs((maps[1:] * maps[:-1]).mean()) < 0.02 * maps.var()
 
 
 @given(seed=st.integers(0, 10**6), penalty=st.sampled_from([0, 0.1]), speckle=st.sampled_from([0, 0.2]))
 def test_optimum_is_the_best_of_all_flights(seed, penalty, speckle):
-    scenario = {
-        "grid_size": 4,
-        "cell_m": 60,
-        "steps": 3,
-        "reward.move_penalty": penalty,
-        "weather.speckle": speckle,
-    }
+    scenario = {"grid_size": 4, "cell_m": 60, "steps": 3, "reward.move_penalty": penalty, "weather.speckle": speckle}
     plans = np.array(list(itertools.product(range(9), repeat=3)))
     envs, env = gym.make_vec(ID, len(plans), scenario=scenario), WeatherAwareUAVEnv(scenario)
     envs.reset(seed=[seed] * len(plans))
@@ -162,19 +153,13 @@ def test_optimum_is_the_best_of_all_flights(seed, penalty, speckle):
 def test_declared_symmetries_hold():
     env = WeatherAwareUAVEnv({"weather": {"drift_cells": [0, 0], "jitter_cells": 0}})
     generator = np.random.default_rng(0)
-    pins = {
-        "users": generator.uniform(0, 63, (10, 2)),
-        "storm": np.array([20.0, 41.0]),
-        "start": np.array([3, 50]),
-    }
+    pins = {"users": generator.uniform(0, 63, (10, 2)), "storm": np.array([20.0, 41.0]), "start": np.array([3, 50])}
     actions = generator.integers(9, size=60)
     env.reset(options=pins)
     rewards = [step[1] for step in fly(env, actions)]
     assert len(env.structure.symmetries) == 8
     for symmetry in env.structure.symmetries:
-        env.reset(
-            options={name: (v - 31.5) @ np.transpose(symmetry.matrix) + 31.5 for name, v in pins.items()}
-        )
+        env.reset(options={name: (v - 31.5) @ np.transpose(symmetry.matrix) + 31.5 for name, v in pins.items()})
         assert [step[1] for step in fly(env, np.take(symmetry.actions, actions))] == pytest.approx(rewards)
 
 
@@ -185,9 +170,7 @@ def test_broken_symmetries_are_not_declared(scenario):
     assert WeatherAwareUAVEnv(scenario).structure.symmetries == ()
 
 
-@pytest.mark.parametrize(
-    "options", [{"start": [64, 0]}, {"start": [1.5, 0]}, {"users": [[1, 1]]}, {"strom": [1, 1]}]
-)
+@pytest.mark.parametrize("options", [{"start": [64, 0]}, {"start": [1.5, 0]}, {"users": [[1, 1]]}, {"strom": [1, 1]}])
 def test_bad_pins_are_refused(options):
     with pytest.raises(UserError, match=next(iter(options))):
         WeatherAwareUAVEnv().reset(options=options)

@@ -89,9 +89,7 @@ class Checkpoint:
         except UserError:
             raise
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise UserError(
-                f"{self.path}: its contents are incomplete or damaged ({error!r:.200})"
-            ) from error
+            raise UserError(f"{self.path}: its contents are incomplete or damaged ({error!r:.200})") from error
 
     def restore_weights(self, policy: Policy) -> None:
         with self.whole():

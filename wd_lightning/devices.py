@@ -23,9 +23,7 @@ def device_of(settings: Trainer) -> torch.device:
             accelerator=settings.accelerator, devices=devices(settings), plugins=[LightningEnvironment()]
         ).device
     except (RuntimeError, MisconfigurationException) as error:
-        raise UserError(
-            f"trainer.accelerator {settings.accelerator}, devices {settings.devices}: {error}"
-        ) from error
+        raise UserError(f"trainer.accelerator {settings.accelerator}, devices {settings.devices}: {error}") from error
 
 
 @contextmanager

@@ -48,9 +48,7 @@ def env_factory(settings: Settings, given: Factory | None = None) -> Factory:
     if settings.uav:
         return partial(WeatherAwareUAVEnv, settings.scenario)
     if settings.env.id == FACTORY_ID:
-        raise UserError(
-            "this run's environment came from a Python factory: pass it again as env=, or give --env.id"
-        )
+        raise UserError("this run's environment came from a Python factory: pass it again as env=, or give --env.id")
     return partial(_make, settings.env.id, **settings.env.kwargs)
 
 
@@ -82,9 +80,6 @@ class FlatEnv(gym.Wrapper):
         if not abs(reward := float(reward)) < 1e38:
             raise UserError(f"the environment returned a reward of {reward}")
         return self._flat(observation), reward, bool(terminated), bool(truncated), {}
-
-    def __enter__(self) -> "FlatEnv":
-        return self
 
     def _flat(self, observation: Any) -> np.ndarray:
         flat = self.task.flatten(observation)

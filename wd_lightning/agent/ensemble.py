@@ -51,12 +51,8 @@ class EnsembleModel(WorldModel):
     def loss(self, batch: Experience) -> Tensor:
         latent, following = self.encode(batch)
         outputs = self(latent, batch.action[:, None])[:, :, 0]
-        target = torch.cat(
-            [self.change_scale(following - latent), self.reward_scale(batch.reward[:, None])], -1
-        )
-        ended = F.binary_cross_entropy_with_logits(
-            outputs[..., -1], batch.terminated.expand(len(outputs), -1)
-        )
+        target = torch.cat([self.change_scale(following - latent), self.reward_scale(batch.reward[:, None])], -1)
+        ended = F.binary_cross_entropy_with_logits(outputs[..., -1], batch.terminated.expand(len(outputs), -1))
         return F.smooth_l1_loss(outputs[..., :-1], target.expand(len(outputs), -1, -1), beta=0.1) + ended
 
     def absorb(self, batch: Experience) -> None:

@@ -30,9 +30,7 @@ class Explorer:
                 self.left[i] -= 1
             elif self.generator.random() < chance:
                 self.held[i] = int(options[self.generator.integers(len(options))])
-                self.left[i] = (
-                    int(self.generator.choice(self.holds, p=self.chances)) - 1 if len(self.holds) > 1 else 0
-                )
+                self.left[i] = int(self.generator.choice(self.holds, p=self.chances)) - 1 if len(self.holds) > 1 else 0
             else:
                 self.held[i], self.left[i] = GREEDY, 0
         return list(self.held)
@@ -44,8 +42,4 @@ class Explorer:
         return {"generator": self.generator.bit_generator.state, "held": self.held, "left": self.left}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.generator.bit_generator.state, self.held, self.left = (
-            state["generator"],
-            state["held"],
-            state["left"],
-        )
+        self.generator.bit_generator.state, self.held, self.left = (state["generator"], state["held"], state["left"])

@@ -15,9 +15,7 @@ def recall(model: WorldModel, batch: Experience) -> Transitions:
     latent, following = model.encode(batch)
     action, reward, terminated = batch.action[:, None], batch.reward[:, None], batch.terminated[:, None]
     next_view = model.view(following)[:, None]
-    return Transitions(
-        model.view(latent), action, reward, next_view, model.allowed(following[:, None]), terminated
-    )
+    return Transitions(model.view(latent), action, reward, next_view, model.allowed(following[:, None]), terminated)
 
 
 def imagine(
@@ -43,9 +41,7 @@ def imagine(
             order = uniform(count, model.actions)
             # The rollout's own action comes first, since the rollout goes on from the first branch.
             action = (
-                (order.scatter(1, action, 2.0) if goes_on else order)
-                .topk(min(model.actions, MAX_BRANCHES))
-                .indices
+                (order.scatter(1, action, 2.0) if goes_on else order).topk(min(model.actions, MAX_BRANCHES)).indices
             )
         outcome = model.imagine(latent, action)
         next_view = model.view(outcome.latent.flatten(0, 1)).unflatten(0, action.shape)
@@ -55,19 +51,10 @@ def imagine(
         next_allowed = model.allowed(outcome.latent)
         steps.append(
             Transitions(
-                view,
-                action,
-                outcome.reward,
-                next_view,
-                next_allowed,
-                outcome.terminated,
-                weight if weighted else None,
+                view, action, outcome.reward, next_view, next_allowed, outcome.terminated, weight if weighted else None
             )
         )
         latent, view = outcome.latent[:, 0], next_view[:, 0]
         weight = weight[:, :1] * (1 - outcome.terminated[:, :1])
-    stacked = (
-        None if parts[0] is None else torch.stack(parts, 1).flatten(0, 1)
-        for parts in zip(*steps, strict=True)
-    )
+    stacked = (None if parts[0] is None else torch.stack(parts, 1).flatten(0, 1) for parts in zip(*steps, strict=True))
     return Transitions._make(stacked)

@@ -7,13 +7,11 @@ import torch
 from torch import Tensor, nn
 
 
-def mlp(
-    sizes: Sequence[int], activation: type[nn.Module] = nn.ReLU, layer_norm: bool = False
-) -> nn.Sequential:
+def mlp(sizes: Sequence[int], activation: type[nn.Module] = nn.ReLU, layer_norm: bool = False) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes[:-1]):
         layers += [nn.Linear(inputs, outputs), *([nn.LayerNorm(outputs)] * layer_norm), activation()]
-    return nn.Sequential(*layers, nn.Linear(*sizes[-2:]))
+    return nn.Sequential(*layers, nn.Linear(sizes[-2], sizes[-1]))
 
 
 def full_precision(like: Tensor) -> torch.autocast:

@@ -71,6 +71,4 @@ class Layout(nn.Module):
         own = torch.cat([points[..., 0, :], own[..., 2:]], -1)
         if self.structure.mask_size:
             allowed = allowed.scatter(-1, images[:, None].expand_as(allowed), allowed)
-        return self.join(Parts(own, points[..., 1:, :], signals, allowed)), images.gather(1, action[:, None])[
-            :, 0
-        ]
+        return self.join(Parts(own, points[..., 1:, :], signals, allowed)), images.gather(1, action[:, None])[:, 0]

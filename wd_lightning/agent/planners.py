@@ -12,12 +12,7 @@ from wd_lightning.config.agent import Planner
 
 
 def _roll(
-    model: WorldModel,
-    gamma: float,
-    latent: Tensor,
-    copies: int,
-    horizon: int,
-    choose: Callable[[Tensor, int], Tensor],
+    model: WorldModel, gamma: float, latent: Tensor, copies: int, horizon: int, choose: Callable[[Tensor, int], Tensor]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Take each first action `copies` times, then the actions that `choose(latent, step)` gives.
 
@@ -41,12 +36,7 @@ def q_values(model: WorldModel, q: QLearner, latent: Tensor) -> Tensor:
 def lookahead(model: WorldModel, q: QLearner, latent: Tensor, settings: Planner) -> Tensor:
     """For each first action, follow Q greedily in the model, then add γ^H · max Q."""
     total, discount, last = _roll(
-        model,
-        q.settings.gamma,
-        latent,
-        1,
-        settings.horizon,
-        lambda state, _: q_values(model, q, state).argmax(-1),
+        model, q.settings.gamma, latent, 1, settings.horizon, lambda state, _: q_values(model, q, state).argmax(-1)
     )
     return (total + discount * q_values(model, q, last).amax(-1)).view(-1, model.actions)
 

@@ -20,12 +20,7 @@ from wd_lightning.agent.world_model import WorldModel
 from wd_lightning.config.run import Settings
 from wd_lightning.errors import UserError
 
-MODELS = {
-    "structured": StructuredModel,
-    "ensemble": EnsembleModel,
-    "published": PublishedModel,
-    "none": WorldModel,
-}
+MODELS = {"structured": StructuredModel, "ensemble": EnsembleModel, "published": PublishedModel, "none": WorldModel}
 
 
 class Policy:
@@ -84,9 +79,7 @@ class Policy:
         memory = self.blank_memory(len(observations))
         if state is not None:
             if np.shape(state) != memory.shape:
-                raise UserError(
-                    f"state has shape {np.shape(state)}; these observations need {tuple(memory.shape)}"
-                )
+                raise UserError(f"state has shape {np.shape(state)}; these observations need {tuple(memory.shape)}")
             memory = memory.new_tensor(state)
             if episode_start is not None:
                 memory[np.broadcast_to(episode_start, len(memory)).astype(bool)] = 0
@@ -107,9 +100,7 @@ class Policy:
             if self.any_users and structure and values.ndim and structure.users(values.shape[-1]):
                 shape = values.shape[-1:]
             if shape not in (values.shape, values.shape[1:]):
-                raise UserError(
-                    f"expected observations of shape {shape}, or a batch of them; got {values.shape}"
-                )
+                raise UserError(f"expected observations of shape {shape}, or a batch of them; got {values.shape}")
             return values.reshape(-1, int(np.prod(shape))), values.shape != shape
         leaf, sample = space, observation
         while isinstance(leaf, spaces.Dict | spaces.Tuple):

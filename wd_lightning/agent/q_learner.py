@@ -48,9 +48,7 @@ class QNetwork(nn.Module):
             self.user_net = nn.Sequential(nn.Linear(USER_FEATURES, 32), nn.SiLU())
             view_size += 32
         activation = nn.ReLU if set_start is None else nn.SiLU
-        self.body = mlp(
-            [view_size, *settings.hidden, actions + self.duelling], activation, settings.layer_norm
-        )
+        self.body = mlp([view_size, *settings.hidden, actions + self.duelling], activation, settings.layer_norm)
 
     def forward(self, view: Tensor) -> Tensor:
         if self.set_start is not None:

@@ -66,9 +66,7 @@ class StructuredModel(WorldModel):
         with full_precision(marks):
             x, y, change, one = (marks[:, :-1] - marks[:, 1:]).unbind(-1)
             stride = self._stride()
-            return self.trend(
-                torch.stack([x / stride, y / stride, one, change], -1) * marks[:, 1:, 3:].sign()
-            )
+            return self.trend(torch.stack([x / stride, y / stride, one, change], -1) * marks[:, 1:, 3:].sign())
 
     def disturbance(self, own: Tensor, moved: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
         """(n, k) each: the disturbance's expected change on moving to `moved`, and the expected error."""
@@ -139,9 +137,7 @@ class StructuredModel(WorldModel):
     def augment(self, batch: Experience, generator: torch.Generator) -> Experience:
         if len(self.layout.matrices) == 1:
             return batch
-        symmetry = torch.randint(
-            len(self.layout.matrices), batch.action.shape, generator=generator, device="cpu"
-        )
+        symmetry = torch.randint(len(self.layout.matrices), batch.action.shape, generator=generator, device="cpu")
         observations, action = self.layout.reflect(batch.observations, batch.action, symmetry.to(self.device))
         return batch._replace(observations=observations, action=action)
 
@@ -156,18 +152,10 @@ class StructuredModel(WorldModel):
         reward = self.reward_scale.restore(self.reward(signals, users, self._step(own[:, None], moved)))
         limits = self._limits(moved)
         each = (-1, action.shape[1], -1)
-        mark = torch.cat(
-            [moved[..., :2], marks[:, :1, 2:] + torch.stack([change, torch.ones_like(change)], -1)], -1
-        )
-        parts = Parts(
-            moved, users.expand(*each, 2), self.signal_scale.restore(signals), limits[..., 1:].sigmoid()
-        )
-        following = torch.cat(
-            [self.layout.join(parts), mark, marks[:, None, :-1].flatten(2).expand(each)], -1
-        )
-        return Imagined(
-            following, reward, limits[..., 0].sigmoid().round(), 1 / (1 + (error / (5 * SMALL)) ** 2)
-        )
+        mark = torch.cat([moved[..., :2], marks[:, :1, 2:] + torch.stack([change, torch.ones_like(change)], -1)], -1)
+        parts = Parts(moved, users.expand(*each, 2), self.signal_scale.restore(signals), limits[..., 1:].sigmoid())
+        following = torch.cat([self.layout.join(parts), mark, marks[:, None, :-1].flatten(2).expand(each)], -1)
+        return Imagined(following, reward, limits[..., 0].sigmoid().round(), 1 / (1 + (error / (5 * SMALL)) ** 2))
 
     def _limits(self, own: Tensor) -> Tensor:
         """Logits: of the episode's end, then of each action being allowed."""

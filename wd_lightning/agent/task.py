@@ -83,9 +83,7 @@ class Task:
     @classmethod
     def rebuild(cls, description: Mapping[str, Any]) -> "Task":
         structure: Structure | None = TypeAdapter(Structure | None).validate_python(description["structure"])
-        return cls(
-            _rebuild(description["observation_space"]), _rebuild(description["action_space"]), structure
-        )
+        return cls(_rebuild(description["observation_space"]), _rebuild(description["action_space"]), structure)
 
     def require_like(self, other: "Task", any_users: bool = False) -> None:
         """Refuse an environment, `other`, that an agent built for this task cannot act in."""
@@ -94,12 +92,7 @@ class Task:
                 f"the checkpoint's action space is {self.action_space}; the environment's is {other.action_space}"
             )
         if any_users and self.structure and other.structure:
-            fits = (
-                len(
-                    {(s.status_size, s.signal_inputs, s.mask_size) for s in (self.structure, other.structure)}
-                )
-                == 1
-            )
+            fits = len({(s.status_size, s.signal_inputs, s.mask_size) for s in (self.structure, other.structure)}) == 1
         else:
             fits = _describe(self.observation_space) == _describe(other.observation_space)
         if not fits:

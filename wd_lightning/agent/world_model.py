@@ -101,9 +101,7 @@ class WorldModel(LightningModule):
         guess = self.imagine(latent, batch.action[:, None])
         miss = guess.reward[:, 0] - batch.reward
         error = self.relative_error(miss / self.reward_scale.deviation, guess.latent[:, 0] - following)
-        latest = torch.stack(
-            [miss.abs().mean(), error.clamp(max=4 * self.tolerance**2), torch.ones_like(error)]
-        )
+        latest = torch.stack([miss.abs().mean(), error.clamp(max=4 * self.tolerance**2), torch.ones_like(error)])
         self.held_out.lerp_(latest, 1 - 0.99 ** len(miss))
 
     def relative_error(self, scaled_reward_miss: Tensor, latent_miss: Tensor) -> Tensor:

@@ -32,10 +32,7 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     run = fit(*sources, run_dir=args.run_dir, ckpt_path=args.ckpt_path)
     print(f"Trained for {run.episodes:,} episodes ({run.steps:,} real steps) in all.")
     if run.validations:
-        for label, row in (
-            ("Last", run.validations[-1]),
-            ("Best", max(run.validations, key=lambda r: r["return"])),
-        ):
+        for label, row in (("Last", run.validations[-1]), ("Best", max(run.validations, key=lambda r: r["return"]))):
             gap = "" if row["gap_closed"] is None else f", gap closed {row['gap_closed']:.1%}"
             print(f"{label} validation: return {row['return']:.1f}{gap} (episode {row['episode']:,})")
     more = f"--episodes {2 * run.episodes}" if run.settings.episodes else f"--steps {2 * run.steps}"
@@ -65,9 +62,7 @@ def compare(args: Namespace, overrides: Overrides) -> int:
     from wd_lightning.experiments.compare import compare
 
     arms = parse_arms(args.arms, args.sweep, overrides)
-    options = {
-        name: getattr(args, name) for name in ("seeds", "eval_episodes", "threshold", "workers", "scheduler")
-    }
+    options = {name: getattr(args, name) for name in ("seeds", "eval_episodes", "threshold", "workers", "scheduler")}
     outcome = compare(arms, Path(args.out), **options)
     if outcome.text:
         print(f"{outcome.text}\nReport: {Path(args.out, 'report.html')}")
@@ -83,9 +78,7 @@ def tune(args: Namespace, overrides: Overrides) -> int:
     outcome = tune([*args.config, overrides], Path(args.space), Path(args.out), **options)
     print(", ".join(f"{count} {state}" for state, count in outcome.states.items()))
     print(f"Best validation return {outcome.score:.2f}, with:\n{dump_yaml(outcome.best)}", end="")
-    print(
-        f"Train with it: python -m wd_lightning fit --config {shlex.quote(str(Path(args.out, 'best.yaml')))}"
-    )
+    print(f"Train with it: python -m wd_lightning fit --config {shlex.quote(str(Path(args.out, 'best.yaml')))}")
     return int("failed" in outcome.states)
 
 

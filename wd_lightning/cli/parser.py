@@ -33,17 +33,12 @@ def count(text: str) -> int:
 
 
 def settings_help() -> str:
-    rows = (
-        f"  --{name} (default: {field.default})\n      {field.description}"
-        for name, field in leaves(Settings)
-    )
+    rows = (f"  --{name} (default: {field.default})\n      {field.description}" for name, field in leaves(Settings))
     return "settings:\n" + "\n".join(rows)
 
 
 def build() -> Parser:
-    parser = Parser(
-        prog="python -m wd_lightning", description="Wireless Dreamer: train, score and deploy it."
-    )
+    parser = Parser(prog="python -m wd_lightning", description="Wireless Dreamer: train, score and deploy it.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     fit = commands.add_parser("fit", help="train, or resume a run", epilog=settings_help())
     adjustable = "Also takes --scenario.*, --env.*, --planner.* and --trainer.* settings."
@@ -57,47 +52,33 @@ def build() -> Parser:
         meaning = f"a YAML file or a preset ({', '.join(presets())}); later ones win"
         command.add_argument("--config", action="append", default=[], metavar="NAME_OR_FILE", help=meaning)
     for command in (fit, evaluate, export):
-        meaning = "a checkpoint, a run folder" + (
-            " to resume" if command is fit else ", or a pretrained policy's name"
-        )
+        meaning = "a checkpoint, a run folder" + (" to resume" if command is fit else ", or a pretrained policy's name")
         command.add_argument("--ckpt_path", required=command is not fit, metavar="FILE", help=meaning)
     for command in (compare, tune):
         command.add_argument("--out", required=True, metavar="DIR", help="where the runs and results go")
-        command.add_argument(
-            "--workers", type=count, metavar="N", help="local processes (default: one a core)"
-        )
+        command.add_argument("--workers", type=count, metavar="N", help="local processes (default: one a core)")
         command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run on instead")
 
     fit.add_argument("--run_dir", metavar="DIR", help="the run's folder (default: a new one in checkpoints/)")
     fit.add_argument("--print_config", action="store_true", help="print all settings as YAML, and stop")
-    evaluate.add_argument(
-        "--episodes", type=count, metavar="N", help="default: 200; 20 on your own environment"
-    )
+    evaluate.add_argument("--episodes", type=count, metavar="N", help="default: 200; 20 on your own environment")
     evaluate.add_argument("--seed", type=natural, metavar="N", help="picks the episodes (default: 0)")
     evaluate.add_argument("--validation", action="store_true", help="use the run's validation episodes")
-    evaluate.add_argument(
-        "--baselines", nargs="*", metavar="NAME", help="only these, random, hover and optimum"
-    )
+    evaluate.add_argument("--baselines", nargs="*", metavar="NAME", help="only these, random, hover and optimum")
     evaluate.add_argument("--out", metavar="DIR", help="also write CSV files, figures and a GIF")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     compare.add_argument(
         "arms", nargs="+", metavar="ARM", help="presets, files or name=value, joined by +; or a run folder"
     )
     compare.add_argument("--seeds", type=count, default=5, metavar="N", help="runs of each arm (default: 5)")
-    compare.add_argument(
-        "--sweep", metavar="NAME=V,V", help="run every arm at each value, as in users=5,10,20"
-    )
+    compare.add_argument("--sweep", metavar="NAME=V,V", help="run every arm at each value, as in users=5,10,20")
     compare.add_argument("--eval_episodes", type=count, metavar="N", help="default: as for eval")
     compare.add_argument(
         "--threshold", type=float, metavar="X", help="gap closed (default: 0.8), or your task's return"
     )
     tune.add_argument("--space", required=True, metavar="FILE", help="the YAML search space")
-    tune.add_argument(
-        "--trials", type=count, required=True, metavar="N", help="the total, earlier ones included"
-    )
-    tune.add_argument(
-        "--batch", type=count, default=4, metavar="N", help="trials proposed at a time (default: 4)"
-    )
+    tune.add_argument("--trials", type=count, required=True, metavar="N", help="the total, earlier ones included")
+    tune.add_argument("--batch", type=count, default=4, metavar="N", help="trials proposed at a time (default: 4)")
     export.add_argument("--out", required=True, metavar="FILE", help="the ONNX file")
     parser.set_defaults(flags=[flag for c in commands.choices.values() for flag in c._option_string_actions])
     return parser

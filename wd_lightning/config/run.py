@@ -31,9 +31,7 @@ class Env(Section):
 class Replay(Section):
     capacity: Count = setting(16_000, "real transitions kept")
     learning_starts: Count = setting(64, "real steps before the first update")
-    cutoff_episodes: Count | None = setting(
-        None, "keep no transitions after this episode, and go on learning"
-    )
+    cutoff_episodes: Count | None = setting(None, "keep no transitions after this episode, and go on learning")
 
 
 class Loop(Section):
@@ -108,9 +106,7 @@ class Settings(Section):
         if not self.uav and self.scenario != Scenario():
             raise ValueError(f"scenario settings are the UAV's and would not apply to {self.env.id}")
         if self.replay.capacity < self.loop.round_steps + self.env.count - 1:
-            raise ValueError(
-                "replay.capacity must hold a round: loop.round_steps + env.count − 1 transitions"
-            )
+            raise ValueError("replay.capacity must hold a round: loop.round_steps + env.count − 1 transitions")
         if (size := self.imagination.starts * self.imagination.horizon) > MAX_IMAGINED:
             raise ValueError(f"imagination.starts × horizon is {size:,}; the limit is {MAX_IMAGINED:,}")
         return self
@@ -127,9 +123,7 @@ class Settings(Section):
 
     def imports(self) -> dict[str, str]:
         """The settings that make Python import a module."""
-        return self._given(
-            "scenario.weather.plugin", "scenario.channel.plugin", *["env.id"] * (":" in self.env.id)
-        )
+        return self._given("scenario.weather.plugin", "scenario.channel.plugin", *["env.id"] * (":" in self.env.id))
 
     def data_files(self) -> dict[str, str]:
         return self._given(*(f"scenario.{section}.file" for section in DATA_FILES))
@@ -148,9 +142,7 @@ class Settings(Section):
 def setting_value(name: str, text: str) -> Any:
     """A typed value as YAML reads it, except that paths and names stay as they are."""
     field = dict(leaves(Settings)).get(name)
-    return (
-        text if field and field.annotation in (str, str | None) and text != "null" else parse_yaml(text, name)
-    )
+    return text if field and field.annotation in (str, str | None) and text != "null" else parse_yaml(text, name)
 
 
 def stack(sources: Sequence[Source]) -> Tree:

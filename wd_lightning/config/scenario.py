@@ -34,9 +34,7 @@ class Users(Section):
         None, "given positions, [[x, y], ...] from the south-west corner", min_length=1, max_length=MAX_USERS
     )
     file: str | None = setting(None, "CSV of positions, or of tracks if it has user and time columns")
-    start_time: Moment | None = setting(
-        None, "when the episode starts in the tracks; null: once all have begun"
-    )
+    start_time: Moment | None = setting(None, "when the episode starts in the tracks; null: once all have begun")
     align_starts: bool = setting(False, "shift each track to start at time 0, to join separate recordings")
     only: tuple[str, ...] | None = setting(None, "the users of the file to keep, by name", min_length=1)
     max_gap_s: Positive = setting(180.0, "longest gap in a track that is interpolated")

@@ -70,9 +70,7 @@ def predictive_control(hindsight: Hindsight) -> list[int]:
     return actions
 
 
-SIMPLE = {
-    pilot.__name__: pilot for pilot in (hover, centroid, circle, storm_blind_greedy, storm_aware_greedy)
-}
+SIMPLE = {pilot.__name__: pilot for pilot in (hover, centroid, circle, storm_blind_greedy, storm_aware_greedy)}
 
 
 def available(world: World) -> list[str]:

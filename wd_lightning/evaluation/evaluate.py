@@ -1,6 +1,7 @@
 """Scoring a checkpoint."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +25,12 @@ def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides:
     """A config's scenario replaces the checkpoint's; an override adjusts it."""
     for name in flatten(merge([overrides])):
         if not name.startswith(ADJUSTABLE):
-            raise UserError(
-                f"{name}: evaluation takes only {', '.join(n.rstrip('.') for n in ADJUSTABLE)} settings"
-            )
+            raise UserError(f"{name}: evaluation takes only {', '.join(n.rstrip('.') for n in ADJUSTABLE)} settings")
     fixed = ["fixed"] * (lookup(stack([*configs, overrides]), "env.id") == FIXED_ID)
-    configured = {
-        key: part for key, part in stack([*fixed, *configs]).items() if key in ("scenario", "env", "planner")
-    }
-    base = saved.settings.tree() | {"trainer": {}} | ({"scenario": {}} if "scenario" in configured else {})
+    configured = {key: part for key, part in stack([*fixed, *configs]).items() if key in ("scenario", "env", "planner")}
+    base: dict[str, Any] = (
+        saved.settings.tree() | {"trainer": {}} | ({"scenario": {}} if "scenario" in configured else {})
+    )
     given = stack([configured, overrides])
     settings = saved.settings_with(given, base)
     if "scenario" not in configured:
@@ -41,7 +40,7 @@ def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides:
 
 def task_for(policy: Policy, make_env: Factory) -> Task:
     """The environment's task, if the policy can act in it."""
-    with FlatEnv(make_env()) as probe:
+    with closing(FlatEnv(make_env())) as probe:
         policy.task.require_like(probe.task, policy.any_users)
         return probe.task
 

@@ -17,27 +17,32 @@ from wd_lightning.evaluation.trials import ENVS_AT_ONCE, play
 from wd_lightning.files import write_atomically
 
 REQUIRED_AGREEMENT = 0.999
-SAMPLE_STEPS = 4000
+SAMPLE_STEPS = 10_000
 
 
-def agreement(model: bytes, policy: Policy, make_env: Factory, steps: int = SAMPLE_STEPS) -> float:
-    """The share of real steps at which the ONNX model, with its own memory, picks the policy's action."""
+class Twins:
+    """Acts by the policy, and notes whether the ONNX model, with its own memory, would have done the same."""
+
+    def __init__(self, session: Any, policy: Policy, episodes: int) -> None:
+        self.session, self.task, self.agent = session, policy.task, Agent(policy, episodes)
+        self.state = np.zeros((episodes, session.get_inputs()[1].shape[1]), np.float32)
+        self.same: list[np.ndarray] = []
+
+    def __call__(self, observations: np.ndarray) -> np.ndarray:
+        actions = self.agent(observations)
+        exported, self.state = self.session.run(None, {"observation": observations, "state": self.state})
+        self.same.append((exported == self.task.decode(actions)).reshape(len(actions), -1).all(axis=1))
+        return actions
+
+
+def agreement(model: bytes, policy: Policy, make_env: Factory) -> float:
+    """The share of real steps at which the ONNX model picks the policy's action."""
     session = import_extra("onnxruntime", "export").InferenceSession(model)
     envs, matches = [FlatEnv(make_env()) for _ in range(ENVS_AT_ONCE)], np.zeros(0, bool)
-    while len(matches) < steps:
-        agent, same = Agent(policy, len(envs)), []
-        feed = {"state": np.zeros((len(envs), session.get_inputs()[1].shape[1]), np.float32)}
-
-        def choose(
-            observations: np.ndarray, agent: Agent = agent, feed: dict = feed, same: list = same
-        ) -> np.ndarray:
-            actions = agent(observations)
-            exported, feed["state"] = session.run(None, feed | {"observation": observations})
-            same.append((exported == policy.task.decode(actions)).reshape(len(envs), -1).all(axis=1))
-            return actions
-
-        played = play(envs, episode_seeds(len(matches), Stream.EVALUATION, len(envs)), choose, steps // 10)
-        matches = np.append(matches, np.array(same)[played.flying])
+    while len(matches) < SAMPLE_STEPS:
+        twins, seeds = (Twins(session, policy, len(envs)), episode_seeds(len(matches), Stream.EVALUATION, len(envs)))
+        played = play(envs, seeds, twins, SAMPLE_STEPS // len(envs))
+        matches = np.append(matches, np.array(twins.same)[played.flying])
     for env in envs:
         env.close()
     return float(matches.mean())

@@ -30,9 +30,7 @@ class ParticleFilter:
         self.storms = Storms(world.scenario)
         # All episodes share the filter's random numbers, so a flight does not depend on the batch.
         self.generator = np.random.default_rng(0)
-        self.centre = np.repeat(
-            self.generator.uniform(0, self.storms.grid, (2, FIRST_PARTICLES, 1)), len(seeds), 2
-        )
+        self.centre = np.repeat(self.generator.uniform(0, self.storms.grid, (2, FIRST_PARTICLES, 1)), len(seeds), 2)
         self.velocity = np.zeros_like(self.centre) + np.reshape(self.settings.drift_cells, (2, 1, 1))
         # A blurred Gaussian is a wider Gaussian, which is far cheaper than the blur itself.
         variance = -0.5 / self.storms.falloff
@@ -53,9 +51,7 @@ class ParticleFilter:
         rungs = (np.arange(PARTICLES)[:, None] + self.generator.random()) / PARTICLES + np.arange(episodes)
         chosen = (np.searchsorted(ladder, rungs.T).T - count * np.arange(episodes)).clip(0, count - 1)
         flat = chosen * episodes + np.arange(episodes)
-        self.centre, self.velocity = (
-            v.reshape(2, -1).take(flat, axis=1) for v in (self.centre, self.velocity)
-        )
+        self.centre, self.velocity = (v.reshape(2, -1).take(flat, axis=1) for v in (self.centre, self.velocity))
 
     def expected_rewards(self, flight: Flight) -> np.ndarray:
         """(actions, episodes), after taking in the latest reading."""
@@ -65,13 +61,7 @@ class ParticleFilter:
         self.storms.drift(self.centre, self.velocity, spread * jitter, self.settings.gust_cells * gust)
         air = flight.airspace
         there = air.destination[:, flight.place]
-        weather = self._weather(air.x[there][:, None], air.y[there][:, None], self.centre[:, ::8]).mean(
-            axis=1
-        )
-        radio = self.world.radio(
-            flight.users[:, :, None], None, air.x[there], air.y[there], air.altitude_m[there]
-        )
-        rates = self.world.rates_mbps(
-            radio.path_loss_db, self.world.scenario.channel.weather_loss_db * weather
-        )
+        weather = self._weather(air.x[there][:, None], air.y[there][:, None], self.centre[:, ::8]).mean(axis=1)
+        radio = self.world.radio(flight.users[:, :, None], None, air.x[there], air.y[there], air.altitude_m[there])
+        rates = self.world.rates_mbps(radio.path_loss_db, self.world.scenario.channel.weather_loss_db * weather)
         return self.world.utility(rates) - air.cost[air.made[:, flight.place]]

@@ -28,9 +28,7 @@ def gap_closed(returns: np.ndarray, random: np.ndarray, optimum: np.ndarray) -> 
     return share, mean_interval(share + (gain - share * gap) / gap.mean())
 
 
-def reward_errors(
-    forecasts: Forecasts, reward: np.ndarray, live: np.ndarray
-) -> dict[str, dict[str, float | None]]:
+def reward_errors(forecasts: Forecasts, reward: np.ndarray, live: np.ndarray) -> dict[str, dict[str, float | None]]:
     real, errors = reward[live], {}
     for name, predicted in forecasts._asdict().items():
         miss = np.abs(predicted[live] - real)

@@ -55,14 +55,9 @@ class Results:
         """What `eval --json` prints."""
         returns, rows = self.returns(), {}
         for name, values in returns.items():
-            row: dict[str, Any] = {
-                "mean_return": float(values.mean()),
-                "return_interval": scores.mean_interval(values),
-            }
+            row: dict[str, Any] = {"mean_return": float(values.mean()), "return_interval": scores.mean_interval(values)}
             if self.optimum is not None:
-                row["gap_closed"], row["gap_interval"] = scores.gap_closed(
-                    values, returns["random"], self.optimum
-                )
+                row["gap_closed"], row["gap_interval"] = scores.gap_closed(values, returns["random"], self.optimum)
             rows[name] = row | {key: float(value.mean()) for key, value in self.measures(name).items()}
         agent = self.records["agent"]
         errors = self.forecasts and scores.reward_errors(self.forecasts, agent.reward, agent.flying)
@@ -110,9 +105,7 @@ class FlightTrials:
 
     def _fly(self, policy: Policy, seeds: Sequence[int], forecast: bool) -> tuple[Record, Forecasts | None]:
         agent = Agent(policy, len(seeds), forecast)
-        return fly(
-            self.world, draw(self.world, seeds), lambda flight: agent(flight.observation())
-        ), agent.forecasts()
+        return fly(self.world, draw(self.world, seeds), lambda flight: agent(flight.observation())), agent.forecasts()
 
 
 def play(
@@ -124,7 +117,7 @@ def play(
     while flying.any() and len(rows) < max_steps:
         actions, rewards = choose(observations.copy()), np.zeros(len(seeds))
         rows.append((flying.copy(), actions, rewards))
-        for i in np.flatnonzero(flying):
+        for i in np.flatnonzero(flying).tolist():
             observations[i], rewards[i], terminated, truncated, _ = envs[i].step(actions[i])
             flying[i] = not (terminated or truncated)
     return Playthrough._make(map(np.array, zip(*rows, strict=True)))
@@ -145,10 +138,7 @@ class GymTrials:
             forecasts.append(agent.forecasts())
             if self.with_random:
                 random = play(
-                    envs,
-                    seeds,
-                    lambda o: generator.integers(policy.task.actions, size=len(o)),
-                    self.max_steps,
+                    envs, seeds, lambda o: generator.integers(policy.task.actions, size=len(o)), self.max_steps
                 )
                 played.setdefault("random", []).append(random)
         for env in envs:
@@ -158,9 +148,7 @@ class GymTrials:
 
 
 @lru_cache(maxsize=4)
-def _flight_trials(
-    scenario: Scenario, seeds: tuple[int, ...], baselines: tuple[str, ...] | None
-) -> FlightTrials:
+def _flight_trials(scenario: Scenario, seeds: tuple[int, ...], baselines: tuple[str, ...] | None) -> FlightTrials:
     return FlightTrials(World(scenario), seeds, baselines)
 
 
@@ -174,6 +162,4 @@ def trials(
         # Files and plugins can change under the same settings, so their results are not kept.
         build = _flight_trials.__wrapped__ if settings.data_files() or settings.imports() else _flight_trials
         return build(settings.scenario, tuple(seeds), named)
-    return GymTrials(
-        make_env, seeds, settings.validation.max_steps, baselines is None or "random" in baselines
-    )
+    return GymTrials(make_env, seeds, settings.validation.max_steps, baselines is None or "random" in baselines)

@@ -30,9 +30,7 @@ class Arm:
     def slug(self) -> str:
         """A folder's name that no other arm has, also where letter case is ignored."""
         plain = re.sub(r"[^a-z0-9_+=-]+", "-", self.name.lower())[-60:]
-        return (
-            plain if plain == self.name else f"{plain}-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}"
-        )
+        return plain if plain == self.name else f"{plain}-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}"
 
 
 def _source(part: str) -> Source:
@@ -44,9 +42,7 @@ def _source(part: str) -> Source:
 
 
 def _existing_runs(folder: Path) -> tuple[Path, ...]:
-    runs = (
-        [folder] if (folder / "last.ckpt").exists() else sorted(p.parent for p in folder.glob("*/last.ckpt"))
-    )
+    runs = [folder] if (folder / "last.ckpt").exists() else sorted(p.parent for p in folder.glob("*/last.ckpt"))
     if not runs:
         raise UserError(f"{folder}: neither a run folder nor a folder of them")
     return tuple(runs)
@@ -71,9 +67,7 @@ def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list
             point = [{ALIASES.get(swept, swept): value}] if sweep else []
             settings = load_settings([*files, QUIET, overrides, *inline, *point])
             arms.append(
-                Arm(f"{text} ({swept}={value})", settings, sweep=(text, swept, value))
-                if sweep
-                else Arm(text, settings)
+                Arm(f"{text} ({swept}={value})", settings, sweep=(text, swept, value)) if sweep else Arm(text, settings)
             )
     names = [arm.name for arm in arms]
     for name in {name for name in names if names.count(name) > 1}:

@@ -78,8 +78,7 @@ def compare(
         for arm in arms:
             if results := [result for job in jobs[arm.name] if (result := read_result(job.folder))]:
                 pictures = {
-                    path.name: path.read_bytes()
-                    for path in sorted(jobs[arm.name][0].folder.glob("*.p[nd][gf]"))
+                    path.name: path.read_bytes() for path in sorted(jobs[arm.name][0].folder.glob("*.p[nd][gf]"))
                 }
                 finished.append(ArmRuns(arm.name, arm.slug, results, pictures, arm.sweep))
         return Comparison(write_comparison(finished, failures, threshold, out) if finished else "", failures)

@@ -59,9 +59,7 @@ class LocalExecutor:
         try:
             pool = self.idle.get_nowait()
         except queue.Empty:
-            pool = ProcessPoolExecutor(
-                1, multiprocessing.get_context("spawn"), _start_worker, (self.threads,)
-            )
+            pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (self.threads,))
         try:
             failure = pool.submit(perform, job).result()
         except BrokenProcessPool:
@@ -94,12 +92,8 @@ class DaskExecutor:
         futures = {}
         for job in (job for job in jobs if job.settings):
             assert job.settings
-            data = {
-                name: (Path(p).name, Path(p).read_bytes()) for name, p in job.settings.data_files().items()
-            }
-            task = partial(
-                perform_apart, job, pack(job.folder), data
-            )  # Dask would search arguments for tasks
+            data = {name: (Path(p).name, Path(p).read_bytes()) for name, p in job.settings.data_files().items()}
+            task = partial(perform_apart, job, pack(job.folder), data)  # Dask would search arguments for tasks
             futures[self.client.submit(task, key=f"run-{uuid4().hex}")] = job
         yield from ((job, perform(job)) for job in jobs if not job.settings)  # these only read local files
         for future in self.dask.as_completed(futures, loop=self.client.loop):

@@ -64,9 +64,7 @@ def unpack(files: Files, folder: Path) -> None:
     write_files(folder, {Path(name).name: files[name] for name in order})
 
 
-def perform_apart(
-    job: Job, run_files: Files, data_files: dict[str, tuple[str, bytes]]
-) -> tuple[str | None, Files]:
+def perform_apart(job: Job, run_files: Files, data_files: dict[str, tuple[str, bytes]]) -> tuple[str | None, Files]:
     """`perform` on a machine that shares no files with the caller: they come and go by value."""
     assert job.settings
     with tempfile.TemporaryDirectory() as scratch:

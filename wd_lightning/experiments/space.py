@@ -61,9 +61,7 @@ class Space:
         values = {}
         for name, entry in self.tree.items():
             if isinstance(entry, list):  # Optuna stores only scalars, and a choice may be a list
-                values[name] = json.loads(
-                    trial.suggest_categorical(name, [json.dumps(choice) for choice in entry])
-                )
+                values[name] = json.loads(trial.suggest_categorical(name, [json.dumps(choice) for choice in entry]))
             elif isinstance(self.fields[name].default, float):
                 values[name] = trial.suggest_float(name, **validate(Range, entry).model_dump())
             else:

@@ -51,18 +51,14 @@ def tune(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with executor(workers, scheduler) as pool, hold(out):
         pin({out: identity(settings) | {"seed": settings.seed, "space": space.tree}})
-        storage = optuna.storages.JournalStorage(
-            optuna.storages.journal.JournalFileBackend(str(out / "study.log"))
-        )
+        storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(out / "study.log")))
         pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
         study = optuna.create_study(
             storage=storage, pruner=pruner, study_name="tune", direction="maximize", load_if_exists=True
         )
         while True:
             known = study.trials
-            study.sampler = optuna.samplers.TPESampler(
-                seed=len(known), n_startup_trials=8, constant_liar=True
-            )
+            study.sampler = optuna.samplers.TPESampler(seed=len(known), n_startup_trials=8, constant_liar=True)
             running = [optuna.Trial(study, t._trial_id) for t in known if not t.state.is_finished()]
             if not (running := running or [study.ask() for _ in range(min(batch, trials - len(known)))]):
                 break
@@ -75,9 +71,7 @@ def tune(
             raise UserError("no trial ran to its end; the messages above say why")
         best = study.best_trial.user_attrs["settings"]
         chosen = load_settings([*configs, best]).tree()
-        write_atomically(
-            out / "best.yaml", dump_yaml({k: v for k, v in chosen.items() if k != "seed"}).encode()
-        )
+        write_atomically(out / "best.yaml", dump_yaml({k: v for k, v in chosen.items() if k != "seed"}).encode())
     return Search(best, study.best_value, dict(states))
 
 
@@ -93,9 +87,7 @@ def _table(trials: Sequence[Any]) -> bytes:
 
 def _until(settings: Settings, stage: int) -> Settings:
     budgets = {name: getattr(settings, name) for name in ("episodes", "steps")}
-    return settings.model_copy(
-        update={name: total and -(-total * stage // STAGES) for name, total in budgets.items()}
-    )
+    return settings.model_copy(update={name: total and -(-total * stage // STAGES) for name, total in budgets.items()})
 
 
 def _run_batch(study: Any, running: list[Any], base: Sequence[Source], pool: Executor, out: Path) -> None:

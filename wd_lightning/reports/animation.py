@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import closing
 from io import BytesIO
 
 import gymnasium as gym
@@ -29,7 +30,7 @@ def _flight_frames(world: World, seed: int, actions: np.ndarray, every: int) -> 
 
 
 def _rendered_frames(make_env: Factory, seed: int, actions: np.ndarray, every: int) -> Iterator[np.ndarray]:
-    with FlatEnv(make_env()) as env:
+    with closing(FlatEnv(make_env())) as env:
         if "rgb_array" not in env.metadata.get("render_modes", ()):
             return
         env.unwrapped.render_mode = "rgb_array"  # a factory need not take the argument

@@ -16,15 +16,11 @@ from wd_lightning.reports.style import encodings
 
 def _embedded(files: Mapping[str, bytes]) -> dict[str, str]:
     return {
-        name.removesuffix(".png"): b64encode(data).decode()
-        for name, data in files.items()
-        if name.endswith(".png")
+        name.removesuffix(".png"): b64encode(data).decode() for name, data in files.items() if name.endswith(".png")
     }
 
 
-def write_comparison(
-    arms: Sequence[ArmRuns], failures: Mapping[str, str], threshold: float | None, out: Path
-) -> str:
+def write_comparison(arms: Sequence[ArmRuns], failures: Mapping[str, str], threshold: float | None, out: Path) -> str:
     """Returns the tables as Markdown."""
     rows, seeds = tabular.figures(arms, threshold), tabular.seed_rows(arms)
     tables, curves = tabular.tables(rows), encodings(comparison_figures(arms))
@@ -47,8 +43,7 @@ def write_comparison(
         "report.html": page,
     }
     write_files(
-        out / "figures",
-        curves | {f"{arm.slug}_{name}": data for arm in arms for name, data in arm.pictures.items()},
+        out / "figures", curves | {f"{arm.slug}_{name}": data for arm in arms for name, data in arm.pictures.items()}
     )
     write_files(out, {name: text.encode() for name, text in texts.items()})
     return texts["table.md"]

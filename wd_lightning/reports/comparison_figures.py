@@ -57,9 +57,7 @@ def comparison_figures(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
     by_gap = all(arm.scores("gap_closed") for arm in arms)
     first = arms[0].results[0]["evaluation"]
     best = "bound" if first.get("optimum_is_bound") else "optimum"
-    returns = {"random": first["baselines"]["random"]} | (
-        {best: first["baselines"]["optimum"]} if by_gap else {}
-    )
+    returns = {"random": first["baselines"]["random"]} | ({best: first["baselines"]["optimum"]} if by_gap else {})
     returns = returns if same_task(*arms) else {}
     # Episodes of other tasks differ in length, so there the real steps are the cost.
     column, xlabel = (0, "real episodes") if by_gap else (1, "real steps")
@@ -97,14 +95,8 @@ def _sweep(arms: Sequence[ArmRuns], key: str, factor: float, ylabel: str) -> Fig
     with canvas(2.3 + 0.15 * len(names)) as figure:
         axes, handles = figure.subplots(), []
         for i, name in enumerate(names):
-            own = [
-                (value if numeric else str(value), *scores)
-                for base, _, value, scores in points
-                if base == name
-            ]
-            x, centre, low, high = zip(
-                *(sorted(own, key=lambda point: point[0]) if numeric else own), strict=True
-            )
+            own = [(value if numeric else str(value), *scores) for base, _, value, scores in points if base == name]
+            x, centre, low, high = zip(*(sorted(own, key=lambda point: point[0]) if numeric else own), strict=True)
             handles += axes.plot(x, centre, marker="os^vD"[i % 5], markersize=3, **line(i))
             axes.vlines(x, np.array(low, float), np.array(high, float), color=line(i)["color"], linewidth=0.8)
         axes.set(xlabel=points[0][1], ylabel=ylabel)

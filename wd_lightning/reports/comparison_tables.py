@@ -59,9 +59,7 @@ def _reached(row: dict[str, Any]) -> str:
         return "no threshold given"
     if not row["seeds_at_threshold"]:
         return f"never reached {row['threshold']:g}"
-    median = (
-        "over the budget" if row["episodes_to_threshold"] is None else f"{row['episodes_to_threshold']:g}"
-    )
+    median = "over the budget" if row["episodes_to_threshold"] is None else f"{row['episodes_to_threshold']:g}"
     return f"{median} ({row['seeds_at_threshold']} of {row['seeds']} reached {row['threshold']:g})"
 
 

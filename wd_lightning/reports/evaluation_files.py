@@ -34,9 +34,7 @@ def step_table(results: Results) -> pd.DataFrame:
     if results.forecasts:
         columns |= {f"predicted_{name}": values for name, values in results.forecasts._asdict().items()}
     episode, step = np.nonzero(flying)
-    return pd.DataFrame(
-        {"episode": episode + 1, "step": step + 1} | {k: v.T[flying] for k, v in columns.items()}
-    )
+    return pd.DataFrame({"episode": episode + 1, "step": step + 1} | {k: v.T[flying] for k, v in columns.items()})
 
 
 def write_evaluation(results: Results, folder: Path) -> list[str]:

@@ -35,9 +35,7 @@ def cell(value: Any, form: str) -> str:
 
 def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> str:
     shown = {key: column for key, column in columns.items() if any(key in row for row in rows.values())}
-    body = [
-        [name, *(cell(row.get(key), form) for key, (_, form) in shown.items())] for name, row in rows.items()
-    ]
+    body = [[name, *(cell(row.get(key), form) for key, (_, form) in shown.items())] for name, row in rows.items()]
     headers = [title, *(header for header, _ in shown.values())]
     return tabulate(body, headers, disable_numparse=True, colalign=["left"] + ["right"] * len(shown))
 
@@ -47,9 +45,6 @@ def describe(summary: Mapping[str, Any]) -> str:
     policies = {names.get(name, name): row for name, row in summary["policies"].items()}
     tables = [_table(f"{summary['episodes']} episodes", policies, POLICY_COLUMNS)]
     if errors := summary["reward_error"]:
-        rows = {
-            "one step ahead": errors["one_step"],
-            f"open loop, {OPEN_LOOP_STEPS} steps": errors["open_loop"],
-        }
+        rows = {"one step ahead": errors["one_step"], f"open loop, {OPEN_LOOP_STEPS} steps": errors["open_loop"]}
         tables.append(_table("model's reward error", rows, ERROR_COLUMNS))
     return "\n\n".join(tables)

@@ -34,12 +34,7 @@ def estimate(values: Sequence[float] | np.ndarray) -> tuple[Any, Any, Any]:
     if len(values) < MIN_SEEDS:
         return centre, None, None
     interval = stats.bootstrap(
-        (values,),
-        interquartile_mean,
-        n_resamples=2000,
-        batch=200,
-        method="percentile",
-        rng=np.random.default_rng(0),
+        (values,), interquartile_mean, n_resamples=2000, batch=200, method="percentile", rng=np.random.default_rng(0)
     ).confidence_interval
     return centre, interval.low, interval.high
 
@@ -51,7 +46,5 @@ def chance_to_beat(ours: Sequence[float], theirs: Sequence[float]) -> float:
 
 def episodes_to(result: dict[str, Any], key: str, threshold: float) -> float:
     """The training episodes before the first validation at the threshold; infinite if there was none."""
-    reached = (
-        row["episode"] for row in result["validation"] if row[key] is not None and row[key] >= threshold
-    )
+    reached = (row["episode"] for row in result["validation"] if row[key] is not None and row[key] >= threshold)
     return next(reached, np.inf)

@@ -44,6 +44,4 @@ def encode(figure: Figure, file_format: str = "png", dpi: int = 200) -> bytes:
 
 def encodings(figures: Mapping[str, Figure]) -> dict[str, bytes]:
     """Each figure as a PNG and a PDF, by file name."""
-    return {
-        f"{name}.{kind}": encode(figure, kind) for name, figure in figures.items() for kind in ("png", "pdf")
-    }
+    return {f"{name}.{kind}": encode(figure, kind) for name, figure in figures.items() for kind in ("png", "pdf")}

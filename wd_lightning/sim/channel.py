@@ -13,12 +13,7 @@ from wd_lightning.sim.rain import RainAttenuation
 Field = Callable[[Array, Array], Array]
 """The weather W at (x, y), in cells."""
 
-SIGMOIDS = {
-    "suburban": (4.88, 0.43),
-    "urban": (9.61, 0.16),
-    "dense_urban": (12.08, 0.11),
-    "high_rise": (27.23, 0.08),
-}
+SIGMOIDS = {"suburban": (4.88, 0.43), "urban": (9.61, 0.16), "dense_urban": (12.08, 0.11), "high_rise": (27.23, 0.08)}
 
 
 class Links(NamedTuple):

@@ -37,7 +37,7 @@ class Flight:
         self.users, self.weather = self.at(self.step)
         self.x, self.y = air.x[place], air.y[place]
         self.radio = self.world.radio(self.users, self.weather, self.x, self.y, air.altitude_m[place])
-        self.allowed = air.allowed(place, self.step, self.battery_j) if air.constrained else None
+        self.allowed: Array = air.allowed(place, self.step, self.battery_j) if air.constrained else None
 
     def advance(self, action: Array, flying: Array = None) -> tuple[Array, Array, Array]:
         """Move the UAV, then the users and weather. Returns reward, terminated and truncated.

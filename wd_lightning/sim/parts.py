@@ -34,7 +34,7 @@ def weather_model(scenario: Scenario) -> Weather:
 def channel_model(scenario: Scenario) -> Channel:
     if scenario.channel.plugin:
         return _plugin("channel", scenario.channel.plugin)(scenario)
-    return {"paper": PaperChannel, "line_of_sight": LineOfSightChannel}[scenario.channel.model](scenario)
+    return PaperChannel(scenario) if scenario.channel.model == "paper" else LineOfSightChannel(scenario)
 
 
 def _plugin(part: str, name: str) -> Any:

@@ -43,7 +43,7 @@ def render(flight: Flight, episode: int | None = None, trail: Sequence[int] = ()
     image.paste(sky.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
     pen = ImageDraw.Draw(image)
 
-    def pixel(x: float, y: float) -> tuple[float, float]:
+    def pixel(x: Array, y: Array) -> tuple[float, float]:
         return (x + 0.5) / scenario.grid_size * SIDE, SIDE - (y + 0.5) / scenario.grid_size * SIDE
 
     for west, south, east, north in np.reshape(scenario.flight.no_fly_m, (-1, 4)) / scenario.cell_m:

@@ -27,9 +27,7 @@ class Radar:
         self.path, grid = Path(settings.file or ""), open_rain(settings)
         first, last = settings.frames or (0, len(grid.seconds) - 1)
         if not first < last < len(grid.seconds):
-            raise UserError(
-                f"scenario.weather.frames: need two or more of 0 to {len(grid.seconds) - 1} in {self.path}"
-            )
+            raise UserError(f"scenario.weather.frames: need two or more of 0 to {len(grid.seconds) - 1} in {self.path}")
         self.seconds = grid.seconds[first : last + 1]
         self.elapsed_s = scenario.step_s * np.arange(scenario.steps + 1)
         frame_s = self._check_times(first)
@@ -49,9 +47,7 @@ class Radar:
             )
         self.field = np.where(missing, settings.missing_mm_h or 0, rain) / np.float32(settings.rain_mm_h)
         if len(self.x_m) < 8:
-            warnings.warn(
-                f"{self.path}: the area is under 8 pixels across, so its rain is nearly even", stacklevel=1
-            )
+            warnings.warn(f"{self.path}: the area is under 8 pixels across, so its rain is nearly even", stacklevel=1)
 
     def _check_times(self, first: int) -> float:
         intervals = np.diff(self.seconds)
@@ -84,9 +80,7 @@ class Radar:
 
     def intensity(self, state: Array, x: Array, y: Array) -> Array:
         where = np.array(
-            np.broadcast_arrays(
-                state[0], _index(y * self.cell_m, self.y_m), _index(x * self.cell_m, self.x_m)
-            )
+            np.broadcast_arrays(state[0], _index(y * self.cell_m, self.y_m), _index(x * self.cell_m, self.x_m))
         )
         return map_coordinates(self.field, where.reshape(3, -1), float, order=1, mode="nearest").reshape(
             where.shape[1:]

@@ -11,27 +11,8 @@ from wd_lightning.config.scenario import Weather
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.sim.arrays import Array
 
-AMOUNTS_MM = {
-    "mm": 1,
-    "millimeters": 1,
-    "millimetres": 1,
-    "kgm-2": 1,
-    "kg/m2": 1,
-    "cm": 10,
-    "m": 1000,
-    "in": 25.4,
-}
-PER_HOUR = {
-    "h": 1,
-    "hr": 1,
-    "hour": 1,
-    "min": 60,
-    "minute": 60,
-    "s": 3600,
-    "second": 3600,
-    "d": 1 / 24,
-    "day": 1 / 24,
-}
+AMOUNTS_MM = {"mm": 1, "millimeters": 1, "millimetres": 1, "kgm-2": 1, "kg/m2": 1, "cm": 10, "m": 1000, "in": 25.4}
+PER_HOUR = {"h": 1, "hr": 1, "hour": 1, "min": 60, "minute": 60, "s": 3600, "second": 3600, "d": 1 / 24, "day": 1 / 24}
 LENGTHS_M = {"m": 1, "meter": 1, "metre": 1, "km": 1000, "kilometer": 1000, "kilometre": 1000}
 AXES = {
     "T": {"t", "time", "valid_time"},
@@ -84,19 +65,15 @@ def _open_npy(path: Path, settings: Weather) -> RainGrid:
     if rain.ndim != 3 or rain.dtype.kind not in "fiu":
         raise UserError(f"{path}: expected numbers by (time, y, x), not {rain.dtype} of shape {rain.shape}")
     y_m, x_m = (_regular(count, settings.pixel_m, "pixel_m", path) for count in rain.shape[1:])
-    return RainGrid(
-        _regular(len(rain), settings.frame_s, "frame_s", path), y_m, x_m, None, lambda *part: rain[part]
-    )
+    return RainGrid(_regular(len(rain), settings.frame_s, "frame_s", path), y_m, x_m, None, lambda *part: rain[part])
 
 
 def _axes(variable: Any) -> dict[str, str]:
     """Which of a variable's dimensions is T, Y and X."""
-    found = {}
+    found: dict[str, str] = {}
     for dimension in variable.dims:
         attributes = variable[dimension].attrs
-        names = {
-            str(name).lower() for name in (dimension, attributes.get("axis"), attributes.get("standard_name"))
-        }
+        names = {str(name).lower() for name in (dimension, attributes.get("axis"), attributes.get("standard_name"))}
         found |= {axis: dimension for axis, known in AXES.items() if names & known}
     return found
 
@@ -121,9 +98,7 @@ def _open_netcdf(path: Path, settings: Weather) -> RainGrid:
         seconds = (time.values - time.values[0]).astype("timedelta64[ms]").astype(float) / 1000
     else:
         seconds = _regular(len(time), settings.frame_s, "frame_s", path)
-    y_m, x_m = (
-        _metres(axis, float(y.mean()) if axis is x else 0.0, settings.pixel_m, path) for axis in (y, x)
-    )
+    y_m, x_m = (_metres(axis, float(y.mean()) if axis is x else 0.0, settings.pixel_m, path) for axis in (y, x))
 
     def read(*part: slice) -> Array:
         with rain:
@@ -137,9 +112,7 @@ def _metres(axis: Any, latitude_deg: float, pixel_m: float | None, path: Path) -
     if not units and str(axis.attrs.get("standard_name")).startswith("projection_"):
         units = "m"  # the canonical unit of these CF names
     scale: float | None = LENGTHS_M.get(units.removesuffix("s"))
-    if str(axis.name).lower().startswith(("lat", "lon")) or re.fullmatch(
-        r"degrees?_?(north|east|n|e)", units
-    ):
+    if str(axis.name).lower().startswith(("lat", "lon")) or re.fullmatch(r"degrees?_?(north|east|n|e)", units):
         scale = 111_195 * np.cos(np.radians(latitude_deg))
     if scale is None or pixel_m:
         return _regular(len(axis), pixel_m, "pixel_m", path)

@@ -64,9 +64,7 @@ class Storms:
             x, y = (np.clip(np.rint(v), 0, self.grid - 1).astype(int) for v in (x, y))
         field = self._speckle(state[-1], x, y) if self.settings.speckle else 0.0
         for i in range(0, len(state) - 1, 2):
-            field = field + self.settings.intensity * self._profile(x, state[i]) * self._profile(
-                y, state[i + 1]
-            )
+            field = field + self.settings.intensity * self._profile(x, state[i]) * self._profile(y, state[i + 1])
         overflows = self.settings.speckle or self.settings.storms != 1
         return np.clip(field, 0.0, 1.0) if overflows else field
 

@@ -30,9 +30,7 @@ def read_users(scenario: Scenario) -> Array:
     repeats = names is not None and fixes["user"].duplicated().any()
     tracked = repeats and bool({"time", "date"} & table.columns.keys())
     if "time" in table.columns and names is None and table.columns["time"].nunique() > 1:
-        raise UserError(
-            f"{table.path}: has times but no user column; add one for tracks, or remove the times"
-        )
+        raise UserError(f"{table.path}: has times but no user column; add one for tracks, or remove the times")
     if repeats and not tracked and "user" in table.columns:
         raise table.fault(
             fixes.index[fixes["user"].duplicated()][0], "a user appears again, but there is no time column"
@@ -40,9 +38,7 @@ def read_users(scenario: Scenario) -> Array:
     if (count := fixes["user"].nunique() if tracked else len(fixes)) > MAX_USERS:
         raise UserError(f"{table.path}: {count:,} users; the limit is {MAX_USERS:,}")
     if degrees:
-        fixes["east"] = (
-            (fixes["east"] - east.iloc[0] + 180) % 360 - 180 + east.iloc[0]
-        )  # across the date line
+        fixes["east"] = (fixes["east"] - east.iloc[0] + 180) % 360 - 180 + east.iloc[0]  # across the date line
     if tracked:
         points, lines = _sample_tracks(scenario, table, fixes)
     else:
@@ -62,9 +58,7 @@ def read_users(scenario: Scenario) -> Array:
 def _project(points: Array, origin_deg: tuple[float, float] | None, side_m: float) -> Array:
     """Degrees to metres east and north of the area's corner, on the WGS 84 ellipsoid."""
     lat, lon = origin_deg or (points[:, 1].mean(), points[:, 0].mean())
-    metres = np.stack(
-        Proj(proj="aeqd", lat_0=lat, lon_0=lon, ellps="WGS84")(points[:, 0], points[:, 1]), axis=1
-    )
+    metres = np.stack(Proj(proj="aeqd", lat_0=lat, lon_0=lon, ellps="WGS84")(points[:, 0], points[:, 1]), axis=1)
     if origin_deg:
         return metres
     middle = (metres.min(axis=(0, 2), keepdims=True) + metres.max(axis=(0, 2), keepdims=True)) / 2
@@ -79,9 +73,7 @@ def _sample_tracks(scenario: Scenario, table: UserTable, fixes: pd.DataFrame) ->
     seconds, start = table.seconds(settings.start_time, settings.day_first)
     fixes = fixes.assign(time=seconds).sort_values("time", kind="stable").drop_duplicates()
     for line in fixes.index[fixes.duplicated(["user", "time"])]:
-        raise table.fault(
-            line, f"user {fixes['user'][line]} is in two places at one time; were the seconds lost?"
-        )
+        raise table.fault(line, f"user {fixes['user'][line]} is in two places at one time; were the seconds lost?")
     if settings.align_starts:
         fixes["time"] -= fixes.groupby("user")["time"].transform("min")
     tracks = sorted(fixes.groupby("user"), key=lambda track: track[1].index.min())
@@ -94,9 +86,7 @@ def _sample_tracks(scenario: Scenario, table: UserTable, fixes: pd.DataFrame) ->
     for name, track in tracks:
         time = track["time"].to_numpy()
         if time[0] > times[0] or time[-1] < times[-1]:
-            spans = "".join(
-                f"\n  {n}: {written[t.index[0]]} to {written[t.index[-1]]}" for n, t in tracks[:20]
-            )
+            spans = "".join(f"\n  {n}: {written[t.index[0]]} to {written[t.index[-1]]}" for n, t in tracks[:20])
             raise table.fault(
                 track.index[0 if time[0] > times[0] else -1],
                 f"the track of user {name} does not cover the episode's {times[-1] - times[0]:g} s. Choose "

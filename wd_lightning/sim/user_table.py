@@ -43,16 +43,14 @@ class UserTable:
         reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=delimiter != "\t")
         try:
             roles = [_role(name) for name in next(reader)]
-            rows = {first + reader.line_num: row for row in reader if "".join(row).strip()}
+            rows = {first + reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
         except csv.Error as error:
             raise self.fault(first + reader.line_num, str(error)) from error
         for role in {r for r in roles if r and r != "id" and roles.count(r) > 1}:
             raise self.fault(first + 1, f"two columns could be the {role}; remove one")
         for line, row in rows.items():
             if "".join(row[len(roles) :]).strip():
-                raise self.fault(
-                    line, f"more values than the header's {len(roles)}; are decimal commas unquoted?"
-                )
+                raise self.fault(line, f"more values than the header's {len(roles)}; are decimal commas unquoted?")
         if not rows:
             raise self.fault(first + 1, "no users below the header")
         self.columns = {
@@ -84,9 +82,7 @@ class UserTable:
 
     def numbers(self, *roles: str) -> list[pd.Series]:
         """Columns of numbers, with whichever decimal mark their unambiguous values show."""
-        texts = [
-            self.columns[role].str.replace("−", "-").str.replace("[\\s'’°]", "", regex=True) for role in roles
-        ]
+        texts = [self.columns[role].str.replace("−", "-").str.replace("[\\s'’°]", "", regex=True) for role in roles]
         every = pd.concat(texts)
         doubtful = every.str.fullmatch(GROUPED) & ("lat" not in roles)  # degrees never reach a thousand
         marks = set(every[~doubtful].str.extract(r"([.,])\d*(?:[eE][+-]?\d+)?$")[0].dropna())
@@ -94,15 +90,11 @@ class UserTable:
             marks = {"."}
         if doubtful.any() and len(marks) != 1:
             line, text = next(iter(every[doubtful].items()))
-            raise self.fault(
-                line, f"{text} could have a decimal mark or a thousands mark; write it without doubt"
-            )
+            raise self.fault(line, f"{text} could have a decimal mark or a thousands mark; write it without doubt")
         columns = []
         for role, text in zip(roles, texts, strict=True):
             if len(marks) == 1:
-                text = text.str.replace(
-                    rf"(?<=\d)[{'.' if ',' in marks else ','}](?=\d{{3}}(?!\d))", "", regex=True
-                )
+                text = text.str.replace(rf"(?<=\d)[{'.' if ',' in marks else ','}](?=\d{{3}}(?!\d))", "", regex=True)
             columns.append(pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float))
             for line in text.index[~np.isfinite(columns[-1])]:
                 raise self.fault(line, f"{role} is {self.columns[role][line]!r:.40}, which is not a number")

@@ -64,9 +64,7 @@ class Crowd:
             return self.grid * generator.random((2, self.count))
         centres = self.grid * generator.random((2, self.settings.clusters))
         members = centres[:, generator.integers(self.settings.clusters, size=self.count)]
-        return _fold(
-            generator.normal(members, self.settings.cluster_spread_m / self.scenario.cell_m), self.grid
-        )
+        return _fold(generator.normal(members, self.settings.cluster_spread_m / self.scenario.cell_m), self.grid)
 
     def _walk(self, start: Array, generators: Sequence[Generator]) -> Array:
         speed, heading = gauss_markov(self.settings, self.scenario.steps, self.count, generators)
@@ -76,9 +74,7 @@ class Crowd:
         return _fold(np.concatenate([start[None], start + path]), self.grid)
 
 
-def gauss_markov(
-    users: Users, steps: int, count: int, generators: Sequence[Generator]
-) -> tuple[Array, Array]:
+def gauss_markov(users: Users, steps: int, count: int, generators: Sequence[Generator]) -> tuple[Array, Array]:
     """Speeds in m/s and headings in radians, each (steps, users, episodes), stationary from the start."""
     mean_heading = np.array([g.uniform(0, 2 * np.pi, count) for g in generators]).T
     noise = np.stack([g.standard_normal((steps, 2, count)) for g in generators], axis=-1)
@@ -89,6 +85,4 @@ def gauss_markov(
 
 
 def _fold(position: Array, side: int) -> Array:
-    return np.where(
-        (position >= 0) & (position <= side), position, side - np.abs(position % (2 * side) - side)
-    )
+    return np.where((position >= 0) & (position <= side), position, side - np.abs(position % (2 * side) - side))

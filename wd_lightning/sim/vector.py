@@ -30,10 +30,7 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
         self.num_envs, self.render_mode = num_envs, render_mode
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = single.metadata | {"autoreset_mode": self.autoreset_mode}
-        self.single_observation_space, self.single_action_space = (
-            single.observation_space,
-            single.action_space,
-        )
+        self.single_observation_space, self.single_action_space = (single.observation_space, single.action_space)
         self.observation_space = batch_space(single.observation_space, num_envs)
         self.action_space = batch_space(single.action_space, num_envs)
         self.generators = np.random.default_rng().spawn(num_envs)
@@ -85,12 +82,7 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
         observations = np.fromiter(self.flight.observation(), object, self.num_envs)
         observations[~self.ended] = None
         ended = self.ended.copy()
-        return {
-            "final_obs": observations,
-            "_final_obs": ended,
-            "final_info": self._info(ended),
-            "_final_info": ended,
-        }
+        return {"final_obs": observations, "_final_obs": ended, "final_info": self._info(ended), "_final_info": ended}
 
     def render(self) -> Any:
         if self.render_mode != "rgb_array":

@@ -46,9 +46,7 @@ class World:
         self.scenario = scenario
         self.airspace, self.crowd = Airspace(scenario), Crowd(scenario)
         self.weather, self.channel = weather_model(scenario), channel_model(scenario)
-        self.clear_sky = isinstance(self.weather, Storms) and not (
-            scenario.weather.storms or scenario.weather.speckle
-        )
+        self.clear_sky = isinstance(self.weather, Storms) and not (scenario.weather.storms or scenario.weather.speckle)
         radio, count = scenario.channel, self.crowd.count
         each, remainder = divmod(radio.subcarriers, count)
         share = (each + (np.arange(count) < remainder)) / radio.subcarriers
@@ -105,9 +103,7 @@ class World:
         overhead = np.zeros(np.shape(x)) if clear else self.weather.intensity(weather, x, y)
         links = Links(x, y, altitude_m, dx, dy, ground_m2, users[2], overhead)
         path_db = self.channel.path_loss_db(links)
-        weather_db = (
-            0.0 if clear else self.channel.weather_loss_db(links, partial(self.weather.intensity, weather))
-        )
+        weather_db = 0.0 if clear else self.channel.weather_loss_db(links, partial(self.weather.intensity, weather))
         return Radio(path_db, weather_db, self.rates_mbps(path_db, weather_db), overhead)
 
     def rates_mbps(self, path_db: Array, weather_db: Array) -> Array:

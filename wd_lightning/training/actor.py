@@ -29,6 +29,8 @@ class Actor:
         generator = np.random.default_rng(stream_seed(settings.seed, Stream.EXPLORATION))
         self.explorer = Explorer(self.task, len(self.collectors), settings.exploration.hold_steps, generator)
         self.memory: torch.Tensor | None = None
+        self.outcomes: set[tuple[float, bool]] = set()
+        """The first two different (reward, terminated) pairs met."""
 
     @property
     def episodes(self) -> int:
@@ -41,6 +43,8 @@ class Actor:
     @property
     def epsilon(self) -> float:
         schedule = self.settings.exploration
+        if len(self.outcomes) < 2:
+            return schedule.start  # while every step has been alike, there is nothing to be greedy for
         return max(schedule.floor, schedule.start * schedule.decay ** getattr(self, schedule.unit))
 
     def fly(self, policy: Policy, until_step: int) -> list[Step]:
@@ -57,6 +61,8 @@ class Actor:
                 step = collector.step(action)
                 self.steps += 1
                 kept += [step] * keeping
+                if len(self.outcomes) < 2:
+                    self.outcomes.add((step.reward, step.terminated))
                 if step.done:
                     self.rows.append((self.episodes + 1, self.steps, collector.score, step.age + 1, epsilon))
                     self._begin(i, memory)
@@ -80,13 +86,14 @@ class Actor:
             "begun": self.begun,
             "steps": self.steps,
             "rows": self.rows,
+            "outcomes": sorted(self.outcomes),
             "explorer": self.explorer.state_dict(),
             "memory": None if self.memory is None else self.memory.clone(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.begun, self.steps, self.rows = state["begun"], state["steps"], state["rows"]
-        self.memory = state["memory"]
+        self.memory, self.outcomes = state["memory"], set(state["outcomes"])
         self.explorer.load_state_dict(state["explorer"])
         for i, (collector, saved) in enumerate(zip(self.collectors, state["collectors"], strict=True)):
             if not collector.load_state_dict(saved):

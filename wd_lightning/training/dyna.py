@@ -12,7 +12,7 @@ from wd_lightning import checkpoint
 from wd_lightning.agent.imagination import imagine, recall
 from wd_lightning.agent.layers import full_precision
 from wd_lightning.agent.policy import Policy
-from wd_lightning.agent.q_learner import Targets, Transitions
+from wd_lightning.agent.q_learner import Targets
 from wd_lightning.agent.world_model import Experience
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
@@ -21,7 +21,7 @@ from wd_lightning.training.actor import Actor
 from wd_lightning.training.meters import Meters
 from wd_lightning.training.replay import Replay
 
-Rows = TypeVar("Rows", Experience, Targets, Transitions)
+Rows = TypeVar("Rows", Experience, Targets)
 MAX_VALUES_AT_ONCE = 2_000_000
 """Batches are prepared many at a time, which saves calls, up to about this many observed values."""
 EXAMINE_STEPS = 20
@@ -61,11 +61,7 @@ class Dyna(LightningModule):
             self._take_in()
         if self.actor.steps >= self.settings.replay.learning_starts:
             self._learn()
-        self.learned = {
-            "steps": self.actor.steps,
-            "episodes": self.actor.episodes,
-            "rows": self.replay.written,
-        }
+        self.learned = {"steps": self.actor.steps, "episodes": self.actor.episodes, "rows": self.replay.written}
 
     def _learn(self) -> None:
         for batch in self._model_batches():
@@ -166,8 +162,10 @@ class Dyna(LightningModule):
         return self.settings.trainer.precision != "16-mixed"
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        learners = [self.q_learner, self.world_model][: 1 if self.settings.model.kind == "none" else 2]
-        return [learner.configure_optimizers(self.fused) for learner in learners]
+        optimizers = [self.q_learner.configure_optimizers(self.fused)]
+        if self.settings.model.kind != "none":
+            optimizers.append(self.world_model.configure_optimizers(self.fused))
+        return optimizers
 
     def on_train_start(self) -> None:
         optimizers = self.optimizers()
@@ -175,9 +173,7 @@ class Dyna(LightningModule):
         self.stepped = dict(zip(("q", "world_model"), listed, strict=False))
 
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
-        saved[checkpoint.KEY] = checkpoint.header(
-            self.policy, self.digests, self.actor.episodes, self.actor.steps
-        )
+        saved[checkpoint.KEY] = checkpoint.header(self.policy, self.digests, self.actor.episodes, self.actor.steps)
         saved["training"] = {
             "actor": self.actor.state_dict(),
             "replay": self.replay.state_dict(),
@@ -192,12 +188,11 @@ class Dyna(LightningModule):
         self.generator.set_state(state["generator"])
         self.learned = state["learned"]
         # Lightning would restore the saved rates over those given on resume.
-        for optimizer, settings in zip(
-            saved["optimizer_states"], (self.settings.q, self.settings.model), strict=False
-        ):
-            optimizer["param_groups"][0].update(lr=settings.learning_rate, fused=self.fused)
+        rates = self.settings.q.learning_rate, self.settings.model.learning_rate
+        for optimizer, rate in zip(saved["optimizer_states"], rates, strict=False):
+            optimizer["param_groups"][0].update(lr=rate, fused=self.fused)
 
 
 def _split(rows: Rows, count: int) -> Iterator[Rows]:
     parts = ([None] * count if part is None else part.chunk(count) for part in rows)
-    return map(rows._make, zip(*parts, strict=True))
+    return (type(rows)(*batch) for batch in zip(*parts, strict=True))

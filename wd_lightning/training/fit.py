@@ -45,9 +45,7 @@ class Run:
     def command(self, name: str, checkpoint: str = "") -> str:
         """A command line on this run, with the user's modules named again."""
         named = [word for key, module in self.settings.imports().items() for word in (f"--{key}", module)]
-        return shlex.join(
-            ["python", "-m", "wd_lightning", name, "--ckpt_path", str(self.folder / checkpoint), *named]
-        )
+        return shlex.join(["python", "-m", "wd_lightning", name, "--ckpt_path", str(self.folder / checkpoint), *named])
 
 
 def fit(
@@ -80,14 +78,14 @@ def fit(
         elif settings.init_from:
             _start_from(Checkpoint(settings.init_from), dyna)
         folder = stack.enter_context(claim(run_dir, _name(configs, settings), saved))
-        board = stack.enter_context(closing(Board(folder, saved and saved.steps)))
+        board = stack.enter_context(closing(Board(folder, saved.steps if saved else None)))
         validation, stopper = Validation(settings, make_env, board, stop_if), Stopper()
         stack.callback(stopper.restore)
         shown = [stack.enter_context(closing(Progress(validation)))] if settings.logging.progress else []
         hooks = [stopper, validation, Journal(folder, board, validation), *shown, *callbacks]
         trainer = _trainer(settings, device, saved, [*hooks, Saver(folder, board, validation)])
         # The loader only counts rounds: Lightning would fetch real data one batch ahead of the policy.
-        trainer.fit(dyna, itertools.count(), ckpt_path=saved and saved.path.resolve(), weights_only=True)
+        trainer.fit(dyna, itertools.count(), ckpt_path=saved.path.resolve() if saved else None, weights_only=True)
     run = Run(folder, settings, dyna.actor.episodes, dyna.actor.steps, validation.rows)
     if stopper.signal:
         raise Interrupted(
@@ -96,9 +94,7 @@ def fit(
     return run
 
 
-def _trainer(
-    settings: Settings, device: torch.device, saved: Checkpoint | None, callbacks: list[Callback]
-) -> Trainer:
+def _trainer(settings: Settings, device: torch.device, saved: Checkpoint | None, callbacks: list[Callback]) -> Trainer:
     precision = settings.trainer.precision
     # A run is one process, also inside a Slurm job, where Lightning would otherwise look for its peers.
     plugins: list[Any] = [SafeIO(saved), LightningEnvironment()]

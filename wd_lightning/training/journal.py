@@ -28,9 +28,7 @@ class Table:
     @staticmethod
     def _encode(rows: list[Any]) -> bytes:
         text = StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            r.values() if isinstance(r, dict) else r for r in rows
-        )
+        csv.writer(text, lineterminator="\n").writerows(r.values() if isinstance(r, dict) else r for r in rows)
         return text.getvalue().encode()
 
     def catch_up(self) -> list[Any]:

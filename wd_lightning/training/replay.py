@@ -63,9 +63,7 @@ class Replay:
             # The oldest rows' past has been overwritten, so their episode counts as starting there.
             age = torch.where(kept // self.stride < self.window, age.minimum(kept // self.stride), age)
             lags = torch.arange(self.window, device="cpu").minimum(age[:, None])
-            past = self.buffer.storage[:]["observation"][
-                (index[:, None] - lags * self.stride) % self.capacity
-            ]
+            past = self.buffer.storage[:]["observation"][(index[:, None] - lags * self.stride) % self.capacity]
         observations = torch.cat([rows["next_observation"][:, None], past], 1)
         parts = observations, age, rows["action"], rows["reward"], rows["terminated"]
         return Experience._make(part.to(device) for part in parts)

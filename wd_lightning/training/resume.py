@@ -37,10 +37,7 @@ def resumed_settings(saved: Checkpoint, sources: Sequence[Source]) -> Settings:
             if name.startswith(names) and not moved_file:
                 raise UserError(f"{name}: cannot change on resume, from {old} to {new}, as {reason}")
     saved.require_same_files(settings, saved.files)
-    for name, total, done in (
-        ("episodes", settings.episodes, saved.episodes),
-        ("steps", settings.steps, saved.steps),
-    ):
+    for name, total, done in (("episodes", settings.episodes, saved.episodes), ("steps", settings.steps, saved.steps)):
         if total is not None and total < done and total != getattr(saved.settings, name):
             raise UserError(f"{name}: {total} is the run's total, and it already has {done}")
     return settings

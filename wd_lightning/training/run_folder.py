@@ -12,13 +12,7 @@ from wd_lightning.errors import UserError, writing
 from wd_lightning.files import hold
 
 ROOT = Path("checkpoints")
-LAST, BEST, CONFIG, METRICS, VALIDATION = (
-    "last.ckpt",
-    "best.ckpt",
-    "config.yaml",
-    "metrics.csv",
-    "validation.csv",
-)
+LAST, BEST, CONFIG, METRICS, VALIDATION = ("last.ckpt", "best.ckpt", "config.yaml", "metrics.csv", "validation.csv")
 
 
 def _new_folder(name: str) -> Path:
@@ -49,9 +43,7 @@ def claim(requested: str | Path | None, name: str, saved: Checkpoint | None) -> 
         folder = Path(requested) if requested else own or _new_folder(name)
     with hold(folder):
         continues = own is not None and own.samefile(folder)
-        if not continues and any(
-            (folder / file).exists() for file in (LAST, BEST, CONFIG, METRICS, VALIDATION)
-        ):
+        if not continues and any((folder / file).exists() for file in (LAST, BEST, CONFIG, METRICS, VALIDATION)):
             raise UserError(
                 f"{folder} already holds a run. Continue it with --ckpt_path {folder}, or choose another --run_dir"
             )

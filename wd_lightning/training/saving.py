@@ -31,9 +31,7 @@ class SafeIO(CheckpointIO):
         torch.save(checkpoint, data)
         write_atomically(Path(path), data.getbuffer())
 
-    def load_checkpoint(
-        self, path: Any, map_location: Any = None, weights_only: Any = None
-    ) -> dict[str, Any]:
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
         """The checkpoint that was checked before the run began, not whatever is at the path by now."""
         assert self.saved
         contents, self.saved.contents = self.saved.contents, {}
@@ -51,9 +49,7 @@ class Saver(Callback):
         self.folder, self.board, self.validation = folder, board, validation
         self.best = float("-inf")
         if (folder / BEST).exists():
-            self.best = Checkpoint(folder / BEST).contents["callbacks"][validation.state_key]["rows"][-1][
-                "return"
-            ]
+            self.best = Checkpoint(folder / BEST).contents["callbacks"][validation.state_key]["rows"][-1]["return"]
 
     def on_train_start(self, trainer: Trainer, dyna: Any) -> None:
         self._save(trainer, LAST)

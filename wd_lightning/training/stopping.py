@@ -17,9 +17,7 @@ class Stopper(Callback):
 
     def on_train_start(self, trainer: Trainer, dyna: Any) -> None:
         if threading.current_thread() is threading.main_thread():
-            self.handlers = {
-                number: signal.signal(number, self._receive) for number in (signal.SIGINT, signal.SIGTERM)
-            }
+            self.handlers = {number: signal.signal(number, self._receive) for number in (signal.SIGINT, signal.SIGTERM)}
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         if self.signal == number == signal.SIGINT:

@@ -41,17 +41,11 @@ class Validation(Callback):
         if not (due and schedule.episodes and actor.steps > last["env_steps"]):
             return
         # Drawing takes longer than validating, so pictures grow rarer: the 1st, 4th, 16th... and the last.
-        drawn = self.settings.logging.images and (
-            actor.spent or np.emath.logn(4, len(self.rows) + 1) % 1 < 1e-9
-        )
+        drawn = self.settings.logging.images and (actor.spent or np.emath.logn(4, len(self.rows) + 1) % 1 < 1e-9)
         results = self.trials.run(dyna.policy, forecast=drawn)
         returns = results.returns()
-        gap = (
-            gap_closed(returns["agent"], returns["random"], returns["optimum"])[0] if results.world else None
-        )
-        row = dict(
-            zip(COLUMNS, (actor.episodes, actor.steps, float(returns["agent"].mean()), gap), strict=True)
-        )
+        gap = gap_closed(returns["agent"], returns["random"], returns["optimum"])[0] if results.world else None
+        row = dict(zip(COLUMNS, (actor.episodes, actor.steps, float(returns["agent"].mean()), gap), strict=True))
         self.rows.append(row)
         self.board.scalars({"validation/return": row["return"], "validation/gap_closed": gap}, actor.steps)
         if drawn:

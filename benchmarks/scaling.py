@@ -1,0 +1,120 @@
+"""Time and peak memory at the usual size and at ten times it: `python benchmarks/scaling.py`.
+
+Each case runs in a process of its own. Start-up, which would flatter the ratios, is not counted: the time
+is that of the call alone, and the memory is how far the call raises the process's peak.
+"""
+
+import multiprocessing
+import os
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
+from importlib import import_module
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from tabulate import tabulate
+
+import wd_lightning as wd
+
+ID = "wd_lightning/WeatherAwareUAV-v0"
+QUIET = {"logging.progress": False, "logging.images": False}
+
+
+def stepping(batch=1024, **scenario):
+    envs = gym.make_vec(ID, batch, scenario=scenario)
+    envs.reset(seed=0)
+    actions = envs.action_space.sample()
+    return lambda: [envs.step(actions)[1][0] for _ in range(202)]
+
+
+def training(**settings):
+    return lambda: wd.fit(QUIET, settings, episodes=2)
+
+
+def scoring(episodes=20, **settings):
+    return lambda: wd.evaluate("default", episodes=episodes, **settings).summary()
+
+
+def resuming(size):
+    """Load, fly an episode and save, with a full replay."""
+    still = {"q.updates_per_step": 0, "exploration.floor": 1, "validation.episodes": 0, "loop.round_steps": 100}
+    run = wd.fit("paper_dqn", QUIET, still, {"replay.capacity": size}, steps=size)
+    return lambda: wd.fit(ckpt_path=run.folder, steps=size + 100)
+
+
+def predicting(batch):
+    policy, (observations, _) = wd.load_policy("default"), gym.make_vec(ID, batch).reset(seed=0)
+    return lambda: [policy.predict(observations, deterministic=True)[0][0] for _ in range(20)]
+
+
+def reading(rows):
+    np.savetxt("users.csv", np.random.default_rng(0).uniform(0, 256, (rows, 2)), "%.2f", ",", header="x,y", comments="")
+    import_module("wd_lightning.sim.user_file")
+    return lambda: gym.make(ID, scenario={"users.file": "users.csv"})
+
+
+def command(*words):
+    from wd_lightning.cli.main import run
+
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    Path("space.yaml").write_text("q.gamma: {low: 0.1, high: 0.9}")
+    return lambda: run([str(word) for word in words])
+
+
+SHORT = ("--episodes", 1, "--workers", 1, "--out", "out")
+CASES = {
+    "step 256 environments: users": (100, lambda n: stepping(256, **{"users.count": n})),
+    "step: batch": (1024, stepping),
+    "step: grid side": (64, lambda n: stepping(grid_size=n)),
+    "read a CSV: users": (1000, reading),
+    "fit: users": (10, lambda n: training(**{"scenario.users.count": n})),
+    "fit: episode length": (100, lambda n: training(**{"scenario.steps": n})),
+    "resume: replay": (16_000, resuming),
+    "eval: users": (10, lambda n: scoring(**{"scenario.users.count": n})),
+    "eval: grid side (100× the cells)": (64, lambda n: scoring(4, **{"scenario.grid_size": n})),
+    "eval: episode length": (100, lambda n: scoring(**{"scenario.steps": n})),
+    "eval: episodes": (200, scoring),
+    "predict: batch": (100, predicting),
+    "export: users": (
+        10,
+        lambda n: command("export", "--ckpt_path", "default", "--out", "p.onnx", "--scenario.users.count", n),
+    ),
+    "compare: arms": (
+        2,
+        lambda n: command(
+            "compare", *(f"q.target_every={i + 1}" for i in range(n)), "--seeds", 1, "--eval_episodes", 20, *SHORT
+        ),
+    ),
+    "tune: trials": (2, lambda n: command("tune", "--space", "space.yaml", "--trials", n, *SHORT)),
+}
+
+
+def peak_mib():
+    return max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) / 1024
+
+
+def measure(name, factor):
+    size, prepare = CASES[name]
+    if not name.startswith(("step", "read")):
+        import_module("wd_lightning.training.fit")
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        before = peak_mib()
+        work = prepare(size * factor)
+        began = time.perf_counter()
+        work()
+        return time.perf_counter() - began, peak_mib() - before
+
+
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = "1"
+    rows = []
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for name, (size, _) in CASES.items():
+            (usual_s, usual_mib), (large_s, large_mib) = pool.map(measure, [name] * 2, (1, 10))
+            rows.append([name, size, usual_s, large_s, large_s / usual_s, usual_mib, large_mib])
+    headers = ["", "usual", "s", "s at 10×", "ratio", "MiB", "MiB at 10×"]
+    print(tabulate(rows, headers, "github", floatfmt=("", "", ".2f", ".2f", ".1f", ".0f", ".0f")))

@@ -1,0 +1,71 @@
+"""Long checks of a run's robustness: `python benchmarks/soak.py [kills|memory] [PRESET]`."""
+
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import torch
+from lightning.pytorch import Callback
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from wd_lightning import fit
+from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.config.run import load_settings
+
+QUIET = {"logging.progress": False, "logging.images": False}
+
+
+def kills(preset, scratch, count=50):
+    """Kill a run at random moments, every other one while it writes a checkpoint; then compare with a whole run."""
+    folder, generator, mid_save = scratch / "killed", random.Random(0), 0
+    fit(preset, QUIET, {"logging.checkpoint_s": 0.1}, steps=1, run_dir=folder)
+    last, partial = folder / "last.ckpt", folder / ".last.ckpt.partial"
+    for kill in range(count):
+        written = last.stat().st_mtime_ns
+        command = [sys.executable, "-m", "wd_lightning", "fit", "--ckpt_path", folder, "--episodes", "100000"]
+        with subprocess.Popen(command) as child:
+            while last.stat().st_mtime_ns == written and child.poll() is None:
+                time.sleep(0.01)
+            time.sleep(generator.uniform(0, 0.6))
+            while kill % 2 and not partial.exists() and child.poll() is None:
+                pass
+            assert child.poll() is None, "the run ended by itself"
+            child.kill()
+        mid_save += partial.exists()
+        episodes = Checkpoint(folder).episodes
+    fit(ckpt_path=folder, episodes=episodes + 2)
+    whole = fit(preset, QUIET, episodes=episodes + 2, run_dir=scratch / "whole").folder
+    torch.testing.assert_close(*(Checkpoint(f).contents["state_dict"] for f in (folder, whole)), rtol=0, atol=0)
+    assert (folder / "metrics.csv").read_bytes() == (whole / "metrics.csv").read_bytes()
+    events = EventAccumulator(str(folder), {"scalars": 0}).Reload()
+    for tag in events.Tags()["scalars"]:
+        steps = [event.step for event in events.Scalars(tag)]
+        assert steps == sorted(set(steps)), tag
+    assert len(events.Scalars("train/return")) == episodes + 2
+    print(f"{preset}: {count} kills, {mid_save} during a save; after {episodes + 2} episodes it equals a whole run")
+
+
+def memory(preset, scratch):
+    """Resident memory through ten times the preset's budget."""
+    settings, samples = load_settings([preset]), {}
+
+    class Sampler(Callback):
+        def on_train_batch_end(self, trainer, dyna, *_):
+            if dyna.actor.episodes not in samples:
+                samples[dyna.actor.episodes] = dyna.actor.steps, psutil.Process().memory_info().rss / 2**20
+
+    fit(preset, QUIET, episodes=10 * settings.episodes, run_dir=scratch, callbacks=[Sampler()])
+    full = [mib for steps, mib in samples.values() if steps > settings.replay.capacity]
+    first, last = max(full[: len(full) // 4]), max(full[-len(full) // 4 :])
+    print(f"{preset}: peak {first:.0f} MiB in the first quarter after the replay filled, {last:.0f} MiB in the last")
+    assert last < 1.05 * first
+
+
+if __name__ == "__main__":
+    check, name = [*sys.argv[1:], *("kills", "default")[len(sys.argv) - 1 :]]
+    with tempfile.TemporaryDirectory() as directory:
+        {"kills": kills, "memory": memory}[check](name, Path(directory))

@@ -1,0 +1,115 @@
+"""Speeds as ratios to a peer timed in the same run: `python benchmarks/speed.py`. Use a quiet machine."""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # before NumPy and torch load
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+from peers import DQN_PLAIN
+from stable_baselines3 import DQN
+from tabulate import tabulate
+
+import wd_lightning
+
+ID = "wd_lightning/WeatherAwareUAV-v0"
+CLI = ["-m", "wd_lightning"]
+
+
+def seconds(work, repeats=1):
+    """The median."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def python(*words):
+    return lambda: subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
+
+
+def peer_rate():
+    model = DQN("MlpPolicy", gym.make("wd_lightning/WeatherAwareUAVFixed-v0"), **DQN_PLAIN).learn(200)
+    return 2000 / seconds(lambda: model.learn(2000, reset_num_timesteps=False), 3)
+
+
+def single_rate():
+    env = gym.make(ID)
+
+    def episodes():
+        for _ in range(100):
+            env.reset()
+            for step in range(100):
+                env.step(step % 9)
+
+    return 10_000 / seconds(episodes, 5)
+
+
+def vector_rate():
+    envs = gym.make_vec(ID, 1024)
+    envs.reset(seed=0)
+    actions = envs.action_space.sample()
+    return 102_400 / seconds(lambda: [envs.step(actions)[1] for _ in range(101)], 5)  # one step resets
+
+
+def decision_times(folder):
+    """Microseconds for one observation: through `load_policy`, and through onnxruntime."""
+    wd_lightning.export("default", folder / "policy.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session, policy = (
+        onnxruntime.InferenceSession(folder / "policy.onnx", options),
+        wd_lightning.load_policy("default"),
+    )
+    observation, _ = gym.make(ID).reset(seed=0)
+    _, state = policy.predict(observation)
+    feed = {"observation": observation[None], "state": np.asarray(state)}
+    calls = ((lambda: policy.predict(observation, state, deterministic=True)), (lambda: session.run(None, feed)))
+    return [1e6 * seconds(call, 2000) for call in calls]
+
+
+def measure(folder):
+    peers = [peer_rate()]
+    rates = {}
+    for preset in ("paper", "paper_dqn"):  # whole runs, with their validation, pictures and checkpoints
+        rates[preset] = 40_000 / seconds(
+            lambda p=preset: wd_lightning.fit(p, run_dir=folder / p, **{"logging.progress": False})
+        )
+        peers.append(peer_rate())
+    peer, single, vector = statistics.median(peers), single_rate(), vector_rate()
+    yield "SB3 DQN, steps/s", peer, 1, "itself"
+    for name, rate in (rates | {"single environment": single}).items():
+        yield f"{name}, steps/s", rate, rate / peer, "SB3 DQN"
+    yield "1,024 environments, steps/s", vector, vector / single, "the single one"
+    torch_s = seconds(python("-c", "import torch"), 3)
+    yield "import torch, s", torch_s, 1, "itself"
+    for name, work in {
+        "--help": python(*CLI, "--help"),
+        "import the simulator": python("-c", "import wd_lightning.sim.env"),
+    }.items():
+        took = seconds(work, 3)
+        yield f"{name}, s", took, took / torch_s, "import torch"
+    took = seconds(python(*CLI, "eval", "--ckpt_path", "default"))
+    yield "eval of 200 episodes, s", took, took / (20_000 / peer), "20,000 SB3 DQN steps"
+    eager, exported = decision_times(folder)
+    yield "predict, µs", eager, 1, "itself"
+    yield "ONNX decision, µs", exported, exported / eager, "predict"
+    runs = [*CLI, "compare", "default", "--seeds", 6, "--episodes", 15]
+    one, two = (seconds(python(*runs, "--workers", n, "--out", folder / f"workers-{n}")) for n in (1, 2))
+    yield "compare on two workers, runs/min", 360 / two, one / two, "one worker"
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = list(measure(Path(scratch)))
+    print(tabulate(rows, ["", "measured", "ratio", "to"], "github", floatfmt=("", ",.2f", ".2f", "")))
