@@ -82,7 +82,7 @@ def measure(folder):
     peers = [peer_rate()]
     rates = {}
     for preset in ("paper", "paper_dqn"):  # whole runs, with their validation, pictures and checkpoints
-        rates[preset] = 40_000 / seconds(
+        rates[preset] = 80_000 / seconds(
             lambda p=preset: wd_lightning.fit(p, run_dir=folder / p, **{"logging.progress": False})
         )
         peers.append(peer_rate())

@@ -1,6 +1,6 @@
 # Wireless Dreamer as published (arXiv:2506.00417), on the paper's scenario.
 include: fixed
-episodes: 400
+episodes: 800
 q:
   hidden: [128, 128]
   duelling: false
@@ -12,6 +12,7 @@ q:
   batch_size: 64
   updates_per_step: 1
   target_every: 10
+  averaging: 0
 model:
   kind: published
   normalise: false
@@ -42,6 +43,6 @@ replay:
   capacity: 16000
   learning_starts: 64
 loop:
-  round_steps: 4
+  round_steps: 20  # flown between rounds of updates, for speed; 1 alternates strictly
 validation:
-  every_episodes: 10
+  every_episodes: 20

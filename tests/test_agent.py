@@ -189,47 +189,42 @@ def test_running_scale_matches_numpy():
     )
 
 
-class Gradients(Callback):
-    def __init__(self):
-        self.norms = []
+class Dtype(Callback):
+    """Notes the type that the Q-network computes in, while it learns."""
 
-    def on_before_optimizer_step(self, trainer, dyna, optimizer):
-        if optimizer is trainer.optimizers[0]:
-            self.norms.append(torch.nn.utils.get_total_norm(p.grad for p in optimizer.param_groups[0]["params"]).item())
-            self.dtype = dyna.q_learner.online.body(torch.zeros(1, 1)).dtype
+    def on_train_start(self, trainer, dyna):
+        self.seen, layer = set(), dyna.q_learner.online.body[0]
+        forward = layer.forward
+        layer.forward = lambda values: self.note(forward(values))
+
+    def note(self, values):
+        self.seen |= {values.dtype} if values.requires_grad else set()
+        return values
 
 
 @pytest.mark.parametrize(
     ("precision", "dtype"), [("32-true", torch.float32), ("bf16-mixed", torch.bfloat16), ("16-mixed", torch.float16)]
 )
 def test_each_precision_learns_the_known_q_values(precision, dtype):
-    seen = Gradients()
+    probe = Dtype()
     settings = {
         "q": {"gamma": 0.5, "hidden": [32], "updates_per_step": 2},
         "model.hidden": 16,
         "replay.learning_starts": 25,
     }
-    run = fit(UNCHECKED, settings, {"trainer.precision": precision}, env=Counting, steps=400, callbacks=[seen])
+    run = fit(UNCHECKED, settings, {"trainer.precision": precision}, env=Counting, steps=400, callbacks=[probe])
     policy = load_policy(run.folder)
     values = policy.q_learner(policy.world_model.view(torch.tensor([[0.0], [1.0], [2.0]])))
     np.testing.assert_allclose(values.detach(), [[10.25, 20.25], [8.5, 18.5], [3, 13]], atol=0.5)
-    # Scaled gradients, which are what a wrong clip would see, are 65,536 times these.
-    assert seen.dtype == dtype and np.median(seen.norms) < 5
+    assert dtype in probe.seen
 
 
-def test_gradients_are_clipped():
-    """Adam's first moment after one step is a tenth of the gradient."""
-    for precision in ("32-true", "16-mixed"):
-        settings = {
-            "q": {"clip_norm": 0.01, "updates_per_step": 0.04},
-            "replay.learning_starts": 1,
-            "trainer.precision": precision,
-        }
-        state = load(fit("no_model", UNCHECKED, settings, env=Counting, steps=250).folder)["optimizer_states"][0][
-            "state"
-        ]
-        norm = torch.nn.utils.get_total_norm(part["exp_avg"] for part in state.values())
-        assert 0.001 <= norm <= 0.01
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
+def test_unscaled_gradients_are_clipped(precision):
+    """Adam's first moment is a mean of gradients. Clipping scaled ones would leave it 65,536 times smaller."""
+    settings = {"q": {"clip_norm": 0.01, "updates_per_step": 0.04}, "replay.learning_starts": 1}
+    run = fit("no_model", UNCHECKED, settings, {"trainer.precision": precision}, env=Counting, steps=250)
+    assert 0.001 <= load(run.folder)["optimizer_states"][0]["state"][0]["exp_avg"].norm() <= 0.01
 
 
 class OnMetaByDefault(Callback):

@@ -33,9 +33,8 @@ def imagine(
     for step in range(settings.horizon):
         allowed, goes_on = model.allowed(latent), step + 1 < settings.horizon
         if goes_on or not settings.all_actions:
-            scores = torch.where(
-                uniform(count, 1) < settings.random_actions, uniform(count, model.actions), q.online(view)
-            )
+            explores = uniform(count, 1) < settings.random_actions
+            scores = torch.where(explores, uniform(count, model.actions), q.online(view))
             action = restrict(scores, allowed).argmax(-1, keepdim=True)
         if settings.all_actions:
             order = uniform(count, model.actions)

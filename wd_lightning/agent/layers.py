@@ -7,11 +7,34 @@ import torch
 from torch import Tensor, nn
 
 
-def mlp(sizes: Sequence[int], activation: type[nn.Module] = nn.ReLU, layer_norm: bool = False) -> nn.Sequential:
+ONE_DNN = torch.backends.mkldnn.is_available()
+ONE_DNN_PRODUCTS = 1_500_000
+"""From this many products on, oneDNN's cost of a call is repaid."""
+
+
+class Stack(nn.Sequential):
+    """nn.Sequential without each layer's hooks, whose bookkeeping costs about as much as these layers do."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        # torch's usual matrix product runs at half of oneDNN's speed on AMD processors.
+        fast = ONE_DNN and torch.is_inference_mode_enabled() and values.is_cpu
+        for layer in self:
+            if fast and type(layer) is nn.Linear and values.numel() * layer.out_features > ONE_DNN_PRODUCTS:
+                values = torch.ops.mkldnn._linear_pointwise(values, layer.weight, layer.bias, "none", [], "")
+            else:
+                values = layer.forward(values)
+        return values
+
+
+def mlp(sizes: Sequence[int], activation: type[nn.ReLU | nn.SiLU] = nn.ReLU, layer_norm: bool = False) -> Stack:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes[:-1]):
-        layers += [nn.Linear(inputs, outputs), *([nn.LayerNorm(outputs)] * layer_norm), activation()]
-    return nn.Sequential(*layers, nn.Linear(sizes[-2], sizes[-1]))
+        layers += [
+            nn.Linear(inputs, outputs),
+            *([nn.LayerNorm(outputs)] * layer_norm),
+            activation(inplace=activation is nn.ReLU),
+        ]
+    return Stack(*layers, nn.Linear(sizes[-2], sizes[-1]))
 
 
 def full_precision(like: Tensor) -> torch.autocast:

@@ -42,7 +42,7 @@ class Policy:
     def decide(self, latent: Tensor) -> Tensor:
         model, planner = self.world_model, self.settings.planner
         if planner.kind == "none":
-            scores = self.q_learner.online(model.view(latent))
+            scores = self.q_learner.acting(model.view(latent))
         else:
             scores = PLANNERS[planner.kind](model, self.q_learner, latent, planner)
         return restrict(scores, model.allowed(latent)).argmax(-1)

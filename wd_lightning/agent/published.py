@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wd_lightning.agent.layers import Stack
 from wd_lightning.agent.task import Task
 from wd_lightning.agent.world_model import Experience, Imagined, WorldModel
 from wd_lightning.config.agent import Model
@@ -19,8 +20,8 @@ class PublishedModel(WorldModel):
         def layer(inputs: int, outputs: int) -> list[nn.Module]:
             return [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
 
-        self.encoder = nn.Sequential(*layer(size, code), nn.LayerNorm(code), *layer(code, code))
-        self.state_head = nn.Sequential(
+        self.encoder = Stack(*layer(size, code), nn.LayerNorm(code), *layer(code, code))
+        self.state_head = Stack(
             *layer(code + task.actions, wide),
             nn.LayerNorm(wide),
             *layer(wide, wide),
@@ -28,7 +29,7 @@ class PublishedModel(WorldModel):
             nn.Linear(wide, size),
         )
         narrow = (wide + 1) // 2
-        self.reward_head = nn.Sequential(
+        self.reward_head = Stack(
             *layer(code + task.actions, wide), nn.LayerNorm(wide), *layer(wide, narrow), nn.Linear(narrow, 1)
         )
 

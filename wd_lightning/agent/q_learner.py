@@ -8,7 +8,8 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wd_lightning.agent.layers import RunningScale, mlp, spread
+from wd_lightning.agent.layers import RunningScale, Stack, mlp, spread
+from wd_lightning.agent.optimizer import flat_adam
 from wd_lightning.config.agent import Q
 
 USER_FEATURES = 4
@@ -45,16 +46,16 @@ class QNetwork(nn.Module):
         super().__init__()
         self.set_start, self.duelling = set_start, settings.duelling
         if set_start is not None:
-            self.user_net = nn.Sequential(nn.Linear(USER_FEATURES, 32), nn.SiLU())
+            self.user_net = Stack(nn.Linear(USER_FEATURES, 32), nn.SiLU())
             view_size += 32
-        activation = nn.ReLU if set_start is None else nn.SiLU
+        activation: type[nn.ReLU | nn.SiLU] = nn.ReLU if set_start is None else nn.SiLU
         self.body = mlp([view_size, *settings.hidden, actions + self.duelling], activation, settings.layer_norm)
 
     def forward(self, view: Tensor) -> Tensor:
         if self.set_start is not None:
             users = self.user_net(view[..., self.set_start :].unflatten(-1, (-1, USER_FEATURES)))
             view = torch.cat([view[..., : self.set_start], users.mean(-2)], -1)
-        outputs = self.body(view).float()
+        outputs = self.body.forward(view).float()
         if not self.duelling:
             return outputs
         advantage = outputs[..., 1:]
@@ -79,6 +80,7 @@ class QLearner(LightningModule):
         self.settings = settings
         self.online = QNetwork(view_size, set_start, actions, settings)
         self.target = deepcopy(self.online).requires_grad_(False)
+        self.average = deepcopy(self.target) if settings.averaging else None
         self.outcome_scale = RunningScale(2)
         self.register_buffer("offset", torch.zeros(()))
         self.register_buffer("unit", torch.ones(()))
@@ -92,7 +94,11 @@ class QLearner(LightningModule):
 
     def forward(self, view: Tensor) -> Tensor:
         """(..., actions), in the reward's units."""
-        return self.offset + self.unit * self.online(view)
+        return self.offset + self.unit * self.acting(view)
+
+    @property
+    def acting(self) -> QNetwork:
+        return self.average or self.online
 
     def targets(self, batch: Transitions) -> Targets:
         """r + γ · max Q_target(s′, ·). Only termination stops the bootstrap; truncation does not."""
@@ -118,6 +124,9 @@ class QLearner(LightningModule):
     def copy_to_target(self) -> None:
         for target, online in zip(self.target.parameters(), self.online.parameters(), strict=True):
             target.copy_(online)
+        if self.average:
+            for average, online in zip(self.average.parameters(), self.online.parameters(), strict=True):
+                average.lerp_(online, 1 - self.settings.averaging)
 
     def configure_optimizers(self, fused: bool = True) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.online.parameters(), self.settings.learning_rate, fused=fused)
+        return flat_adam(self.online.parameters(), self.settings.learning_rate, fused)

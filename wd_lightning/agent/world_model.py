@@ -8,6 +8,7 @@ from torch import Tensor
 
 from wd_lightning.agent.layers import RunningScale
 from wd_lightning.agent.task import Task
+from wd_lightning.agent.optimizer import flat_adam
 from wd_lightning.config.agent import Model
 
 
@@ -119,4 +120,4 @@ class WorldModel(LightningModule):
         return max(0.0, 1 - (error / weight) ** 0.5 / self.tolerance) if weight else 0.0
 
     def configure_optimizers(self, fused: bool = True) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), self.settings.learning_rate, fused=fused)
+        return flat_adam(self.parameters(), self.settings.learning_rate, fused)

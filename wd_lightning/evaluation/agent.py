@@ -26,7 +26,7 @@ class Agent:
         self.forecast = forecast and policy.settings.uses_model
         self.rewards: list[np.ndarray] = []
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         before = self.memory
         actions, self.memory = self.policy.act(observations, before)

@@ -1,5 +1,6 @@
 """Real episodes, flown through TorchRL."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ class Collector:
         # By default TorchRL takes one-hot actions, and reads any integer as action 0.
         self.env = GymWrapper(self.flat, categorical_action_encoding=True)
         self.seed = seed
+        self.requests = lru_cache(64)(lambda action: TensorDict(action=torch.tensor(action, device="cpu")))
 
     def begin(self, number: int) -> None:
         self.number, self.score = number, 0.0
@@ -42,8 +44,7 @@ class Collector:
         self.observation = first["observation"].numpy()
 
     def step(self, action: int) -> Step:
-        request = TensorDict(action=torch.tensor(action, device="cpu"))
-        outcome = self.env.step(request)["next"]
+        outcome = self.env.step(self.requests(action)).pop("next")
         step = Step(
             self.observation,
             action,

@@ -1,6 +1,7 @@
 """The Dyna loop: act, store, fit the model, imagine, fit Q."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from wd_lightning import checkpoint
 from wd_lightning.agent.imagination import imagine, recall
 from wd_lightning.agent.layers import full_precision
+from wd_lightning.agent.optimizer import clip, gradient_of
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.q_learner import Targets
 from wd_lightning.agent.world_model import Experience
@@ -24,8 +26,8 @@ from wd_lightning.training.replay import Replay
 Rows = TypeVar("Rows", Experience, Targets)
 MAX_VALUES_AT_ONCE = 2_000_000
 """Batches are prepared many at a time, which saves calls, up to about this many observed values."""
-EXAMINE_STEPS = 20
-"""The model is examined on at least this many steps' schedule, since a call costs more than its rows."""
+EXAMINE_STEPS = 70
+"""Where the model's error is only logged, one round in this many steps is examined."""
 
 
 class Dyna(LightningModule):
@@ -34,7 +36,7 @@ class Dyna(LightningModule):
     def __init__(self, settings: Settings, make_env: Factory) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.settings = settings
+        self.settings, self.scales_gradients = settings, settings.trainer.precision == "16-mixed"
         self.actor = Actor(settings, make_env)
         self.policy = Policy(self.actor.task, settings)
         self.q_learner, self.world_model = self.policy.q_learner, self.policy.world_model
@@ -53,12 +55,12 @@ class Dyna(LightningModule):
     def training_step(self, *_: Any) -> None:
         """One round. A budget that ends inside one leaves its updates to the resume, so that it is exact."""
         round_end = self.learned["steps"] + self.settings.loop.round_steps
-        with torch.no_grad(), full_precision(self.q_learner.unit):
-            if steps := self.actor.fly(self.policy, round_end):
-                self.replay.extend(steps)
-            if self.actor.steps < round_end:
-                return
-            self._take_in()
+        with self._exactly():
+            steps = self.actor.fly(self.policy, round_end)
+        self.replay.extend(steps)
+        if self.actor.steps < round_end:
+            return
+        self._take_in()
         if self.actor.steps >= self.settings.replay.learning_starts:
             self._learn()
         self.learned = {"steps": self.actor.steps, "episodes": self.actor.episodes, "rows": self.replay.written}
@@ -72,17 +74,24 @@ class Dyna(LightningModule):
             if copy_due:
                 self.q_learner.copy_to_target()
 
+    @contextmanager
+    def _exactly(self) -> Iterator[None]:
+        """For all but the losses: float32, and no gradients."""
+        with torch.inference_mode(), full_precision(self.q_learner.unit):
+            yield
+
     def _take_in(self) -> None:
         """Examine the model on the round's transitions, before it trains on them, and update the scales."""
         count, normalise = self.replay.written - self.learned["rows"], self.settings.model.normalise
-        examined = self.settings.uses_model and self._due(EXAMINE_STEPS, "steps")
-        if count and (examined or normalise or self.world_model.set_start is not None):
-            fresh = self.replay.newest(count, self.device)
-            self.world_model.absorb(fresh)
-            if normalise:
-                self.q_learner.absorb(fresh.reward, fresh.terminated)
-            if examined:
-                self.world_model.examine(fresh)
+        examined = self.settings.uses_model and (self.settings.imagination.gated or self._due(EXAMINE_STEPS, "steps"))
+        if count and (examined or normalise or self.world_model.memory_size):
+            with self._exactly():
+                fresh = self.replay.newest(count, self.device)
+                self.world_model.absorb(fresh)
+                if normalise:
+                    self.q_learner.absorb(fresh.reward, fresh.terminated)
+                if examined:
+                    self.world_model.examine(fresh)
 
     def _due(self, every: int, unit: str) -> int:
         """How many multiples of `every` steps, or episodes, this round has passed."""
@@ -129,14 +138,15 @@ class Dyna(LightningModule):
 
     def _targets(self, imagined: bool, count: int) -> Iterator[Targets]:
         model, dream = self.world_model, self.settings.imagination
-        with torch.no_grad(), full_precision(self.q_learner.unit):
+        with self._exactly():
             if imagined:
                 starts, _ = model.encode(self._sample(count * dream.starts))
                 transitions = imagine(model, self.q_learner, starts, dream, self.generator)
             else:
                 transitions = recall(model, self._sample(count * self.settings.q.batch_size))
             targets = self.q_learner.targets(transitions)
-        yield from _split(targets, count)
+        # Autograd cannot keep the tensors of inference mode, but it can keep copies.
+        yield from _split(Targets._make(None if part is None else part.clone() for part in targets), count)
 
     def _update(self, name: str, loss: Tensor) -> None:
         if not abs(value := loss.item()) < float("inf"):
@@ -145,32 +155,36 @@ class Dyna(LightningModule):
                 "untouched. A lower learning rate, or 32-true precision, may help"
             )
         self.meters.add(f"{name}_loss", value)
-        optimizer = self.stepped[name]
-        for parameter in optimizer.param_groups[0]["params"]:
-            parameter.grad = None
-        self.manual_backward(loss)
-        optimizer.step()
+        optimizer, clip_norm = self.optimizing[name]
+        gradient_of(optimizer.optimizer).zero_()
+        if self.scales_gradients:
+            self.manual_backward(loss)
+            optimizer.step()
+        else:  # Lightning has nothing to add, and its calls would take a tenth of the time
+            loss.backward()
+            clip(optimizer.optimizer, clip_norm)
+            optimizer.optimizer.step()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        """Clip here, where Lightning has unscaled the gradients of 16-mixed."""
-        settings = self.settings.q if optimizer is self.trainer.optimizers[0] else self.settings.model
-        torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], settings.clip_norm, foreach=True)
+        """Lightning calls this once it has unscaled the gradients."""
+        clip(optimizer, next(norm for ours, norm in self.optimizing.values() if ours.optimizer is optimizer))
 
-    @property
-    def fused(self) -> bool:
-        """Fused Adam unscales gradients itself, too late for clipping."""
-        return self.settings.trainer.precision != "16-mixed"
+    def zero_grad(self, set_to_none: bool = False) -> None:
+        """Lightning calls this before training. Dropping the gradients would cut them from the optimizers'."""
+        super().zero_grad(set_to_none=False)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        optimizers = [self.q_learner.configure_optimizers(self.fused)]
+        """Fused Adam unscales gradients itself, too late for clipping, so 16-mixed does without it."""
+        optimizers = [self.q_learner.configure_optimizers(not self.scales_gradients)]
         if self.settings.model.kind != "none":
-            optimizers.append(self.world_model.configure_optimizers(self.fused))
+            optimizers.append(self.world_model.configure_optimizers(not self.scales_gradients))
         return optimizers
 
     def on_train_start(self) -> None:
         optimizers = self.optimizers()
         listed = optimizers if isinstance(optimizers, list) else [optimizers]
-        self.stepped = dict(zip(("q", "world_model"), listed, strict=False))
+        norms = self.settings.q.clip_norm, self.settings.model.clip_norm
+        self.optimizing = dict(zip(("q", "world_model"), zip(listed, norms, strict=False), strict=False))
 
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
         saved[checkpoint.KEY] = checkpoint.header(self.policy, self.digests, self.actor.episodes, self.actor.steps)
@@ -190,7 +204,7 @@ class Dyna(LightningModule):
         # Lightning would restore the saved rates over those given on resume.
         rates = self.settings.q.learning_rate, self.settings.model.learning_rate
         for optimizer, rate in zip(saved["optimizer_states"], rates, strict=False):
-            optimizer["param_groups"][0].update(lr=rate, fused=self.fused)
+            optimizer["param_groups"][0].update(lr=rate, fused=not self.scales_gradients)
 
 
 def _split(rows: Rows, count: int) -> Iterator[Rows]:

@@ -43,6 +43,8 @@ class Replay:
         return min(self.written, self.capacity)
 
     def extend(self, steps: Sequence[Step]) -> None:
+        if not steps:
+            return
         columns = zip(FIELDS.items(), zip(*steps, strict=True), strict=False)
         rows = {name: torch.from_numpy(np.array(values, dtype)) for (name, dtype), values in columns}
         self.buffer.extend(TensorDict(rows, [len(steps)]))
@@ -66,7 +68,7 @@ class Replay:
             past = self.buffer.storage[:]["observation"][(index[:, None] - lags * self.stride) % self.capacity]
         observations = torch.cat([rows["next_observation"][:, None], past], 1)
         parts = observations, age, rows["action"], rows["reward"], rows["terminated"]
-        return Experience._make(part.to(device) for part in parts)
+        return Experience._make(parts if device.type == "cpu" else (part.to(device) for part in parts))
 
     def state_dict(self) -> dict[str, Any]:
         """The filled rows alone; TorchRL's own state would hold the whole capacity."""

@@ -12,6 +12,7 @@ SHAPES = (
     "q.hidden",
     "q.duelling",
     "q.layer_norm",
+    "q.averaging",
     "model.kind",
     "model.normalise",
     "model.hidden",

@@ -16,6 +16,8 @@ from wd_lightning.training.board import Board
 
 Row = dict[str, Any]
 COLUMNS = ("episode", "env_steps", "return", "gap_closed")
+PICTURED = {8**power for power in range(8)}
+"""Drawing takes longer than validating, so only these validations are drawn, and the last."""
 
 
 class Validation(Callback):
@@ -40,8 +42,7 @@ class Validation(Callback):
         due = actor.spent or any(every and now // every > then // every for every, now, then in clocks)
         if not (due and schedule.episodes and actor.steps > last["env_steps"]):
             return
-        # Drawing takes longer than validating, so pictures grow rarer: the 1st, 4th, 16th... and the last.
-        drawn = self.settings.logging.images and (actor.spent or np.emath.logn(4, len(self.rows) + 1) % 1 < 1e-9)
+        drawn = self.settings.logging.images and (actor.spent or len(self.rows) + 1 in PICTURED)
         results = self.trials.run(dyna.policy, forecast=drawn)
         returns = results.returns()
         gap = gap_closed(returns["agent"], returns["random"], returns["optimum"])[0] if results.world else None
