@@ -7,7 +7,8 @@ q:
   double: true
   batch_size: 128
   updates_per_step: 2
-  target_every: 25
+  target_every: 5
+  averaging: 0.96
 model:
   kind: ensemble
   batch_size: 128
@@ -16,6 +17,8 @@ imagination:
   share: 0.5
   starts: 32
   horizon: 3
+planner:
+  least_trust: 0.5
 exploration:
   decay: 0.998
   floor: 0.1

@@ -9,7 +9,7 @@ from tasks import Counting
 from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_policy
 from wd_lightning.agent.imagination import imagine, recall
 from wd_lightning.agent.layers import RunningScale
-from wd_lightning.agent.planners import PLANNERS
+from wd_lightning.agent.planners import lookahead, shooting
 from wd_lightning.agent.q_learner import QLearner
 from wd_lightning.agent.structured import StructuredModel
 from wd_lightning.agent.world_model import Imagined
@@ -136,11 +136,10 @@ def test_imagined_rollouts_stop_at_termination():
 def test_planners_by_hand():
     dyna = counting_model()
     settings = dyna.settings.planner.model_copy(update={"horizon": 2})
-    lookahead, shooting = (
-        plan(dyna.world_model, dyna.q_learner, torch.tensor([[0.0], [2.0]]), settings) for plan in PLANNERS.values()
-    )
-    assert lookahead.tolist() == [[1 + 0.5 * 2 + 0.25 * 5, 11 + 0.5 * 2 + 0.25 * 5], [3, 13]]
-    assert shooting[1].tolist() == [30, 130] and shooting[0, 1] - shooting[0, 0] == 100
+    states = dyna.world_model, dyna.q_learner, torch.tensor([[0.0], [2.0]]), torch.tensor([[0, 1], [0, 1]]), settings
+    assert lookahead(*states).tolist() == [[1 + 0.5 * 2 + 0.25 * 5, 11 + 0.5 * 2 + 0.25 * 5], [3, 13]]
+    sums = shooting(*states)
+    assert sums[1].tolist() == [30, 130] and sums[0, 1] - sums[0, 0] == 100
 
 
 @pytest.mark.parametrize("planner", ["lookahead", "shooting"])

@@ -19,19 +19,22 @@ class EnsembleModel(WorldModel):
     """
 
     tolerance = 0.4
+    codes: Tensor
 
     def __init__(self, task: Task, settings: Model) -> None:
         super().__init__(task, settings)
         size, members = task.observation_size, settings.members
         self.change_scale = RunningScale(size)
-        shapes = list(pairwise([size + task.actions, settings.hidden, settings.hidden, size + 2]))
+        codes = torch.eye(task.actions) if task.action_parts is None else torch.tensor(task.action_parts)
+        self.register_buffer("codes", codes, persistent=False)
+        shapes = list(pairwise([size + codes.shape[1], settings.hidden, settings.hidden, size + 2]))
         self.weights = nn.ParameterList(torch.randn(members, i, o) / i**0.5 for i, o in shapes)
         self.biases = nn.ParameterList(torch.zeros(members, 1, o) for _, o in shapes)
 
     def forward(self, latent: Tensor, action: Tensor) -> Tensor:
         """(members, n, k, observation + 2): the scaled change and reward, and the logit of termination."""
         view = self.view(latent)[:, None].expand(-1, action.shape[1], -1)
-        hidden = torch.cat([view, F.one_hot(action, self.actions).float()], -1).flatten(0, 1)
+        hidden = torch.cat([view, self.codes[action]], -1).flatten(0, 1)
         for i, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             hidden = (F.silu(hidden) if i else hidden) @ weight + bias
         return hidden.float().unflatten(1, (-1, action.shape[1]))

@@ -16,7 +16,7 @@ class Explorer:
         self.actions, self.mask_size = task.actions, task.structure.mask_size if task.structure else 0
         self.generator = generator
         self.holds = np.arange(1, longest_hold + 1)
-        self.chances = self.holds**-1.5 / (self.holds**-1.5).sum()
+        self.chances = 1 / self.holds / (1 / self.holds).sum()
         self.mean_hold = float(self.holds @ self.chances)
         self.held, self.left = [GREEDY] * count, [0] * count
 

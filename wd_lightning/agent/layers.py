@@ -6,7 +6,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-
 ONE_DNN = torch.backends.mkldnn.is_available()
 ONE_DNN_PRODUCTS = 1_500_000
 """From this many products on, oneDNN's cost of a call is repaid."""

@@ -62,6 +62,14 @@ class Layout(nn.Module):
         offset = (users - own[..., None, :2]) / self.half_range[:2]
         return torch.cat([offset, torch.linalg.vector_norm(offset, dim=-1, keepdim=True)], -1)
 
+    def keep_users(self, observations: Tensor, chosen: Tensor) -> Tensor:
+        """n runs of observations, (n, length, observation), with only the `chosen` users, (n, fewer)."""
+        own, users, signals, allowed = self.split(observations)
+        index = chosen[:, None].expand(-1, observations.shape[1], -1)
+        return self.join(
+            Parts(own, users.gather(2, index[..., None].expand(-1, -1, -1, 2)), signals.gather(2, index), allowed)
+        )
+
     def reflect(self, observations: Tensor, action: Tensor, symmetry: Tensor) -> tuple[Tensor, Tensor]:
         """The images of n runs of observations, (n, length, observation), and of n actions."""
         own, users, signals, allowed = self.split(observations)

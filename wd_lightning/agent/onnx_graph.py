@@ -16,13 +16,15 @@ class Graph(nn.Module):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.policy, self.learners = policy, policy.modules()
+        self.policy, self.learners, self.planned = policy, policy.modules(), policy.plans
         self.register_buffer("actions", torch.from_numpy(policy.task.decode(np.arange(policy.task.actions))).long())
 
     def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         model = self.policy.world_model
         latent = model.observe(observation, state)
-        return self.actions[self.policy.decide(latent)], model.memory(latent) if model.memory_size else state.clone()
+        return self.actions[self.policy.decide(latent, self.planned)], model.memory(
+            latent
+        ) if model.memory_size else state.clone()
 
 
 def to_onnx(policy: Policy, observation_size: int) -> bytes:

@@ -6,20 +6,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wd_lightning.agent.imagination import MAX_BRANCHES
 from wd_lightning.agent.q_learner import QLearner, restrict
 from wd_lightning.agent.world_model import WorldModel
 from wd_lightning.config.agent import Planner
 
 
 def _roll(
-    model: WorldModel, gamma: float, latent: Tensor, copies: int, horizon: int, choose: Callable[[Tensor, int], Tensor]
+    model: WorldModel,
+    gamma: float,
+    latent: Tensor,
+    first: Tensor,
+    horizon: int,
+    choose: Callable[[Tensor, int], Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Take each first action `copies` times, then the actions that `choose(latent, step)` gives.
+    """Take the `first` actions, (n, k), and then those that `choose(latent, step)` gives.
 
-    Returns, flat over (state, action, copy): the discounted rewards, the discount left, the last latent.
+    Returns, flat over (n, k): the discounted rewards, the discount that is left, and the last latent.
     """
-    action = torch.arange(model.actions * copies, device=latent.device) // copies
-    outcome = model.imagine(latent, action.expand(latent.shape[0], -1))
+    outcome = model.imagine(latent, first)
     total, discount = outcome.reward.flatten(), gamma * (1 - outcome.terminated.flatten())
     for step in range(1, horizon):
         latent = outcome.latent.flatten(0, 1)
@@ -33,26 +38,33 @@ def q_values(model: WorldModel, q: QLearner, latent: Tensor) -> Tensor:
     return restrict(q(model.view(latent)), model.allowed(latent))
 
 
-def lookahead(model: WorldModel, q: QLearner, latent: Tensor, settings: Planner) -> Tensor:
+def lookahead(model: WorldModel, q: QLearner, latent: Tensor, first: Tensor, settings: Planner) -> Tensor:
     """For each first action, follow Q greedily in the model, then add γ^H · max Q."""
     total, discount, last = _roll(
-        model, q.settings.gamma, latent, 1, settings.horizon, lambda state, _: q_values(model, q, state).argmax(-1)
+        model, q.settings.gamma, latent, first, settings.horizon, lambda state, _: q_values(model, q, state).argmax(-1)
     )
-    return (total + discount * q_values(model, q, last).amax(-1)).view(-1, model.actions)
+    return (total + discount * q_values(model, q, last).amax(-1)).view_as(first)
 
 
-def shooting(model: WorldModel, q: QLearner, latent: Tensor, settings: Planner) -> Tensor:
+def shooting(model: WorldModel, q: QLearner, latent: Tensor, first: Tensor, settings: Planner) -> Tensor:
     """For each first action, sum the discounted rewards of sampled action sequences.
 
     The sample is the same at every decision, so that the policy is a function of its inputs.
     """
-    shape = (settings.horizon, settings.sequences)
-    sample = np.random.default_rng(0).integers(model.actions, size=shape)
-    sequences = torch.tensor(sample, device=latent.device).repeat(1, latent.shape[0] * model.actions)
-    total, _, _ = _roll(
-        model, q.settings.gamma, latent, settings.sequences, settings.horizon, lambda _, i: sequences[i]
-    )
-    return total.view(-1, model.actions, settings.sequences).sum(-1)
+    sample = np.random.default_rng(0).integers(model.actions, size=(settings.horizon, settings.sequences))
+    sequences = torch.tensor(sample, device=latent.device).repeat(1, first.numel())
+    copies = first[..., None].expand(-1, -1, settings.sequences).flatten(1)
+    total, _, _ = _roll(model, q.settings.gamma, latent, copies, settings.horizon, lambda _, i: sequences[i])
+    return total.view(*first.shape, -1).sum(-1)
 
 
-PLANNERS = {"lookahead": lookahead, "shooting": shooting}
+def plan(model: WorldModel, q: QLearner, latent: Tensor, settings: Planner) -> Tensor:
+    """The best action in each of n latent states. Of many actions, only Q's favourites are planned for."""
+    if model.actions > MAX_BRANCHES:
+        first = q_values(model, q, latent).topk(MAX_BRANCHES).indices
+    else:
+        first = torch.arange(model.actions, device=latent.device).expand(latent.shape[0], -1)
+    scores = (lookahead if settings.kind == "lookahead" else shooting)(model, q, latent, first, settings)
+    if (allowed := model.allowed(latent)) is not None:
+        scores = restrict(scores, allowed.gather(-1, first))
+    return first.gather(-1, scores.argmax(-1, keepdim=True))[:, 0]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from wd_lightning.agent.ensemble import EnsembleModel
 from wd_lightning.agent.exploration import GREEDY, Explorer
-from wd_lightning.agent.planners import PLANNERS
+from wd_lightning.agent.planners import plan
 from wd_lightning.agent.published import PublishedModel
 from wd_lightning.agent.q_learner import QLearner, restrict
 from wd_lightning.agent.structured import StructuredModel
@@ -31,7 +31,7 @@ class Policy:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             self.world_model = model = MODELS[settings.model.kind](task, settings.model)
-            self.q_learner = QLearner(model.view_size, model.set_start, task.actions, settings.q)
+            self.q_learner = QLearner(model.view_size, model.set_start, task, settings.q)
         self.any_users = model.set_start is not None
         self.generator = np.random.default_rng(settings.seed)
 
@@ -39,13 +39,17 @@ class Policy:
         """Both learners, under the names that they have in a checkpoint."""
         return nn.ModuleDict({"q_learner": self.q_learner, "world_model": self.world_model})
 
-    def decide(self, latent: Tensor) -> Tensor:
-        model, planner = self.world_model, self.settings.planner
-        if planner.kind == "none":
-            scores = self.q_learner.acting(model.view(latent))
-        else:
-            scores = PLANNERS[planner.kind](model, self.q_learner, latent, planner)
-        return restrict(scores, model.allowed(latent)).argmax(-1)
+    @property
+    def plans(self) -> bool:
+        """A plan is only as good as the model, so one that has lost trust leaves the choice to Q."""
+        planner = self.settings.planner
+        return planner.kind != "none" and (not planner.least_trust or self.world_model.trust >= planner.least_trust)
+
+    def decide(self, latent: Tensor, planned: bool) -> Tensor:
+        model = self.world_model
+        if planned:
+            return plan(model, self.q_learner, latent, self.settings.planner)
+        return restrict(self.q_learner.acting(model.view(latent)), model.allowed(latent)).argmax(-1)
 
     def act(
         self, observations: np.ndarray, memory: Tensor, forced: Sequence[int] = (GREEDY,)
@@ -58,7 +62,7 @@ class Policy:
         latent = model.observe(torch.from_numpy(observations).to(memory.device), memory)
         actions = np.array(forced)
         if GREEDY in forced:
-            actions = np.where(actions == GREEDY, self.decide(latent).cpu().numpy(), actions)
+            actions = np.where(actions == GREEDY, self.decide(latent, self.plans).cpu().numpy(), actions)
         return actions, model.memory(latent)
 
     def blank_memory(self, count: int) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from wd_lightning.agent.layers import RunningScale, Stack, mlp, spread
 from wd_lightning.agent.optimizer import flat_adam
+from wd_lightning.agent.task import Task
 from wd_lightning.config.agent import Q
 
 USER_FEATURES = 4
@@ -42,12 +43,19 @@ class Targets(NamedTuple):
 class QNetwork(nn.Module):
     """An MLP. A set of users enters as the mean of one small network's output for each."""
 
-    def __init__(self, view_size: int, set_start: int | None, actions: int, settings: Q) -> None:
+    parts: Tensor | None
+
+    def __init__(self, view_size: int, set_start: int | None, task: Task, settings: Q) -> None:
         super().__init__()
         self.set_start, self.duelling = set_start, settings.duelling
         if set_start is not None:
             self.user_net = Stack(nn.Linear(USER_FEATURES, 32), nn.SiLU())
             view_size += 32
+        parts = task.action_parts
+        self.register_buffer(
+            "parts", None if parts is None else torch.tensor(parts.T / parts[0].sum() ** 0.5), persistent=False
+        )
+        actions = task.actions if parts is None else parts.shape[1]
         activation: type[nn.ReLU | nn.SiLU] = nn.ReLU if set_start is None else nn.SiLU
         self.body = mlp([view_size, *settings.hidden, actions + self.duelling], activation, settings.layer_norm)
 
@@ -56,10 +64,10 @@ class QNetwork(nn.Module):
             users = self.user_net(view[..., self.set_start :].unflatten(-1, (-1, USER_FEATURES)))
             view = torch.cat([view[..., : self.set_start], users.mean(-2)], -1)
         outputs = self.body.forward(view).float()
-        if not self.duelling:
-            return outputs
-        advantage = outputs[..., 1:]
-        return outputs[..., :1] + advantage - advantage.mean(-1, keepdim=True)
+        values = outputs[..., 1:] - outputs[..., 1:].mean(-1, keepdim=True) if self.duelling else outputs
+        if self.parts is not None:
+            values = (values @ self.parts).float()
+        return values + outputs[..., :1] if self.duelling else values
 
 
 def restrict(values: Tensor, allowed: Tensor | None) -> Tensor:
@@ -75,10 +83,10 @@ class QLearner(LightningModule):
     offset: Tensor
     unit: Tensor
 
-    def __init__(self, view_size: int, set_start: int | None, actions: int, settings: Q) -> None:
+    def __init__(self, view_size: int, set_start: int | None, task: Task, settings: Q) -> None:
         super().__init__()
         self.settings = settings
-        self.online = QNetwork(view_size, set_start, actions, settings)
+        self.online = QNetwork(view_size, set_start, task, settings)
         self.target = deepcopy(self.online).requires_grad_(False)
         self.average = deepcopy(self.target) if settings.averaging else None
         self.outcome_scale = RunningScale(2)
@@ -104,7 +112,7 @@ class QLearner(LightningModule):
         """r + γ · max Q_target(s′, ·). Only termination stops the bootstrap; truncation does not."""
         later = self.target(batch.next_view)
         if self.settings.double:
-            choice = restrict(self.online(batch.next_view), batch.next_allowed).argmax(-1, keepdim=True)
+            choice = restrict(self.acting(batch.next_view), batch.next_allowed).argmax(-1, keepdim=True)
             best = later.gather(-1, choice)[..., 0]
         else:
             best = restrict(later, batch.next_allowed).amax(-1)

@@ -135,6 +135,10 @@ class StructuredModel(WorldModel):
         return torch.cat([self._context(own, marks), trend, xx, yy, each.flatten(1)], -1)
 
     def augment(self, batch: Experience, generator: torch.Generator) -> Experience:
+        count, most = self.layout.split(batch.observations).signals.shape[-1], self.settings.batch_users
+        if count > most:
+            chosen = torch.rand(len(batch.age), count, generator=generator, device="cpu").topk(most).indices
+            batch = batch._replace(observations=self.layout.keep_users(batch.observations, chosen.to(self.device)))
         if len(self.layout.matrices) == 1:
             return batch
         symmetry = torch.randint(len(self.layout.matrices), batch.action.shape, generator=generator, device="cpu")

@@ -15,6 +15,7 @@ from wd_lightning.errors import UserError
 from wd_lightning.structure import Structure
 
 MAX_ACTIONS = 4096
+MAX_JOINT_ACTIONS = 64
 MAX_OBSERVATION = 4096
 
 
@@ -59,6 +60,18 @@ class Task:
     def actions(self) -> int:
         space = self.action_space
         return int(space.n) if isinstance(space, spaces.Discrete) else prod(space.nvec.ravel().tolist())
+
+    @cached_property
+    def action_parts(self) -> np.ndarray | None:
+        """(actions, choices): which choice each action makes in each dimension of a large MultiDiscrete space.
+
+        There are too many such actions to try each, so the networks learn about their parts.
+        """
+        if self.actions <= MAX_JOINT_ACTIONS or isinstance(self.action_space, spaces.Discrete):
+            return None
+        sizes = self.action_space.nvec.ravel()
+        digits = np.unravel_index(np.arange(self.actions), sizes)
+        return np.hstack([np.eye(size, dtype=np.float32)[digit] for size, digit in zip(sizes, digits, strict=True)])
 
     def flatten(self, observation: Any) -> np.ndarray:
         """A float32 copy, since an environment may reuse its array."""

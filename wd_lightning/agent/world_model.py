@@ -7,8 +7,8 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from wd_lightning.agent.layers import RunningScale
-from wd_lightning.agent.task import Task
 from wd_lightning.agent.optimizer import flat_adam
+from wd_lightning.agent.task import Task
 from wd_lightning.config.agent import Model
 
 
@@ -80,7 +80,7 @@ class WorldModel(LightningModule):
         return latent[..., end - self.mask_size : end] > 0.5 if self.mask_size else None
 
     def augment(self, batch: Experience, generator: torch.Generator) -> Experience:
-        """Other transitions that the declared structure makes just as true."""
+        """Transitions to train on in place of these, as far as the declared structure allows."""
         return batch
 
     def imagine(self, latent: Tensor, action: Tensor) -> Imagined:

@@ -16,7 +16,7 @@ class Q(Section):
     hidden: Layers = setting((128, 128), "widths of the Q-network's hidden layers")
     duelling: bool = setting(True, "predict a state's value and each action's advantage apart")
     layer_norm: bool = setting(False, "normalise the hidden layers")
-    double: bool = setting(False, "pick the next action with the online network")
+    double: bool = setting(False, "pick the next action with the acting network, and value it with the target")
     gamma: Fraction = setting(0.4, "discount", lt=1)
     learning_rate: Positive = setting(1e-3, "Adam's rate", le=1)
     clip_norm: Positive = setting(1.0, "largest gradient norm")
@@ -34,6 +34,7 @@ class Model(Section):
     latent: Width = setting(16, "published: width of the encoder")
     members: Count = setting(4, "ensemble: number of networks", ge=2, le=32)
     memory: Natural = setting(12, "structured: past steps in the latent state", le=128)
+    batch_users: Count = setting(64, "structured: of more users than this, each training sample takes a random part")
     symmetry: bool = setting(True, "structured: train on the symmetries that the environment declares")
     learning_rate: Positive = setting(3e-3, "Adam's rate", le=1)
     clip_norm: Positive = setting(1.0, "largest gradient norm")
@@ -54,6 +55,7 @@ class Imagination(Section):
 class Planner(Section):
     kind: Literal["none", "lookahead", "shooting"] = setting("lookahead", "planning at decision time")
     horizon: Count = setting(1, "steps planned ahead", le=100)
+    least_trust: Fraction = setting(0.0, "plan only while the model's trust is at least this")
     sequences: Count = setting(10, "shooting: action sequences for each first action", le=1000)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 class Section(BaseModel):
@@ -12,6 +12,20 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, coerce_numbers_to_str=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, given: Any) -> Any:
+        """A choice may be in any letter case, and a group whose lines are all commented out is empty."""
+        if not isinstance(given, Mapping):
+            return given
+        values = dict(given)
+        for name, field in cls.model_fields.items():
+            if name in values and values[name] is None and isinstance(field.default, Section):
+                del values[name]
+            elif isinstance(values.get(name), str) and "Literal" in str(field.annotation):
+                values[name] = values[name].lower()
+        return values
 
 
 def _not_a_flag(value: Any) -> Any:

@@ -71,9 +71,9 @@ def read_mapping(path: Path) -> Tree:
         tree = parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from error
-    if not isinstance(tree, dict | None):
-        raise UserError(f"{path}: expected `name: value` lines")
-    return tree or {}
+    if not isinstance(tree, dict):
+        raise UserError(f"{path}: expected `name: value` lines" + ", but it is empty" * (tree is None))
+    return tree
 
 
 def read(source: Source) -> Tree:
@@ -113,7 +113,8 @@ def merge(trees: Iterable[Mapping[str, Any]]) -> Tree:
             value = {rest: value} if rest else value
             if isinstance(value, Mapping):
                 value = merge([merged[key], value] if isinstance(merged.get(key), Mapping) else [value])
-            merged[key] = value
+            if value is not None or not isinstance(merged.get(key), Mapping):  # `q:` alone says nothing
+                merged[key] = value
     return merged
 
 

@@ -23,6 +23,7 @@ NAMES = {
     "date": r"date",
 }
 PAIRS = ({"lat", "lon"}, {"x", "y"})
+SUMMARIES = {"total", "totals", "subtotal", "grand total", "sum", "average", "mean"}
 GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 """1,234 or 1.234: a thousand and more, or one and a bit."""
 SHORT_DATE = r"^(\d{1,2})([./-])(\d{1,2})[./-]"
@@ -51,6 +52,8 @@ class UserTable:
         for line, row in rows.items():
             if "".join(row[len(roles) :]).strip():
                 raise self.fault(line, f"more values than the header's {len(roles)}; are decimal commas unquoted?")
+            if any(cell.strip(" :").casefold() in SUMMARIES for cell in row):
+                raise self.fault(line, "this looks like a summary row and not a user; remove it")
         if not rows:
             raise self.fault(first + 1, "no users below the header")
         self.columns = {
@@ -63,7 +66,10 @@ class UserTable:
         try:
             if self.path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{self.path}: larger than the limit of {MAX_BYTES:,} bytes")
-            return str(from_bytes(self.path.read_bytes()).best() or "")
+            return str(
+                from_bytes(self.path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+                or ""
+            )
         except OSError as error:
             raise UserError(f"scenario.users.file: {self.path}: {error.strerror}") from error
 

@@ -1,5 +1,6 @@
 """A scenario's physics: from users, weather and the UAV's place to gains, rates and reward."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -49,6 +50,12 @@ class World:
         self.clear_sky = isinstance(self.weather, Storms) and not (scenario.weather.storms or scenario.weather.speckle)
         radio, count = scenario.channel, self.crowd.count
         each, remainder = divmod(radio.subcarriers, count)
+        if not each and scenario.users.file:
+            warnings.warn(
+                f"only the first {remainder} of the file's {count} users get a subcarrier; "
+                "see scenario.channel.subcarriers",
+                stacklevel=1,
+            )
         share = (each + (np.arange(count) < remainder)) / radio.subcarriers
         self.mbps_per_nat = share * radio.bandwidth_hz / 1e6 / np.log(2)
         self.budget = np.zeros(count)
