@@ -230,9 +230,7 @@ class OnMetaByDefault(Callback):
     """A tensor made without a device then lands on `meta`, and fails as a CPU tensor would on a GPU."""
 
     def on_train_start(self, trainer, dyna):
-        for name in ("_learn", "_take_in"):
-            setattr(dyna, name, self.wrap(getattr(dyna, name)))
-        dyna.policy.act = self.wrap(dyna.policy.act)
+        dyna.learn, dyna.policy.act = self.wrap(dyna.learn), self.wrap(dyna.policy.act)
 
     @staticmethod
     def wrap(function):

@@ -1,6 +1,7 @@
 """Small building blocks of the networks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
@@ -39,6 +40,13 @@ def mlp(sizes: Sequence[int], activation: type[nn.ReLU | nn.SiLU] = nn.ReLU, lay
 def full_precision(like: Tensor) -> torch.autocast:
     """bfloat16 rounds 100.2 to 100, so states, targets and decisions are computed outside autocast."""
     return torch.autocast(like.device.type, enabled=False)
+
+
+@contextmanager
+def exactly(like: Tensor) -> Iterator[None]:
+    """For all but the losses: float32, and no gradients."""
+    with torch.inference_mode(), full_precision(like):
+        yield
 
 
 class RunningScale(nn.Module):

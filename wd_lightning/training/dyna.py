@@ -1,31 +1,24 @@
 """The Dyna loop: act, store, fit the model, imagine, fit Q."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from wd_lightning import checkpoint
-from wd_lightning.agent.imagination import imagine, recall
-from wd_lightning.agent.layers import full_precision
+from wd_lightning.agent.layers import exactly
 from wd_lightning.agent.optimizer import clip, gradient_of
 from wd_lightning.agent.policy import Policy
-from wd_lightning.agent.q_learner import Targets
-from wd_lightning.agent.world_model import Experience
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
 from wd_lightning.training.actor import Actor
+from wd_lightning.training.batches import Batches
 from wd_lightning.training.meters import Meters
 from wd_lightning.training.replay import Replay
+from wd_lightning.training.schedule import Clock, Round
 
-Rows = TypeVar("Rows", Experience, Targets)
-MAX_VALUES_AT_ONCE = 2_000_000
-"""Batches are prepared many at a time, which saves calls, up to about this many observed values."""
 EXAMINE_STEPS = 70
 """Where the model's error is only logged, one round in this many steps is examined."""
 
@@ -48,105 +41,48 @@ class Dyna(LightningModule):
             settings.env.count,
             self.generator,
         )
-        self.learned = {"steps": 0, "episodes": 0, "rows": 0}
-        """How far the updates have caught up with the real experience."""
         self.meters, self.digests = Meters(), settings.digests()
+        self.batches = Batches(self.policy, self.replay, self.generator, self.meters)
+        self.learned = Clock(0, 0, 0)
+        """How far the updates have caught up with the real experience."""
 
     def training_step(self, *_: Any) -> None:
         """One round. A budget that ends inside one leaves its updates to the resume, so that it is exact."""
-        round_end = self.learned["steps"] + self.settings.loop.round_steps
-        with self._exactly():
+        round_end = self.learned.steps + self.settings.loop.round_steps
+        with exactly(self.q_learner.unit):
             steps = self.actor.fly(self.policy, round_end)
         self.replay.extend(steps)
-        if self.actor.steps < round_end:
-            return
-        self._take_in()
-        if self.actor.steps >= self.settings.replay.learning_starts:
-            self._learn()
-        self.learned = {"steps": self.actor.steps, "episodes": self.actor.episodes, "rows": self.replay.written}
+        if self.actor.steps >= round_end:
+            now = Clock(self.actor.steps, self.actor.episodes, self.replay.written)
+            self.learn(Round(self.settings, self.learned, now))
+            self.learned = now
 
-    def _learn(self) -> None:
-        for batch in self._model_batches():
-            self._update("world_model", self.world_model.loss(batch))
-        for updates, copy_due in self._q_schedule():
-            for targets in self._q_batches(updates):
+    def learn(self, flown: Round) -> None:
+        self._take_in(flown)
+        if flown.now.steps < self.settings.replay.learning_starts:
+            return
+        # A model with a memory is also the encoder, so it learns even where nothing is imagined.
+        if self.settings.uses_model or self.world_model.memory_size:
+            for batch in self.batches.for_model(flown.model_updates()):
+                self._update("world_model", self.world_model.loss(batch))
+        for updates, copy_due in flown.q_updates():
+            for targets in self.batches.for_q(updates):
                 self._update("q", self.q_learner.loss(targets))
             if copy_due:
                 self.q_learner.copy_to_target()
 
-    @contextmanager
-    def _exactly(self) -> Iterator[None]:
-        """For all but the losses: float32, and no gradients."""
-        with torch.inference_mode(), full_precision(self.q_learner.unit):
-            yield
-
-    def _take_in(self) -> None:
-        """Examine the model on the round's transitions, before it trains on them, and update the scales."""
-        count, normalise = self.replay.written - self.learned["rows"], self.settings.model.normalise
-        examined = self.settings.uses_model and (self.settings.imagination.gated or self._due(EXAMINE_STEPS, "steps"))
-        if count and (examined or normalise or self.world_model.memory_size):
-            with self._exactly():
+    def _take_in(self, flown: Round) -> None:
+        """Update the scales, and examine the model on the round's transitions before it trains on them."""
+        settings, count = self.settings, flown.now.rows - flown.before.rows
+        examined = settings.uses_model and (settings.imagination.gated or flown.passed(EXAMINE_STEPS, "steps"))
+        if count and (examined or settings.model.normalise or self.world_model.memory_size):
+            with exactly(self.q_learner.unit):
                 fresh = self.replay.newest(count, self.device)
                 self.world_model.absorb(fresh)
-                if normalise:
+                if settings.model.normalise:
                     self.q_learner.absorb(fresh.reward, fresh.terminated)
                 if examined:
                     self.world_model.examine(fresh)
-
-    def _due(self, every: int, unit: str) -> int:
-        """How many multiples of `every` steps, or episodes, this round has passed."""
-        return getattr(self.actor, unit) // every - self.learned[unit] // every
-
-    def _sample(self, count: int) -> Experience:
-        with full_precision(self.q_learner.unit):
-            return self.world_model.augment(self.replay.sample(count, self.device), self.generator)
-
-    def _lots(self, batches: int, rows_each: int) -> list[int]:
-        """Split a number of batches into lots that are prepared at once."""
-        values = rows_each * self.actor.task.observation_size * (self.world_model.window + 1)
-        most = max(1, MAX_VALUES_AT_ONCE // values)
-        return [min(most, batches - done) for done in range(0, batches, most)]
-
-    def _model_batches(self) -> Iterator[Experience]:
-        model = self.settings.model
-        if not (self.settings.uses_model or self.world_model.memory_size):
-            return  # a model with a memory is also the encoder, so it learns even if it imagines nothing
-        due = self._due(model.every, self.settings.loop.unit) * model.updates
-        for count in self._lots(due, model.batch_size):
-            yield from _split(self._sample(count * model.batch_size), count)
-
-    def _q_schedule(self) -> list[tuple[int, bool]]:
-        """The round's Q updates, in runs, each with whether a copy to the target network follows it."""
-        q, last = self.settings.q, self.actor.steps
-        first = max(self.learned["steps"], self.settings.replay.learning_starts - 1)
-        if self.settings.loop.unit == "steps":
-            copies = list(range(first + q.target_every - first % q.target_every, last + 1, q.target_every))
-        else:
-            copies = [last] if self._due(q.target_every, "episodes") else []
-        marks = [int(step * q.updates_per_step) for step in (first, *copies, last)]
-        return [(end - start, i < len(copies)) for i, (start, end) in enumerate(pairwise(marks))]
-
-    def _q_batches(self, updates: int) -> Iterator[Targets]:
-        """Each batch is imagined with probability ρ, scaled by the model's trust; otherwise it is real."""
-        dream = self.settings.imagination
-        share = dream.share * (self.world_model.trust if dream.gated and dream.share else 1.0)
-        for count in self._lots(updates, max(self.settings.q.batch_size, dream.starts * dream.horizon)):
-            imagined = (torch.rand(count, generator=self.generator, device="cpu") < share).tolist()
-            self.meters.add("imagined_share", sum(imagined) / count, count)
-            batches = {kind: self._targets(kind, imagined.count(kind)) for kind in (False, True)}
-            yield from (next(batches[kind]) for kind in imagined)
-
-    def _targets(self, imagined: bool, count: int) -> Iterator[Targets]:
-        model, dream = self.world_model, self.settings.imagination
-        with self._exactly():
-            if imagined:
-                starts, _ = model.encode(self._sample(count * dream.starts))
-                transitions = imagine(model, self.q_learner, starts, dream, self.generator)
-            else:
-                transitions = recall(model, self._sample(count * self.settings.q.batch_size))
-            targets = self.q_learner.targets(transitions)
-        # Autograd cannot keep the tensors of inference mode, but it can keep copies.
-        yield from _split(Targets._make(None if part is None else part.clone() for part in targets), count)
 
     def _update(self, name: str, loss: Tensor) -> None:
         if not abs(value := loss.item()) < float("inf"):
@@ -192,7 +128,7 @@ class Dyna(LightningModule):
             "actor": self.actor.state_dict(),
             "replay": self.replay.state_dict(),
             "generator": self.generator.get_state(),
-            "learned": self.learned,
+            "learned": tuple(self.learned),
         }
 
     def on_load_checkpoint(self, saved: dict[str, Any]) -> None:
@@ -200,13 +136,8 @@ class Dyna(LightningModule):
         self.actor.load_state_dict(state["actor"])
         self.replay.load_state_dict(state["replay"])
         self.generator.set_state(state["generator"])
-        self.learned = state["learned"]
+        self.learned = Clock(*state["learned"])
         # Lightning would restore the saved rates over those given on resume.
         rates = self.settings.q.learning_rate, self.settings.model.learning_rate
         for optimizer, rate in zip(saved["optimizer_states"], rates, strict=False):
             optimizer["param_groups"][0].update(lr=rate, fused=not self.scales_gradients)
-
-
-def _split(rows: Rows, count: int) -> Iterator[Rows]:
-    parts = ([None] * count if part is None else part.chunk(count) for part in rows)
-    return (type(rows)(*batch) for batch in zip(*parts, strict=True))

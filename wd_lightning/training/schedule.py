@@ -1,0 +1,37 @@
+"""Which updates each round of real steps has earned."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from wd_lightning.config.run import Settings
+
+
+class Clock(NamedTuple):
+    steps: int
+    episodes: int
+    rows: int
+    """Transitions written to the replay."""
+
+
+class Round(NamedTuple):
+    settings: Settings
+    before: Clock
+    now: Clock
+
+    def passed(self, every: int, unit: str) -> int:
+        """How many multiples of `every` steps, or episodes, fall in this round."""
+        return getattr(self.now, unit) // every - getattr(self.before, unit) // every
+
+    def model_updates(self) -> int:
+        return self.passed(self.settings.model.every, self.settings.loop.unit) * self.settings.model.updates
+
+    def q_updates(self) -> list[tuple[int, bool]]:
+        """In runs, each with whether a copy to the target network follows it."""
+        q, last = self.settings.q, self.now.steps
+        first = max(self.before.steps, self.settings.replay.learning_starts - 1)
+        if self.settings.loop.unit == "steps":
+            copies = list(range(first + q.target_every - first % q.target_every, last + 1, q.target_every))
+        else:
+            copies = [last] if self.passed(q.target_every, "episodes") else []
+        marks = [int(step * q.updates_per_step) for step in (first, *copies, last)]
+        return [(end - start, i < len(copies)) for i, (start, end) in enumerate(pairwise(marks))]
