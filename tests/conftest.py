@@ -10,6 +10,7 @@ import torch
 from hypothesis import settings
 
 from wd_lightning.cli.main import run
+from wd_lightning.experiments.jobs import perform
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -63,6 +64,14 @@ def cli(capsys):
         return outcome
 
     return call
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Saves each command the seconds that new workers spend on imports."""
+    monkeypatch.setattr(
+        "wd_lightning.experiments.executors.LocalExecutor.run", lambda _, jobs: ((j, perform(j)) for j in jobs)
+    )
 
 
 def process(*words, **options):

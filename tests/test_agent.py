@@ -95,7 +95,12 @@ def test_replayed_latents_are_those_of_acting():
 
 @pytest.mark.parametrize(("ending", "last"), [("terminated", 0), ("truncated", 0.5 * 7)])
 def test_targets_bootstrap_at_truncation_alone(ending, last):
-    settings = {"env.id": "counting", "env.count": 2, "q": {"gamma": 0.5, "double": False}, "model.normalise": False}
+    settings = {
+        "env.id": "counting",
+        "env.count": 2,
+        "q": {"gamma": 0.5, "double": False, "averaging": 0},
+        "model.normalise": False,
+    }
     dyna = flown(12, settings, env=lambda: Counting(3, ending))
     dyna.q_learner.target.forward = lambda view: torch.cat([2 * view + 1, -view], -1)
     batch = dyna.replay.newest(12, CPU)
@@ -107,7 +112,9 @@ def test_targets_bootstrap_at_truncation_alone(ending, last):
 def counting_model():
     """A Dyna module whose model is the true Counting task, and whose Q-values are 2n + 1 and −n."""
     dyna = flown(
-        0, {"env.id": "counting", "q": {"gamma": 0.5, "double": False}, "model.normalise": False}, env=Counting
+        0,
+        {"env.id": "counting", "q": {"gamma": 0.5, "double": False, "averaging": 0}, "model.normalise": False},
+        env=Counting,
     )
 
     def step(latent, action):

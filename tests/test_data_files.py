@@ -74,6 +74,7 @@ def test_tracks_from_separate_days():
         ("x;y\n1,234;5\n", "line 2.*thousands"),
         ("x (km),y (km)\n1,2\n", "no header"),
         ("x,y\n", "no users"),
+        ("name,x,y\na,1,2\nTotal,1,2\n", "line 3.*summary row"),
         ("lat,lon\n144.9,-37.8\n", "line 2.*not on Earth"),
         ("user,time,x,y\na,0,1,1\na,900,2,2\n", "line 3.*gap of 900 s"),
         ("user,time,x,y\na,0,1,1\na,0,2,2\n", "line 3.*two places"),

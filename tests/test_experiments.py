@@ -16,20 +16,11 @@ from wd_lightning import fit
 from wd_lightning.config.run import load_settings
 from wd_lightning.experiments.arms import parse_arms
 from wd_lightning.experiments.compare import compare
-from wd_lightning.experiments.executors import perform
 from wd_lightning.reports import comparison_tables
 from wd_lightning.reports.seed_statistics import chance_to_beat, estimate
 
 SETTINGS = [*flags(SMALL), "--episodes", 3, "--eval_episodes", 4]
 NASTY = "=1&<img src=x onerror=alert(1)>$_%.yaml"
-
-
-@pytest.fixture
-def in_this_process(monkeypatch):
-    """Saves each command the seconds that new workers spend on imports."""
-    monkeypatch.setattr(
-        "wd_lightning.experiments.executors.LocalExecutor.run", lambda _, jobs: ((j, perform(j)) for j in jobs)
-    )
 
 
 def stamps(pattern):
@@ -63,7 +54,7 @@ def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     assert "q.gamma 0.4, not 0.1" in cli(*command, "--q.gamma", 0.1, status=2).err
 
     before = stamps("out/runs/**/*")
-    cli("compare", "out/runs/default", "whole", "--out", "again", "--eval_episodes", 4)
+    cli("compare", "out/runs/default", "whole", "--out", "again", "--seed", 7, *SETTINGS)
     assert pd.read_csv("again/table.csv")["return"].tolist() == [table["return"][0], seeds["return"][2]]
     assert before == stamps("out/runs/**/*")
 
@@ -171,6 +162,7 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_p
             workers[0].kill()
             assert not outcome.result(100).failures
     assert finished.items() < stamps("far/runs/*/*/result.json").items()
+    assert load_settings(["far/runs/default/seed-0/config.yaml"]) == arms[0].settings
     compare(arms, Path("near"), 6, 4)
     near, far = (pd.read_csv(f"{out}/seeds.csv")["return"] for out in ("near", "far"))
     assert len(far) == 6 and np.array_equal(near, far)

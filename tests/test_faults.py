@@ -1,5 +1,6 @@
 """Kills, signals, full disks and poisoned numbers."""
 
+import gc
 import os
 import pickle
 import random
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -180,3 +182,20 @@ def test_released_checkpoints_still_open_whole(path):
     old, new = (contents["training"]["replay"]["rows"]["reward"] for contents in (saved, resumed))
     assert torch.equal(new[: len(old)], old) and len(new) == len(old) + 30
     assert resumed["optimizer_states"][0]["state"][0]["step"] > saved["optimizer_states"][0]["state"][0]["step"]
+
+
+def test_a_run_leaves_no_handler_or_replay_behind():
+    class Spy(Callback):
+        def on_train_start(self, trainer, dyna):
+            self.replay = weakref.ref(dyna.replay)
+
+    spy, before = Spy(), [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    fit(SMALL, episodes=1, callbacks=[spy])
+    gc.collect()
+    assert spy.replay() is None and before == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+
+
+def test_a_damaged_best_does_not_block_a_resume():
+    run = fit(SMALL, episodes=1)
+    (run.folder / "best.ckpt").write_bytes(b"")
+    assert fit(ckpt_path=run.folder, episodes=2).best["episode"] == 2

@@ -71,3 +71,19 @@ def test_an_unseeded_environment_resumes_with_a_warning():
     with pytest.warns(UserWarning, match="not exact"):
         fit(ckpt_path=run.folder, env=lambda: Noise(seeded=False), steps=40)
     assert load(run.folder)["training"]["replay"]["rows"]["age"][29:32].tolist() == [29, 0, 1]
+
+
+def test_an_episode_budget_does_not_hang_on_an_endless_episode():
+    with pytest.raises(UserError, match="--steps"):
+        fit(QUICK, {"validation.max_steps": 30}, env=lambda: Counting(ending="never"), episodes=1)
+
+
+def test_a_factory_must_make_new_environments():
+    env = Counting()
+    with pytest.raises(UserError, match="new environment"):
+        fit(QUIET, env=lambda: env, steps=10)
+
+
+def test_an_unscaled_ensemble_predicts_rewards():
+    run = fit(QUICK, {"model.normalise": False}, env=Counting, steps=400)
+    assert evaluate(run.folder, env=Counting, episodes=1).summary()["reward_mae"]["one_step"] < 2

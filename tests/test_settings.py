@@ -24,6 +24,11 @@ def test_printed_config_reads_back(cli, preset):
     assert load_settings(["all.yaml"]) == load_settings([preset])
 
 
+def test_keyword_arguments_arrive_as_given():
+    kwargs = {"bands": {"2.4GHz": 3}, "mode": None}
+    assert load_settings([{"env": {"id": "Mine-v0", "kwargs": kwargs}}]).env.kwargs == kwargs
+
+
 def test_later_sources_win():
     settings = load_settings(["paper", "no_model", {"q.gamma": 0.5}])
     assert (settings.imagination.share, settings.q.gamma, settings.q.target_every) == (0, 0.5, 10)
@@ -46,13 +51,16 @@ def test_later_sources_win():
         ("--scenario.grid_size 1e6", "2048"),
         ("--scenario.users.count 1e6", "10000"),
         ("--scenario.steps 1e9", "100000"),
-        ("--scenario.grid_size 2000 --scenario.steps 1000", "limit is 500,000,000"),
+        ("--scenario.grid_size 2000 --scenario.steps 1000", "limit is 200,000,000"),
         ("--replay.capacity 1e12", "limit is 8 GiB"),
         ("--trainer.devices 2", "single replay"),
         ("--trainer.accelerator mps", "trainer.accelerator"),
         ("--trainer.precision 8", "trainer.precision"),
         ("--config papre", "no such file or preset"),
         ("--config paper_dqn --planner.kind shooting", "model.kind none"),
+        ("--env CartPole-v1", "env.id?"),
+        ("--env.id wd_lightning/WeatherAwareUAV", "should be wd_lightning/WeatherAwareUAV-v0"),
+        ("--scenario.channel.shadowing true", "shadowing has no effect"),
         ("--env.id Nowhere-v0", "env.id"),
         ("--env.id CartPole-v1 --env.kwargs.colour red", "colour"),
         ("--env.id CartPole-v1 --config city", "scenario"),

@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Tree, bundled, lookup, merge, validate
 from wd_lightning.errors import UserError
+from wd_lightning.files import write_atomically
 
 KEY = "wd_lightning"
 FORMAT = 1
@@ -31,6 +33,15 @@ def header(policy: Policy, files: dict[str, str], episodes: int, steps: int) -> 
         "episodes": episodes,
         "steps": steps,
     }
+
+
+def write(contents: dict[str, Any], path: Path) -> None:
+    for name, values in contents["state_dict"].items():
+        if not values.isfinite().all():
+            raise UserError(f"{name} is no longer finite; the last checkpoint is untouched")
+    data = BytesIO()
+    torch.save(contents, data)
+    write_atomically(path, data.getbuffer())
 
 
 def pretrained() -> dict[str, Path]:
@@ -116,9 +127,9 @@ class Checkpoint:
             if name in names and digest != self.files[name]:
                 raise UserError(f"{name}: {lookup(settings.tree(), name)} has changed since the run read it")
 
-    def policy_only(self) -> dict[str, Any]:
-        """The contents without the replay and the optimizers: enough to evaluate, export and fine-tune."""
-        return {key: self.contents[key] for key in (KEY, "state_dict", "pytorch-lightning_version")}
+    def save_policy(self, path: str | Path) -> None:
+        """Write a copy without the replay and the optimizers: enough to evaluate, export and fine-tune."""
+        write({key: self.contents[key] for key in (KEY, "state_dict", "pytorch-lightning_version")}, Path(path))
 
 
 def load_policy(path: str | Path) -> Policy:

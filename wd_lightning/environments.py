@@ -4,6 +4,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import gymnasium as gym
 import numpy as np
@@ -43,13 +44,28 @@ def factory_source(factory: Factory | None) -> dict[str, str]:
 
 
 def env_factory(settings: Settings, given: Factory | None = None) -> Factory:
+    if isinstance(given, gym.Env):
+        raise UserError("env: should be a function that makes an environment, since a run needs several")
     if given:
-        return partial(given, **settings.env.kwargs)
+        return _always_new(partial(given, **settings.env.kwargs))
     if settings.uav:
         return partial(WeatherAwareUAVEnv, settings.scenario)
     if settings.env.id == FACTORY_ID:
         raise UserError("this run's environment came from a Python factory: pass it again as env=, or give --env.id")
     return partial(_make, settings.env.id, **settings.env.kwargs)
+
+
+def _always_new(factory: Factory) -> Factory:
+    made: WeakSet[gym.Env] = WeakSet()
+
+    def make() -> gym.Env:
+        env = factory()
+        if env.unwrapped in made:
+            raise UserError("env: must make a new environment each time, or validation would disturb training's")
+        made.add(env.unwrapped)
+        return env
+
+    return make
 
 
 def _make(env_id: str, /, **kwargs: Any) -> gym.Env:

@@ -48,7 +48,7 @@ class EnsembleModel(WorldModel):
         certain = terminated.round()
         trust = (1 - disagreement / self.tolerance - 4 * (terminated - certain).abs()).clamp(min=0)
         following = latent[:, None] + self.change_scale.restore(mean[..., :-2])
-        varies = self.reward_scale.variance > 0
+        varies = (self.reward_scale.variance > 0) | (self.reward_scale.count == 0)
         return Imagined(following, self.reward_scale.restore(mean[..., -2] * varies), certain, trust)
 
     def loss(self, batch: Experience) -> Tensor:

@@ -29,12 +29,16 @@ def fit(args: Namespace, overrides: Overrides) -> None:
         return
     from wd_lightning.training.fit import fit
 
-    run = fit(*sources, run_dir=args.run_dir, ckpt_path=args.ckpt_path)
+    with redirect_stdout(sys.stderr):
+        run = fit(*sources, run_dir=args.run_dir, ckpt_path=args.ckpt_path)
     print(f"Trained for {run.episodes:,} episodes ({run.steps:,} real steps) in all.")
-    if run.validations:
-        for label, row in (("Last", run.validations[-1]), ("Best", max(run.validations, key=lambda r: r["return"]))):
+    for name, row in (
+        ("Last validation:", run.validations[-1] if run.validations else None),
+        ("best.ckpt:      ", run.best),
+    ):
+        if row:
             gap = "" if row["gap_closed"] is None else f", gap closed {row['gap_closed']:.1%}"
-            print(f"{label} validation: return {row['return']:.1f}{gap} (episode {row['episode']:,})")
+            print(f"{name} return {row['return']:.1f}{gap} (episode {row['episode']:,})")
     more = f"--episodes {2 * run.episodes}" if run.settings.episodes else f"--steps {2 * run.steps}"
     print(f"Run folder:  {run.folder}")
     print(f"Evaluate:    {run.command('eval')}")

@@ -21,6 +21,7 @@ def run(argv: Sequence[str]) -> int:
         print(stop.message, file=sys.stderr)
         return 128 + stop.signal
     except KeyboardInterrupt:
+        print("Interrupted. Saved work is kept: `compare` and `tune` go on if run again.", file=sys.stderr)
         return 128 + signal.SIGINT
 
 

@@ -99,6 +99,8 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
         if name.partition(".")[0] not in Settings.model_fields:
             known = [known for known, _ in leaves(Settings)] + [flag.lstrip("-") for flag in flags]
             raise UserError(f"{name}: no such setting{suggest(name, known)}")
+        if name == "env":
+            raise UserError("env: is a group of settings; did you mean env.id?")
         if not equals and (text := next(words, "--")).startswith("--"):
             raise UserError(f"{name}: needs a value")
         settings[name] = setting_value(name, text)

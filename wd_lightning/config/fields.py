@@ -27,6 +27,11 @@ class Section(BaseModel):
                 values[name] = values[name].lower()
         return values
 
+    def refuse_unused(self, names: str, circumstance: str) -> None:
+        for name in names.split():
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name} has no effect {circumstance}")
+
 
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):

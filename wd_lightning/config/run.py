@@ -12,12 +12,14 @@ from pydantic import JsonValue, model_validator
 from wd_lightning.config.agent import Exploration, Imagination, Model, Planner, Q, Unit
 from wd_lightning.config.fields import Count, Natural, Positive, Section, leaves, setting
 from wd_lightning.config.scenario import Scenario
-from wd_lightning.config.sources import DATA_FILES, Source, Tree, lookup, merge, parse_yaml, read, validate
+from wd_lightning.config.sources import DATA_FILES, Source, Tree, lookup, merge, parse_yaml, stack, validate
 from wd_lightning.errors import UserError
 
 UAV_ID = "wd_lightning/WeatherAwareUAV-v0"
 FIXED_ID = "wd_lightning/WeatherAwareUAVFixed-v0"
 MAX_IMAGINED = 65_536
+MAX_SCORED_STEPS = 10_000_000
+"""Of all the episodes of one validation or evaluation."""
 
 ScenarioSource = Scenario | str | Path | Mapping[str, Any] | None
 
@@ -43,7 +45,7 @@ class Validation(Section):
     every_episodes: Natural = setting(5, "training episodes between validations; 0: none by episodes")
     every_steps: Natural = setting(0, "real steps between validations; 0: none by steps")
     episodes: Natural = setting(20, "greedy episodes in a validation; 0 turns validation off", le=10_000)
-    max_steps: Count = setting(10_000, "where a validation or evaluation episode of your environment is cut")
+    max_steps: Count = setting(10_000, "where an episode of your environment counts as endless, and scoring cuts it")
 
 
 class Logging(Section):
@@ -92,6 +94,10 @@ class Settings(Section):
         return self.env.id in (UAV_ID, FIXED_ID)
 
     @property
+    def longest_episode(self) -> int:
+        return self.scenario.steps if self.uav else self.validation.max_steps
+
+    @property
     def uses_model(self) -> bool:
         return self.imagination.share > 0 or self.planner.kind != "none"
 
@@ -101,6 +107,10 @@ class Settings(Section):
             raise ValueError("episodes and steps are both null: the run would never end")
         if self.model.kind == "none" and self.uses_model:
             raise ValueError("model.kind none needs imagination.share 0 and planner.kind none")
+        if not self.uav and self.env.id.startswith("wd_lightning/"):
+            raise ValueError(f"env.id {self.env.id} should be {UAV_ID} or {FIXED_ID}")
+        if self.validation.episodes * self.longest_episode > MAX_SCORED_STEPS:
+            raise ValueError(f"validation.episodes × an episode's steps is over the limit of {MAX_SCORED_STEPS:,}")
         if self.uav and self.env.kwargs:
             raise ValueError("env.kwargs is for your own environments; the UAV's settings are under scenario")
         if not self.uav and self.scenario != Scenario():
@@ -143,13 +153,6 @@ def setting_value(name: str, text: str) -> Any:
     """A typed value as YAML reads it, except that paths and names stay as they are."""
     field = dict(leaves(Settings)).get(name)
     return text if field and field.annotation in (str, str | None) and text != "null" else parse_yaml(text, name)
-
-
-def stack(sources: Sequence[Source]) -> Tree:
-    """What the sources say, the later ones winning. One that gives a single budget lifts the other."""
-    trees = [read(source) for source in sources]
-    unlimited = {"episodes": None, "steps": None}
-    return merge(unlimited | tree if unlimited.keys() & tree.keys() else tree for tree in trees)
 
 
 def load_settings(sources: Sequence[Source]) -> Settings:

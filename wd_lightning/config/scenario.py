@@ -18,7 +18,7 @@ from wd_lightning.config.fields import (
 )
 
 MAX_USERS = 10_000
-MAX_CELL_STEPS = 500_000_000
+MAX_CELL_STEPS = 200_000_000
 """Cells × altitude levels × steps: the size of the table from which the optimum is found."""
 
 Moment = Annotated[str, BeforeValidator(str)]
@@ -51,6 +51,8 @@ class Users(Section):
             raise ValueError("give positions_m or file, not both")
         if self.align_starts and self.start_time:
             raise ValueError("give align_starts or start_time, not both")
+        if not self.file:
+            self.refuse_unused("start_time align_starts only max_gap_s day_first", "without a file")
         return self
 
 
@@ -81,6 +83,8 @@ class Weather(Section):
             raise ValueError(f"centres has {len(self.centres)} entries but storms is {self.storms}")
         if self.file and self.plugin:
             raise ValueError("give file or plugin, not both")
+        if not (self.file or self.plugin):
+            self.refuse_unused("variable units pixel_m frame_s frames corner_m missing_mm_h", "without a file")
         return self
 
 
@@ -102,6 +106,16 @@ class Channel(Section):
     noise_figure_db: NonNegative = setting(7.0, "line_of_sight: the receivers' noise figure", le=100)
     tilt_deg: Real = setting(90.0, "line_of_sight: polarisation; 0 is horizontal, 90 vertical", ge=0, le=90)
     plugin: str | None = setting(None, "your own channel model, as module:Class")
+
+    @model_validator(mode="after")
+    def _of_its_model(self) -> Self:
+        others = {
+            "paper": "surroundings shadowing antenna_gain_db noise_figure_db tilt_deg",
+            "line_of_sight": "noise_dbm reference_loss_db exponent weather_loss_db",
+        }
+        if not self.plugin:
+            self.refuse_unused(others[self.model], f"with model {self.model}")
+        return self
 
 
 class Flight(Section):

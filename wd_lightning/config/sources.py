@@ -88,11 +88,22 @@ def read(source: Source) -> Tree:
     if (base := tree.pop("include", None)) is not None:
         if not isinstance(base, str) or base not in presets():
             raise UserError(f"include: {base!r} is not a preset; the presets are {', '.join(presets())}")
-        tree = merge([read(base), tree])
+        tree = _stack([read(base), tree])
     for name in DATA_FILES:
         if isinstance(file := lookup(tree, f"scenario.{name}.file"), str):
             tree["scenario"][name]["file"] = str((folder / Path(file).expanduser()).resolve())
     return tree
+
+
+def stack(sources: Iterable[Source]) -> Tree:
+    """What the sources say, the later ones winning."""
+    return _stack(map(read, sources))
+
+
+def _stack(trees: Iterable[Tree]) -> Tree:
+    """A tree that gives only one of the two budgets lifts the other."""
+    unlimited = {"episodes": None, "steps": None}
+    return merge(unlimited | tree if unlimited.keys() & tree.keys() else tree for tree in trees)
 
 
 def lookup(tree: Any, name: str) -> Any:
@@ -102,8 +113,8 @@ def lookup(tree: Any, name: str) -> Any:
     return tree
 
 
-def merge(trees: Iterable[Mapping[str, Any]]) -> Tree:
-    """Stack mappings, the later ones winning. A key may be dotted."""
+def merge(trees: Iterable[Mapping[str, Any]], within: str = "") -> Tree:
+    """Stack mappings, the later ones winning. A key may be dotted, except inside a keyword argument."""
     merged: Tree = {}
     for tree in trees:
         for name, value in tree.items():
@@ -111,8 +122,12 @@ def merge(trees: Iterable[Mapping[str, Any]]) -> Tree:
                 raise UserError(f"{name:.40}...: nested deeper than the limit of {MAX_DEPTH}")
             key, _, rest = str(name).partition(".")
             value = {rest: value} if rest else value
+            if within == "env.kwargs.":
+                merged[key] = value
+                continue
             if isinstance(value, Mapping):
-                value = merge([merged[key], value] if isinstance(merged.get(key), Mapping) else [value])
+                earlier = [merged[key]] if isinstance(merged.get(key), Mapping) else []
+                value = merge([*earlier, value], f"{within}{key}.")
             if value is not None or not isinstance(merged.get(key), Mapping):  # `q:` alone says nothing
                 merged[key] = value
     return merged

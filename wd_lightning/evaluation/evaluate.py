@@ -1,5 +1,6 @@
 """Scoring a checkpoint."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -8,24 +9,26 @@ from typing import Any
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
 from wd_lightning.checkpoint import Checkpoint
-from wd_lightning.config.fields import flatten
-from wd_lightning.config.run import FIXED_ID, Settings, stack
-from wd_lightning.config.sources import Source, lookup, merge
+from wd_lightning.config.fields import flatten, leaves
+from wd_lightning.config.run import FIXED_ID, MAX_SCORED_STEPS, Settings
+from wd_lightning.config.sources import Source, lookup, merge, stack, suggest
 from wd_lightning.devices import device_of, threads
 from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.trials import Results, trials
 
-ADJUSTABLE = ("scenario.", "env.", "planner.", "trainer.", "validation.max_steps")
-MAX_STEPS = 20_000_000
-"""Of all episodes together."""
+ADJUSTABLE = ("scenario.", "env.id", "env.kwargs", "planner.", "trainer.", "validation.max_steps")
 
 
 def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides: dict[str, Any]) -> Settings:
     """A config's scenario replaces the checkpoint's; an override adjusts it."""
-    for name in flatten(merge([overrides])):
+    for name, value in flatten(merge([overrides])).items():
+        if name == "trainer.precision" and value != "32-true":
+            warnings.warn("trainer.precision applies to training's losses; decisions are in float32", stacklevel=1)
         if not name.startswith(ADJUSTABLE):
             raise UserError(f"{name}: evaluation takes only {', '.join(n.rstrip('.') for n in ADJUSTABLE)} settings")
+    for name in stack(configs).keys() - Settings.model_fields.keys():
+        raise UserError(f"{name}: no such setting{suggest(name, [known for known, _ in leaves(Settings)])}")
     fixed = ["fixed"] * (lookup(stack([*configs, overrides]), "env.id") == FIXED_ID)
     configured = {key: part for key, part in stack([*fixed, *configs]).items() if key in ("scenario", "env", "planner")}
     base: dict[str, Any] = (
@@ -60,7 +63,7 @@ def evaluate(
     settings = evaluation_settings(saved, configs, overrides | factory_source(env))
     if episodes is None:
         episodes = settings.validation.episodes if validation else 200 if settings.uav else 20
-    most = MAX_STEPS // (settings.scenario.steps if settings.uav else settings.validation.max_steps)
+    most = MAX_SCORED_STEPS // settings.longest_episode
     if not 1 <= episodes <= most:
         raise UserError(f"episodes: should be from 1 to the limit of {most:,} (given: {episodes})")
     if seed is None:

@@ -162,4 +162,6 @@ def trials(
         # Files and plugins can change under the same settings, so their results are not kept.
         build = _flight_trials.__wrapped__ if settings.data_files() or settings.imports() else _flight_trials
         return build(settings.scenario, tuple(seeds), named)
+    for name in set(baselines or ()) - {"random"}:
+        raise UserError(f"baselines: no {name} here; your own environment has only random")
     return GymTrials(make_env, seeds, settings.validation.max_steps, baselines is None or "random" in baselines)

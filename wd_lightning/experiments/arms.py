@@ -49,7 +49,10 @@ def _existing_runs(folder: Path) -> tuple[Path, ...]:
 
 
 def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list[Arm]:
-    """`overrides` apply to every arm, beneath what the arm sets by `name=value`."""
+    """`overrides` apply to every arm, beneath what the arm sets by `name=value`.
+
+    Existing runs take only those that say what they are scored on.
+    """
     swept, _, listed = (sweep or "").partition("=")
     values = parse_yaml(f"[{listed}]", "sweep") if sweep else [None]
     if not values:
@@ -59,13 +62,19 @@ def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list
     arms = []
     for text in texts:
         if text not in presets() and Path(text).is_dir():
-            arms.append(Arm(text, runs=_existing_runs(Path(text)), overrides=overrides))
+            if sweep:
+                raise UserError(f"sweep: {text} has been trained already, so it cannot be swept")
+            scoring = {name: value for name, value in overrides.items() if name.startswith(("env.id", "scenario."))}
+            arms.append(Arm(text, runs=_existing_runs(Path(text)), overrides=scoring))
             continue
         parts = [text] if Path(text).is_file() else [_source(part) for part in text.split("+")]
         files, inline = [p for p in parts if isinstance(p, str)], [p for p in parts if not isinstance(p, str)]
         for value in values:
             point = [{ALIASES.get(swept, swept): value}] if sweep else []
             settings = load_settings([*files, QUIET, overrides, *inline, *point])
+            users = settings.scenario.users
+            if ALIASES.get(swept, swept) == ALIASES["users"] and (users.file or users.positions_m):
+                raise UserError(f"sweep: the users of {text} are given, so their number cannot be swept")
             arms.append(
                 Arm(f"{text} ({swept}={value})", settings, sweep=(text, swept, value)) if sweep else Arm(text, settings)
             )

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -16,6 +16,8 @@ from uuid import uuid4
 
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.experiments.jobs import Job, pack, perform, perform_apart, unpack
+
+DIED = "its process died; running the command again resumes it"
 
 
 class Executor(Protocol):
@@ -53,6 +55,8 @@ class LocalExecutor:
         self.workers = workers or cores
         self.threads = max(1, cores // self.workers)
         self.idle: queue.LifoQueue[ProcessPoolExecutor] = queue.LifoQueue()
+        self.busy: dict[ProcessPoolExecutor, int] = {}
+        self.closed = False
         self.feeders = ThreadPoolExecutor(self.workers)
 
     def _perform(self, job: Job) -> str | None:
@@ -61,9 +65,12 @@ class LocalExecutor:
         except queue.Empty:
             pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (self.threads,))
         try:
-            failure = pool.submit(perform, job).result()
+            self.busy[pool] = pool.submit(os.getpid).result()
+            failure = None if self.closed else pool.submit(perform, job).result()
         except BrokenProcessPool:
-            return "its process died; running the command again resumes it"
+            return DIED
+        finally:
+            self.busy.pop(pool, None)
         self.idle.put(pool)
         return failure
 
@@ -73,7 +80,12 @@ class LocalExecutor:
             yield futures[future], future.result()
 
     def close(self) -> None:
-        self.feeders.shutdown(cancel_futures=True)
+        self.closed = True
+        self.feeders.shutdown(wait=False, cancel_futures=True)
+        for worker in list(self.busy.values()):  # after Ctrl-C some are at work: a run saves itself on this signal
+            with suppress(ProcessLookupError):
+                os.kill(worker, signal.SIGTERM)
+        self.feeders.shutdown()
         while not self.idle.empty():
             self.idle.get().shutdown()
 
@@ -92,7 +104,12 @@ class DaskExecutor:
         futures = {}
         for job in (job for job in jobs if job.settings):
             assert job.settings
-            data = {name: (Path(p).name, Path(p).read_bytes()) for name, p in job.settings.data_files().items()}
+            paths = job.settings.data_files()
+            if job.settings.init_from and Path(job.settings.init_from).exists():  # else a pretrained policy's name
+                paths["init_from"] = str(
+                    Path(job.settings.init_from, "last.ckpt" if Path(job.settings.init_from).is_dir() else "")
+                )
+            data = {name: (Path(path).name, Path(path).read_bytes()) for name, path in paths.items()}
             task = partial(perform_apart, job, pack(job.folder), data)  # Dask would search arguments for tasks
             futures[self.client.submit(task, key=f"run-{uuid4().hex}")] = job
         yield from ((job, perform(job)) for job in jobs if not job.settings)  # these only read local files

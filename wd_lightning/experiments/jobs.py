@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from wd_lightning.config.run import Settings
-from wd_lightning.config.sources import Tree, merge
+from wd_lightning.config.sources import Tree, dump_yaml, lookup, merge
 from wd_lightning.errors import Interrupted, UserError
 from wd_lightning.files import write_files
 
@@ -74,4 +74,19 @@ def perform_apart(job: Job, run_files: Files, data_files: dict[str, tuple[str, b
             unpack({name: data}, Path(scratch, setting))
             moved[setting] = str(Path(scratch, setting, name))
         settings = Settings.model_validate(merge([job.settings.tree(), moved]))
-        return perform(replace(job, folder=folder, settings=settings)), pack(folder)
+        failure = perform(replace(job, folder=folder, settings=settings))
+        rename_inputs(folder, {name: lookup(job.settings.tree(), name) for name in moved})
+        return failure, pack(folder)
+
+
+def rename_inputs(folder: Path, paths: dict[str, str]) -> None:
+    """Make a run's files name the caller's copies of its inputs, and not this worker's."""
+    from wd_lightning.checkpoint import KEY, Checkpoint, write
+
+    for path in folder.glob("*.ckpt") if paths else ():
+        contents = Checkpoint(path).contents
+        contents[KEY]["settings"] = settings = merge([contents[KEY]["settings"], paths])
+        write(contents, path)
+        write_files(folder, {"config.yaml": dump_yaml(settings).encode()})
+        if result := read_result(folder):
+            write_files(folder, {RESULT: json.dumps(result | {"settings": settings}).encode()})

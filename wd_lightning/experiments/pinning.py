@@ -19,9 +19,9 @@ def identity(settings: Settings) -> Tree:
 
 
 def pin(trees: Mapping[Path, Tree]) -> None:
-    """Record each folder's settings, or refuse if any has recorded others."""
+    """Record each folder's settings, or refuse if any has runs that were made with others."""
     for folder, tree in trees.items():
-        if (folder / PINNED).exists():
+        if (folder / PINNED).exists() and any(folder.glob("*/*.ckpt")):
             for name, (old, new) in differences(read_mapping(folder / PINNED), tree).items():
                 raise UserError(f"{folder} was begun with {name} {old}, not {new}; choose another --out")
     for folder, tree in trees.items():

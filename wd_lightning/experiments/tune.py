@@ -15,7 +15,7 @@ from wd_lightning.config.run import Settings, load_settings
 from wd_lightning.config.sources import Source, Tree, dump_yaml
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.experiments.arms import QUIET
-from wd_lightning.experiments.executors import Executor, executor
+from wd_lightning.experiments.executors import DIED, Executor, executor
 from wd_lightning.experiments.jobs import Job, read_result
 from wd_lightning.experiments.pinning import identity, pin
 from wd_lightning.experiments.space import Space
@@ -101,6 +101,8 @@ def _run_batch(study: Any, running: list[Any], base: Sequence[Source], pool: Exe
             except UserError as error:  # settings that are each valid can clash
                 failures[trial] = str(error)
         ended = {job.folder: failure for job, failure in pool.run(list(jobs.values()))}
+        if DIED in ended.values():
+            raise UserError(f"a trial stopped short: {DIED}")
         failures |= {trial: failure for trial, job in jobs.items() if (failure := ended[job.folder])}
         for trial in [t for t in running if t in jobs or t in failures]:
             if trial in failures:

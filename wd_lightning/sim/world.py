@@ -50,10 +50,9 @@ class World:
         self.clear_sky = isinstance(self.weather, Storms) and not (scenario.weather.storms or scenario.weather.speckle)
         radio, count = scenario.channel, self.crowd.count
         each, remainder = divmod(radio.subcarriers, count)
-        if not each and scenario.users.file:
+        if not each:
             warnings.warn(
-                f"only the first {remainder} of the file's {count} users get a subcarrier; "
-                "see scenario.channel.subcarriers",
+                f"only the first {remainder} of {count} users get a subcarrier; see scenario.channel.subcarriers",
                 stacklevel=1,
             )
         share = (each + (np.arange(count) < remainder)) / radio.subcarriers

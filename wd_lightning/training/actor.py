@@ -10,6 +10,7 @@ from wd_lightning.agent.exploration import Explorer
 from wd_lightning.agent.policy import Policy
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
+from wd_lightning.errors import UserError
 from wd_lightning.training.collector import Collector, Step
 
 COLUMNS = ("episode", "env_steps", "return", "length", "epsilon")
@@ -66,6 +67,11 @@ class Actor:
                 if step.done:
                     self.rows.append((self.episodes + 1, self.steps, collector.score, step.age + 1, epsilon))
                     self._begin(i, memory)
+                elif self.settings.steps is None and step.age >= self.settings.longest_episode:
+                    raise UserError(
+                        f"an episode has not ended in {step.age:,} steps, so a budget in episodes may never be "
+                        "spent. Resume with --steps, or raise validation.max_steps"
+                    )
         self.memory = memory
         return kept
 

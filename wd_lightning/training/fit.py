@@ -41,6 +41,8 @@ class Run:
     episodes: int
     steps: int
     validations: list[Row]
+    best: Row | None
+    """The validation of best.ckpt."""
 
     def command(self, name: str, checkpoint: str = "") -> str:
         """A command line on this run, with the user's modules named again."""
@@ -83,10 +85,11 @@ def fit(
         stack.callback(stopper.restore)
         shown = [stack.enter_context(closing(Progress(validation)))] if settings.logging.progress else []
         hooks = [stopper, validation, Journal(folder, board, validation), *shown, *callbacks]
-        trainer = _trainer(settings, device, saved, [*hooks, Saver(folder, board, validation)])
+        saver = Saver(folder, board, validation)
+        trainer = _trainer(settings, device, saved, [*hooks, saver])
         # The loader only counts rounds: Lightning would fetch real data one batch ahead of the policy.
         trainer.fit(dyna, itertools.count(), ckpt_path=saved.path.resolve() if saved else None, weights_only=True)
-    run = Run(folder, settings, dyna.actor.episodes, dyna.actor.steps, validation.rows)
+    run = Run(folder, settings, dyna.actor.episodes, dyna.actor.steps, validation.rows, saver.best)
     if stopper.signal:
         raise Interrupted(
             f"Stopped and saved at step {run.steps:,}. Resume with:\n  {run.command('fit')}", stopper.signal

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.fields import differences
-from wd_lightning.config.run import Settings, stack
-from wd_lightning.config.sources import Source
+from wd_lightning.config.run import Settings
+from wd_lightning.config.sources import Source, stack
+from wd_lightning.environments import FACTORY_ID
 from wd_lightning.errors import UserError
 
 SHAPES = (
@@ -24,7 +25,7 @@ FROZEN = {
     "it shapes the saved networks": SHAPES,
     "the saved replay was gathered with it": ("seed", "env.", "scenario.", "replay.capacity", "init_from"),
     "the saved Q-values are scaled by it": ("q.gamma",),
-    "best.ckpt was chosen by it": ("validation.episodes", "validation.max_steps"),
+    "best.ckpt was chosen by it": ("validation.episodes",),
 }
 
 
@@ -33,9 +34,11 @@ def resumed_settings(saved: Checkpoint, sources: Sequence[Source]) -> Settings:
         raise UserError(f"{saved.path} holds a policy without its replay; start from it with --init_from")
     settings = saved.settings_with(stack(sources))
     for name, (old, new) in differences(saved.settings.tree(), settings.tree()).items():
-        moved_file = name in saved.files and new
+        renamed = (name in (*saved.files, "init_from") and old and new) or (
+            name == "env.id" and FACTORY_ID in (old, new) and not saved.settings.uav
+        )
         for reason, names in FROZEN.items():
-            if name.startswith(names) and not moved_file:
+            if name.startswith(names) and not renamed:
                 raise UserError(f"{name}: cannot change on resume, from {old} to {new}, as {reason}")
     saved.require_same_files(settings, saved.files)
     for name, total, done in (("episodes", settings.episodes, saved.episodes), ("steps", settings.steps, saved.steps)):

@@ -1,20 +1,18 @@
 """When and how checkpoints are written."""
 
 import time
-from io import BytesIO
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import CheckpointIO
 
-from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.checkpoint import Checkpoint, write
 from wd_lightning.errors import UserError
-from wd_lightning.files import write_atomically
 from wd_lightning.training.board import Board
 from wd_lightning.training.run_folder import BEST, LAST
-from wd_lightning.training.validation import Validation
+from wd_lightning.training.validation import Row, Validation
 
 
 class SafeIO(CheckpointIO):
@@ -24,12 +22,7 @@ class SafeIO(CheckpointIO):
         self.saved = saved
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        for name, values in checkpoint["state_dict"].items():
-            if not values.isfinite().all():
-                raise UserError(f"{name} is no longer finite; the last checkpoint is untouched")
-        data = BytesIO()
-        torch.save(checkpoint, data)
-        write_atomically(Path(path), data.getbuffer())
+        write(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: Any = None) -> dict[str, Any]:
         """The checkpoint that was checked before the run began, not whatever is at the path by now."""
@@ -47,17 +40,19 @@ class Saver(Callback):
 
     def __init__(self, folder: Path, board: Board, validation: Validation) -> None:
         self.folder, self.board, self.validation = folder, board, validation
-        self.best = float("-inf")
-        if (folder / BEST).exists():
-            self.best = Checkpoint(folder / BEST).contents["callbacks"][validation.state_key]["rows"][-1]["return"]
+        self.best: Row | None = None
+        """Of the checkpoints in this folder. A run resumed elsewhere has left its earlier best behind."""
+        with suppress(UserError):
+            self.best = Checkpoint(folder / BEST).contents["callbacks"][validation.state_key]["rows"][-1]
 
     def on_train_start(self, trainer: Trainer, dyna: Any) -> None:
         self._save(trainer, LAST)
 
     def on_train_batch_end(self, trainer: Trainer, dyna: Any, *_: Any) -> None:
         latest = self.validation.rows[-1] if self.validation.rows else None
-        if latest and latest["env_steps"] == dyna.actor.steps and latest["return"] > self.best:
-            self.best = latest["return"]
+        fresh = latest and latest["env_steps"] == dyna.actor.steps
+        if latest and fresh and (self.best is None or latest["return"] > self.best["return"]):
+            self.best = latest
             self._save(trainer, BEST)
         if trainer.should_stop or time.monotonic() - self.saved_at >= dyna.settings.logging.checkpoint_s:
             self._save(trainer, LAST)

@@ -13,11 +13,13 @@ class Stopper(Callback):
 
     def __init__(self) -> None:
         self.signal: int | None = None
-        self.handlers: dict[int, Any] = {}
+        # Noted now, since by the time training starts one of them is Lightning's, which holds the whole run.
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        self.handlers = {number: signal.getsignal(number) for number in numbers}
 
     def on_train_start(self, trainer: Trainer, dyna: Any) -> None:
-        if threading.current_thread() is threading.main_thread():
-            self.handlers = {number: signal.signal(number, self._receive) for number in (signal.SIGINT, signal.SIGTERM)}
+        for number in self.handlers:
+            signal.signal(number, self._receive)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         if self.signal == number == signal.SIGINT:

@@ -1,0 +1,49 @@
+"""Runs the manual's commands and snippets, each page's in order, at a small budget."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from conftest import QUIET, ROOT, flags
+
+from wd_lightning.config.fields import leaves
+from wd_lightning.config.run import Settings
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BRIEF = flags(QUIET | {"steps": 30, "episodes": "null", "validation.episodes": 1, "validation.max_steps": 20})
+SMALLER = {
+    "fit": BRIEF,
+    "eval": ["--episodes", 1],
+    "compare": [*BRIEF, "--seeds", 1, "--eval_episodes", 1],
+    "tune": [*BRIEF, "--trials", 1],
+    "export": [],
+}
+
+
+@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_page(page, cli, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    text, namespace = page.read_text(), {}
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    for caption, language, code in re.findall(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", text, re.DOTALL):
+        if name := caption or "".join(re.findall(r"\A# (\w+\.\w+)\n", code)):
+            Path(name).write_text(code)
+        elif language == "python":
+            exec(code, namespace)
+        elif language == "bash":
+            for command in re.findall(r"python -m wd_lightning (.*)", code):
+                words = shlex.split(command, comments=True)
+                existing = words[0] == "compare" and Path(words[1]).is_dir()
+                cli(*words, *(["--eval_episodes", 1] if existing else SMALLER[words[0]]))
+
+
+def test_every_setting_is_documented_as_it_is():
+    rows = [f"| `{name}` | `{json.dumps(field.default)}` | {field.description} |" for name, field in leaves(Settings)]
+    documented = (
+        (ROOT / "docs/settings.md").read_text().partition("| Setting | Default | Meaning |\n|---|---|---|\n")[2]
+    )
+    assert documented.splitlines() == rows
