@@ -8,6 +8,8 @@ q:
   batch_size: 128
   updates_per_step: 2
   target_every: 5
+  untrusted_pace: 0.01
+  learning_rate: 5e-4
   averaging: 0.96
 model:
   kind: ensemble
@@ -20,7 +22,7 @@ imagination:
 planner:
   least_trust: 0.5
 exploration:
-  decay: 0.998
+  decay: 0.999
   floor: 0.1
   hold_steps: 10
 replay:

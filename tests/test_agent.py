@@ -169,7 +169,7 @@ def test_paper_has_the_published_networks():
 def test_paper_keeps_the_published_schedule(monkeypatch, unit, model_updates, copies):
     sizes, copied, loss = [], [], QLearner.loss
     monkeypatch.setattr(QLearner, "loss", lambda self, t: sizes.append(len(t.view)) or loss(self, t))
-    monkeypatch.setattr(QLearner, "copy_to_target", lambda self: copied.append(len(sizes)))
+    monkeypatch.setattr(QLearner, "copy_to_target", lambda self, trust: copied.append(len(sizes)))
     run = fit("paper", UNCHECKED, {"loop.unit": unit}, episodes=4)
     assert [int(o["state"][0]["step"]) for o in load(run.folder)["optimizer_states"]] == [337, model_updates]
     assert copied == list(range(7, 338, 10))[:copies]

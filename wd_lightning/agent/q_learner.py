@@ -129,9 +129,11 @@ class QLearner(LightningModule):
         return (weight * (error**2 + self.settings.difference_weight * (error - level) ** 2)).mean()
 
     @torch.no_grad()
-    def copy_to_target(self) -> None:
+    def copy_to_target(self, trust: float) -> None:
+        """Quick bootstrapping compounds the maximum's bias on a noisy task, which is one the model cannot predict."""
+        pace = 1 - (1 - self.settings.untrusted_pace) * (1 - trust)
         for target, online in zip(self.target.parameters(), self.online.parameters(), strict=True):
-            target.copy_(online)
+            target.lerp_(online, pace)
         if self.average:
             for average, online in zip(self.average.parameters(), self.online.parameters(), strict=True):
                 average.lerp_(online, 1 - self.settings.averaging)

@@ -32,10 +32,8 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     with redirect_stdout(sys.stderr):
         run = fit(*sources, run_dir=args.run_dir, ckpt_path=args.ckpt_path)
     print(f"Trained for {run.episodes:,} episodes ({run.steps:,} real steps) in all.")
-    for name, row in (
-        ("Last validation:", run.validations[-1] if run.validations else None),
-        ("best.ckpt:      ", run.best),
-    ):
+    last = run.validations[-1] if run.validations else None
+    for name, row in (("Last validation:", last), ("best.ckpt:      ", run.best)):
         if row:
             gap = "" if row["gap_closed"] is None else f", gap closed {row['gap_closed']:.1%}"
             print(f"{name} return {row['return']:.1f}{gap} (episode {row['episode']:,})")

@@ -23,6 +23,7 @@ class Q(Section):
     batch_size: Batch = setting(64, "real transitions in a batch")
     updates_per_step: NonNegative = setting(1.0, "updates for each real step", le=100)
     target_every: Count = setting(25, "time between copies to the target network, in loop.unit")
+    untrusted_pace: Fraction = setting(1.0, "share of the way that a copy goes while the model has no trust", gt=0)
     averaging: Fraction = setting(0.0, "act with an average of the weights, which keeps this share at each copy", lt=1)
     difference_weight: NonNegative = setting(10.0, "extra weight on errors between a state's imagined actions")
 

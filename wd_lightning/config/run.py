@@ -101,12 +101,17 @@ class Settings(Section):
     def uses_model(self) -> bool:
         return self.imagination.share > 0 or self.planner.kind != "none"
 
+    @property
+    def uses_trust(self) -> bool:
+        gated = self.uses_model and (self.imagination.gated or self.planner.least_trust > 0)
+        return gated or self.q.untrusted_pace < 1
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.episodes is None and self.steps is None:
             raise ValueError("episodes and steps are both null: the run would never end")
-        if self.model.kind == "none" and self.uses_model:
-            raise ValueError("model.kind none needs imagination.share 0 and planner.kind none")
+        if self.model.kind == "none" and (self.uses_model or self.uses_trust):
+            raise ValueError("model.kind none needs imagination.share 0, planner.kind none and q.untrusted_pace 1")
         if not self.uav and self.env.id.startswith("wd_lightning/"):
             raise ValueError(f"env.id {self.env.id} should be {UAV_ID} or {FIXED_ID}")
         if self.validation.episodes * self.longest_episode > MAX_SCORED_STEPS:

@@ -61,20 +61,20 @@ class Dyna(LightningModule):
         self._take_in(flown)
         if flown.now.steps < self.settings.replay.learning_starts:
             return
-        # A model with a memory is also the encoder, so it learns even where nothing is imagined.
-        if self.settings.uses_model or self.world_model.memory_size:
+        # A model with a memory is also the encoder, and trust may pace the target, with nothing imagined.
+        if self.settings.uses_model or self.settings.uses_trust or self.world_model.memory_size:
             for batch in self.batches.for_model(flown.model_updates()):
                 self._update("world_model", self.world_model.loss(batch))
         for updates, copy_due in flown.q_updates():
             for targets in self.batches.for_q(updates):
                 self._update("q", self.q_learner.loss(targets))
             if copy_due:
-                self.q_learner.copy_to_target()
+                self.q_learner.copy_to_target(self.world_model.trust)
 
     def _take_in(self, flown: Round) -> None:
         """Update the scales, and examine the model on the round's transitions before it trains on them."""
         settings, count = self.settings, flown.now.rows - flown.before.rows
-        examined = settings.uses_model and (settings.imagination.gated or flown.passed(EXAMINE_STEPS, "steps"))
+        examined = settings.uses_trust or (settings.uses_model and flown.passed(EXAMINE_STEPS, "steps"))
         if count and (examined or settings.model.normalise or self.world_model.memory_size):
             with exactly(self.q_learner.unit):
                 fresh = self.replay.newest(count, self.device)
