@@ -12,6 +12,7 @@ from wd_lightning.config.fields import leaves
 from wd_lightning.config.run import Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MAKE_FIT = re.compile(r'make fit ARGS="(.*)"')
 BRIEF = flags(QUIET | {"steps": 30, "episodes": "null", "validation.episodes": 1, "validation.max_steps": 20})
 SMALLER = {
     "fit": BRIEF,
@@ -35,7 +36,9 @@ def test_page(page, cli, monkeypatch):
         elif language == "python":
             exec(code, namespace)
         elif language == "bash":
-            for command in re.findall(r"python -m wd_lightning (.*)", code):
+            for command in re.findall(
+                r"python -m wd_lightning (.*)", MAKE_FIT.sub(r"python -m wd_lightning fit \1", code)
+            ):
                 words = shlex.split(command, comments=True)
                 existing = words[0] == "compare" and Path(words[1]).is_dir()
                 cli(*words, *(["--eval_episodes", 1] if existing else SMALLER[words[0]]))

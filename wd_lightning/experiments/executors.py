@@ -10,12 +10,11 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_compl
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 from typing import Protocol
 from uuid import uuid4
 
 from wd_lightning.errors import UserError, import_extra
-from wd_lightning.experiments.jobs import Job, pack, perform, perform_apart, unpack
+from wd_lightning.experiments.jobs import Job, pack, pack_inputs, perform, perform_apart, unpack
 
 DIED = "its process died; running the command again resumes it"
 
@@ -103,14 +102,9 @@ class DaskExecutor:
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
         futures = {}
         for job in (job for job in jobs if job.settings):
-            assert job.settings
-            paths = job.settings.data_files()
-            if job.settings.init_from and Path(job.settings.init_from).exists():  # else a pretrained policy's name
-                paths["init_from"] = str(
-                    Path(job.settings.init_from, "last.ckpt" if Path(job.settings.init_from).is_dir() else "")
-                )
-            data = {name: (Path(path).name, Path(path).read_bytes()) for name, path in paths.items()}
-            task = partial(perform_apart, job, pack(job.folder), data)  # Dask would search arguments for tasks
+            task = partial(
+                perform_apart, job, pack(job.folder), pack_inputs(job)
+            )  # Dask would search arguments for tasks
             futures[self.client.submit(task, key=f"run-{uuid4().hex}")] = job
         yield from ((job, perform(job)) for job in jobs if not job.settings)  # these only read local files
         for future in self.dask.as_completed(futures, loop=self.client.loop):

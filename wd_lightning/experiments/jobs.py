@@ -58,6 +58,15 @@ def pack(folder: Path) -> Files:
     return {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
 
 
+def pack_inputs(job: Job) -> dict[str, tuple[str, bytes]]:
+    """The name and contents of each file that the settings name. A pretrained policy is on every worker."""
+    assert job.settings
+    paths = {setting: Path(path) for setting, path in job.settings.data_files().items()}
+    if job.settings.init_from and (start := Path(job.settings.init_from)).exists():
+        paths["init_from"] = start / "last.ckpt" if start.is_dir() else start
+    return {setting: (path.name, path.read_bytes()) for setting, path in paths.items()}
+
+
 def unpack(files: Files, folder: Path) -> None:
     """In an order that a crash cannot spoil: a checkpoint makes a run resumable, and a result finished."""
     order = sorted(files, key=lambda name: (name != "last.ckpt", name == RESULT))

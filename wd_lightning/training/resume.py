@@ -34,11 +34,10 @@ def resumed_settings(saved: Checkpoint, sources: Sequence[Source]) -> Settings:
         raise UserError(f"{saved.path} holds a policy without its replay; start from it with --init_from")
     settings = saved.settings_with(stack(sources))
     for name, (old, new) in differences(saved.settings.tree(), settings.tree()).items():
-        renamed = (name in (*saved.files, "init_from") and old and new) or (
-            name == "env.id" and FACTORY_ID in (old, new) and not saved.settings.uav
-        )
+        moved_file = name in (*saved.files, "init_from") and old and new
+        named_anew = name == "env.id" and FACTORY_ID in (old, new) and not saved.settings.uav
         for reason, names in FROZEN.items():
-            if name.startswith(names) and not renamed:
+            if name.startswith(names) and not (moved_file or named_anew):
                 raise UserError(f"{name}: cannot change on resume, from {old} to {new}, as {reason}")
     saved.require_same_files(settings, saved.files)
     for name, total, done in (("episodes", settings.episodes, saved.episodes), ("steps", settings.steps, saved.steps)):
