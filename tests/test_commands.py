@@ -22,7 +22,7 @@ from wd_lightning.evaluation.trials import FlightTrials
 def test_fit_then_the_commands_that_it_prints(cli):
     done = process("fit", "--episodes", 2, "--run_dir", "my rün", "--validation.episodes", 2)
     assert done.returncode == 0 and "left, return" in done.stderr and "gap closed" in done.stderr
-    assert done.stdout.startswith("Trained for 2 episodes")
+    assert done.stdout.startswith("Trained in all: episodes 2,")
     assert {"config.yaml", "last.ckpt", "best.ckpt", "metrics.csv"} <= {path.name for path in Path("my rün").iterdir()}
     assert pd.read_csv("my rün/metrics.csv")[["episode", "env_steps"]].values.tolist() == [[1, 100], [2, 200]]
     steps = logged_steps("my rün")
@@ -43,7 +43,7 @@ def test_fit_then_the_commands_that_it_prints(cli):
     assert tags["images"] == ["validation/flight", "validation/reward_prediction"] and tags["tensors"]
     scoring, resuming = (shlex.split(line)[4:] for line in done.stdout.splitlines() if "python -m" in line)
     assert "particle_filter" in cli(*scoring, "--episodes", 2).out
-    assert "Trained for 4 episodes" in cli(*resuming, "--logging.images", "false").out
+    assert "episodes 4, real steps 400" in cli(*resuming, "--logging.images", "false").out
 
 
 def test_eval_json_and_files(cli):

@@ -54,7 +54,9 @@ def locate(name: str | Path) -> Path:
     if path.is_dir():
         path /= "last.ckpt"
     if not path.is_file() and str(name) not in pretrained():
-        raise UserError(f"{path}: no such checkpoint; the pretrained ones are {', '.join(pretrained())}")
+        runs = sorted(str(found.parent) for found in Path(name).glob("*/last.ckpt"))[:5]
+        hint = f"runs inside: {', '.join(runs)}" if runs else f"the pretrained ones are {', '.join(pretrained())}"
+        raise UserError(f"{path}: no such checkpoint; {hint}")
     return path if path.is_file() else pretrained()[str(name)]
 
 

@@ -31,7 +31,7 @@ def fit(args: Namespace, overrides: Overrides) -> None:
 
     with redirect_stdout(sys.stderr):
         run = fit(*sources, run_dir=args.run_dir, ckpt_path=args.ckpt_path)
-    print(f"Trained for {run.episodes:,} episodes ({run.steps:,} real steps) in all.")
+    print(f"Trained in all: episodes {run.episodes:,}, real steps {run.steps:,}")
     last = run.validations[-1] if run.validations else None
     for name, row in (("Last validation:", last), ("best.ckpt:      ", run.best)):
         if row:
@@ -88,6 +88,7 @@ def export(args: Namespace, overrides: Overrides) -> None:
     from wd_lightning.evaluation.export import export
 
     with redirect_stdout(sys.stderr):
+        print("Exporting, then checking the file on real episodes...")
         agreement = export(args.ckpt_path, args.out, **overrides)
     print(f"Wrote {args.out}. It chose the checkpoint's action on {agreement:.2%} of a sample of real steps.")
 

@@ -4,6 +4,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 
 from wd_lightning.cli import commands
 from wd_lightning.cli.parser import parse
@@ -25,7 +26,14 @@ def run(argv: Sequence[str]) -> int:
         return 128 + signal.SIGINT
 
 
+@cache
+def _warn_once(message: str) -> None:
+    from tqdm import tqdm
+
+    tqdm.write(f"warning: {message}", sys.stderr)
+
+
 def main() -> None:
     sys.path.append("")  # the console script finds the user's modules just as `python -m` does
-    warnings.formatwarning = lambda message, *_: f"warning: {message}\n"  # type: ignore[assignment, misc]
+    warnings.showwarning = lambda message, *_, **__: _warn_once(str(message))
     sys.exit(run(sys.argv[1:]))

@@ -21,6 +21,8 @@ MAX_DEPTH = 16
 MAX_VALUES = 200_000
 DATA_FILES = ("users", "weather")
 """The scenario's sections that have a `file`."""
+USUAL_NAMES = {"lr": "learning_rate", "users": "users.count", "resume": "ckpt_path", "buffer_size": "capacity"}
+"""What people call some settings, for the hint that follows a wrong name."""
 
 
 def bundled(folder: str) -> Path:
@@ -84,6 +86,8 @@ def read(source: Source) -> Tree:
         path = presets().get(source, Path(source)) if isinstance(source, str) else source
         if not path.exists():
             raise UserError(f"{source}: no such file or preset; the presets are {', '.join(presets())}")
+        if path.suffix.lower() == ".csv":
+            raise UserError(f"{source}: a config is YAML; give users' positions with --scenario.users.file")
         tree, folder = merge([read_mapping(path)]), path.parent
     if (base := tree.pop("include", None)) is not None:
         if not isinstance(base, str) or base not in presets():
@@ -156,7 +160,9 @@ def validate(section: type[S], tree: Mapping[str, Any]) -> S:
 
 def suggest(name: str, names: list[str]) -> str:
     """The nearest of `names`, as the end of a sentence."""
+    group, dot, last = name.rpartition(".")
+    name = group + dot + USUAL_NAMES.get(last, last)
     groups = [known.rpartition(".")[0] for known in names]
-    elsewhere = [known for known in names + groups if known.endswith(f".{name.lower()}")]
+    elsewhere = [known for known in names + groups if f".{known}".endswith(f".{name.lower()}")]
     nearest = elsewhere or difflib.get_close_matches(name.lower(), names + groups, n=1, cutoff=0.5)
     return f"; did you mean {nearest[0]}?" if nearest else ""

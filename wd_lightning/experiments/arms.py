@@ -29,8 +29,9 @@ class Arm:
     @property
     def slug(self) -> str:
         """A folder's name that no other arm has, also where letter case is ignored."""
-        plain = re.sub(r"[^a-z0-9_+=-]+", "-", self.name.lower())[-60:]
-        return plain if plain == self.name else f"{plain}-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}"
+        name = "{}+{}={}".format(*self.sweep) if self.sweep else self.name
+        plain = re.sub(r"[^a-z0-9_+=.-]+", "-", name.lower())[-60:].strip(".")
+        return plain if plain == name else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 def _source(part: str) -> Source:
@@ -78,7 +79,7 @@ def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list
             arms.append(
                 Arm(f"{text} ({swept}={value})", settings, sweep=(text, swept, value)) if sweep else Arm(text, settings)
             )
-    names = [arm.name for arm in arms]
+    names = [arm.slug for arm in arms]
     for name in {name for name in names if names.count(name) > 1}:
         raise UserError(f"{name}: this arm is given twice")
     return arms

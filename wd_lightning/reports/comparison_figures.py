@@ -17,25 +17,35 @@ MAX_POINTS = 200
 Curve = tuple[Any, Any]
 
 
-def _band(axes: Axes, index: int, curves: Sequence[Curve]) -> Any:
+def _band(axes: Axes, style: dict[str, Any], curves: Sequence[Curve]) -> Any:
     """Over the range that all seeds cover."""
     if any(len(x) == 0 for x, _ in curves):
-        return axes.plot([], [], **line(index))[0]
+        return axes.plot([], [], **style)[0]
     first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
     grid = np.unique(np.concatenate([x for x, _ in curves]))
     grid = grid[(grid >= first) & (grid <= last)]
     grid = grid if len(grid) <= MAX_POINTS else np.linspace(first, last, MAX_POINTS)
     centre, low, high = estimate(np.array([np.interp(grid, x, y) for x, y in curves]))
     if low is not None:
-        axes.fill_between(grid, low, high, color=line(index)["color"], alpha=0.2, linewidth=0)
-    return axes.plot(grid, centre, marker="o" if len(grid) < 8 else "", markersize=3, **line(index))[0]
+        axes.fill_between(grid, low, high, color=style["color"], alpha=0.2, linewidth=0)
+    return axes.plot(grid, centre, marker="o" if len(grid) < 8 else "", markersize=3, **style)[0]
 
 
-def _plot(series: dict[str, list[Curve]], levels: dict[str, float], **labels: Any) -> Figure:
+def _styles(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
+    """In a sweep, the colour follows the arm and the dashes follow the value."""
+    keys = [(arm.sweep[0], str(arm.sweep[2])) if arm.sweep else (arm.name, arm.name) for arm in arms]
+    names, values = (list(dict.fromkeys(column)) for column in zip(*keys, strict=True))
+    return [line(values.index(value)) | {"color": line(names.index(name))["color"]} for name, value in keys]
+
+
+def _plot(
+    arms: Sequence[ArmRuns], curve: Callable[[dict[str, Any]], Curve], levels: dict[str, float], **labels: Any
+) -> Figure:
+    series = {arm.name: [curve(result) for result in arm.results] for arm in arms}
     columns = 2 if max(map(len, series)) <= 22 else 1
     with canvas(2.3 + 0.15 * -(-len(series) // columns)) as figure:
         axes = figure.subplots()
-        handles = [_band(axes, i, curves) for i, curves in enumerate(series.values())]
+        handles = [_band(axes, *drawn) for drawn in zip(_styles(arms), series.values(), strict=True)]
         for name, level in levels.items():
             axes.axhline(level, color="0.45", linewidth=0.7, zorder=0)
             axes.annotate(
@@ -47,7 +57,11 @@ def _plot(series: dict[str, list[Curve]], levels: dict[str, float], **labels: An
                 va="center",
                 size=7,
             )
+        if len(levels) == 2:  # a few flights into a corner must not flatten the range that matters
+            random, best = levels.values()
+            axes.set_ylim(bottom=max(axes.get_ylim()[0], random - 2 * (best - random)))
         axes.set(**labels)
+        axes.locator_params("x", integer=True)
         names = [name if len(name) <= 55 else f"…{name[-54:]}" for name in series]
         figure.legend(handles, names, loc="outside lower center", ncols=columns)
     return figure
@@ -72,14 +86,11 @@ def comparison_figures(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
         rows = [row for row in result["validation"] if row[key] is not None]
         return [row[("episode", "env_steps")[column]] for row in rows], [factor * row[key] for row in rows]
 
-    def series(curve: Callable[[dict[str, Any]], Curve]) -> dict[str, list[Curve]]:
-        return {arm.name: [curve(result) for result in arm.results] for arm in arms}
-
     figures = {
         "training": _plot(
-            series(training), returns, xlabel=xlabel, ylabel=f"training return, mean of {SMOOTHING_EPISODES}"
+            arms, training, returns, xlabel=xlabel, ylabel=f"training return, mean of {SMOOTHING_EPISODES}"
         ),
-        "validation": _plot(series(validation), levels, xlabel=xlabel, ylabel=f"greedy validation: {ylabel}"),
+        "validation": _plot(arms, validation, levels, xlabel=xlabel, ylabel=f"greedy validation: {ylabel}"),
     }
     if swept := [arm for arm in arms if arm.sweep]:
         figures["sweep"] = _sweep(swept, "mean_return", 1, "final return")

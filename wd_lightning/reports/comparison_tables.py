@@ -57,10 +57,11 @@ def _with_interval(row: dict[str, Any], name: str, form: str) -> str:
 def _reached(row: dict[str, Any]) -> str:
     if row["threshold"] is None:
         return "no threshold given"
+    level = format(row["threshold"], "g" if row["gap_closed"] is None else ".0%")
     if not row["seeds_at_threshold"]:
-        return f"never reached {row['threshold']:g}"
+        return f"never reached {level}"
     median = "over the budget" if row["episodes_to_threshold"] is None else f"{row['episodes_to_threshold']:g}"
-    return f"{median} ({row['seeds_at_threshold']} of {row['seeds']} reached {row['threshold']:g})"
+    return f"{median} ({row['seeds_at_threshold']} of {row['seeds']} reached {level})"
 
 
 def tables(rows: Sequence[dict[str, Any]]) -> list[Table]:
@@ -68,7 +69,7 @@ def tables(rows: Sequence[dict[str, Any]]) -> list[Table]:
     chances = [["chance that the row beats", *(row["arm"] for row in rows)]]
     for row in rows:
         final = _with_interval(row, "return", ".2f"), _with_interval(row, "gap_closed", ".1%")
-        scores.append([row["arm"], str(row["seeds"]), *final, _reached(row), f"{row['wall_clock_s']:.0f}"])
+        scores.append([row["arm"], str(row["seeds"]), *final, _reached(row), f"{row['wall_clock_s']:.1f}"])
         beats = (row.get(f"beats {other['arm']}") for other in rows)
         chances.append([row["arm"], *("-" if chance is None else f"{chance:.2f}" for chance in beats)])
     return [scores, chances] if len(rows) > 1 else [scores]

@@ -30,7 +30,8 @@ def cell(value: Any, form: str) -> str:
     """A number, an interval, or a dash for nothing."""
     if value is None:
         return "-"
-    return " to ".join(format(v, form) for v in (value if isinstance(value, tuple | list) else [value]))
+    values = value if isinstance(value, tuple | list) else [value]
+    return " to ".join(format(v, ".2g" if form.endswith("f") and 0 < abs(v) < 0.1 else form) for v in values)
 
 
 def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> str:
@@ -43,7 +44,7 @@ def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[s
 def describe(summary: Mapping[str, Any]) -> str:
     names = {"optimum": "upper bound"} if summary.get("optimum_is_bound") else {}
     policies = {names.get(name, name): row for name, row in summary["policies"].items()}
-    tables = [_table(f"{summary['episodes']} episodes", policies, POLICY_COLUMNS)]
+    tables = [_table(f"episodes: {summary['episodes']}", policies, POLICY_COLUMNS)]
     if errors := summary["reward_error"]:
         rows = {"one step ahead": errors["one_step"], f"open loop, {OPEN_LOOP_STEPS} steps": errors["open_loop"]}
         tables.append(_table("model's reward error", rows, ERROR_COLUMNS))

@@ -13,7 +13,7 @@ from wd_lightning.sim.picture import ZONE, weather_map
 from wd_lightning.sim.world import Layouts, World
 
 
-def flight_map(results: Results, world: World, title: str = "") -> Figure:
+def flight_map(results: Results, world: World) -> Figure:
     """The first episode's flight over its mean weather, beside the best flight known."""
     layouts, air, scenario = draw(world, results.seeds[:1]).select(0), world.airspace, world.scenario
     profiles = scenario.flight.levels > 1 or bool(scenario.flight.battery_j)
@@ -26,10 +26,10 @@ def flight_map(results: Results, world: World, title: str = "") -> Figure:
                 flight = results.records[name].episode(0)
                 places = np.append(layouts.start, flight.place)
                 x, y = air.x[places] * scenario.cell_m, air.y[places] * scenario.cell_m
-                panels[0].plot(x, y, label=f"{name} ({flight.returns:.0f})", **style)
+                panels[0].plot(x, y, label=f"{name} ({flight.returns:.4g})", **style)
                 panels[0].plot(x[-1], y[-1], "^", color=style["color"], markersize=4)
         panels[0].plot(x[0], y[0], "s", color="black", markersize=4, label="start")
-        panels[0].set_title(title)
+        panels[0].plot([], [], "^", color="black", markersize=4, label="end")
         figure.legend(loc="outside lower center", ncols=3)
         if profiles:
             flight = results.records["agent"].episode(0)
@@ -38,7 +38,8 @@ def flight_map(results: Results, world: World, title: str = "") -> Figure:
             if scenario.flight.battery_j:
                 twin = panels[1].twinx()
                 twin.plot(100 * flight.battery_j / scenario.flight.battery_j, ":", color=COLOURS[0])
-                twin.set(ylabel="battery (%), dotted", ylim=(0, 100))
+                twin.yaxis.label.set_color(COLOURS[0])
+                twin.set(ylabel="battery (%)", ylim=(0, 100))
     return figure
 
 
@@ -57,13 +58,13 @@ def _ground(axes: Axes, world: World, layouts: Layouts) -> None:
     x, y = layouts.users[:, 0] * cell_m, layouts.users[:, 1] * cell_m
     if world.crowd.moving:
         axes.plot(x, y, color=COLOURS[2], linewidth=0.5)
-    axes.plot(x[-1], y[-1], "o", color=COLOURS[2], markersize=3, label="users")
+    axes.plot(x[-1], y[-1], "o", color=COLOURS[2], markersize=3 if world.crowd.count < 100 else 0.8, label="users")
     if scenario.flight.landing:
         axes.plot(*np.multiply(scenario.flight.landing, cell_m), "P", color=COLOURS[4], label="landing site")
     axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", xlim=limits, ylim=limits)
 
 
-def reward_figure(results: Results, title: str = "") -> Figure | None:
+def reward_figure(results: Results) -> Figure | None:
     """Along the first episode. None without a world model."""
     if results.forecasts is None:
         return None
@@ -78,14 +79,15 @@ def reward_figure(results: Results, title: str = "") -> Figure | None:
         axes = figure.subplots()
         for i, (label, rewards) in enumerate(curves.items()):
             axes.plot(np.arange(flying.sum()) + 1, rewards[flying, 0], label=label, **line(i))
-        axes.set(xlabel="step", ylabel="reward", title=title)
+        axes.set(xlabel="step", ylabel="reward")
+        axes.locator_params("x", integer=True)
         figure.legend(loc="outside lower center", ncols=3)
     return figure
 
 
-def episode_figures(results: Results, title: str = "") -> dict[str, Figure]:
+def episode_figures(results: Results) -> dict[str, Figure]:
     figures = {
-        "flight": results.world and flight_map(results, results.world, title),
-        "reward_prediction": reward_figure(results, title),
+        "flight": results.world and flight_map(results, results.world),
+        "reward_prediction": reward_figure(results),
     }
     return {name: figure for name, figure in figures.items() if figure}

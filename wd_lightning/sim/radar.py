@@ -47,7 +47,10 @@ class Radar:
             )
         self.field = np.where(missing, settings.missing_mm_h or 0, rain) / np.float32(settings.rain_mm_h)
         if len(self.x_m) < 8:
-            warnings.warn(f"{self.path}: the area is under 8 pixels across, so its rain is nearly even", stacklevel=1)
+            warnings.warn(
+                f"{self.path}: the area is under 8 pixels across, so its rain is nearly even; see storm_front",
+                stacklevel=1,
+            )
 
     def _check_times(self, first: int) -> float:
         intervals = np.diff(self.seconds)

@@ -50,7 +50,8 @@ def read_users(scenario: Scenario) -> Array:
         raise table.fault(
             lines[step, user],
             f"a user at x = {x:.1f} m, y = {y:.1f} m is outside the area, 0 to {side_m:g} m. The users span "
-            f"{wide:.0f} × {high:.0f} m; scenario.grid_size × scenario.cell_m is the area's side",
+            f"{wide:.0f} × {high:.0f} m, for which scenario.cell_m must be at least "
+            f"{np.ceil(max(wide, high) / scenario.grid_size):g}",
         )
     return metres.clip(min=0) / scenario.cell_m
 

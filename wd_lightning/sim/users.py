@@ -18,6 +18,8 @@ class Crowd:
         self.given = self._given()
         """(1 or steps + 1, 2, users), or None where users are drawn."""
         self.count = self.settings.count if self.given is None else self.given.shape[-1]
+        if self.settings.count not in (self.count, Users().count):
+            raise UserError(f"scenario.users.count: is {self.settings.count}, but {self.count} users are given")
         self.walking = self.settings.mobility == "gauss_markov"
         tracked = self.given is not None and len(self.given) > 1
         if self.walking and tracked:

@@ -94,6 +94,11 @@ def fit(
         raise Interrupted(
             f"Stopped and saved at step {run.steps:,}. Resume with:\n  {run.command('fit')}", stopper.signal
         )
+    if run.steps < settings.replay.learning_starts:
+        starts = settings.replay.learning_starts
+        warnings.warn(f"nothing was learned: {run.steps} steps is under replay.learning_starts, {starts}", stacklevel=2)
+    elif saved and run.steps == saved.steps:
+        warnings.warn("the run had already spent its budget; raise --episodes or --steps to go on", stacklevel=2)
     return run
 
 
