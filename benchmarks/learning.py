@@ -58,6 +58,7 @@ ARMS = {
     "turbulent": ours("turbulent", marks=(40,), baselines=None),
     "turbulent_ppo": uav_peer("ppo", "turbulent", (2000, 4000)),
     "city": ours("city", marks=(100,), seeds=SEEDS[:3], baselines=None),
+    "city_no_imagination": ours("city", {"imagination.share": 0}, marks=(100,), seeds=SEEDS[:3]),
     "city_ppo": uav_peer("ppo", "city", (1000,), SEEDS[:3], gamma=0.95),
     "storm_front": ours("storm_front", marks=(40,), seeds=SEEDS[:3], baselines=None),
     "storm_front_ppo": uav_peer("ppo", "storm_front", (400, 4000), SEEDS[:3]),

@@ -52,7 +52,7 @@ FIGURES = [
     ("return after 30 episodes", RETURN, "fixed fixed_dqn"),
     ("reward error, one step", final("reward_mae", "one_step"), "fixed"),
     ("reward error, open loop", final("reward_mae", "open_loop"), "fixed"),
-    ("gap closed, %", gap(), "turbulent turbulent_ppo city city_ppo storm_front storm_front_ppo"),
+    ("gap closed, %", gap(), "turbulent turbulent_ppo city city_no_imagination city_ppo storm_front storm_front_ppo"),
     ("gap closed after 400 episodes, %", gap(episodes=400), "storm_front_ppo"),
     ("storm-blind greedy's gap closed, %", baseline_gap("storm_blind_greedy"), "turbulent storm_front"),
     ("true-reward greedy's gap closed, %", baseline_gap("storm_aware_greedy"), "city"),

@@ -277,3 +277,11 @@ def test_an_agent_keeps_to_the_mask():
     assert rows["observation"][:, -11:].gather(1, rows["action"][:, None]).all()
     assert evaluate(run.folder, episodes=3, baselines=()).summary()["landed"] == 1
     assert gym.spaces.flatdim(load_policy(run.folder).task.observation_space) == rows["observation"].shape[1]
+
+
+@pytest.mark.parametrize("name", ["default", "city"])
+def test_a_policy_decides_on_the_device_that_it_is_moved_to(name):
+    policy = load_policy(name)
+    policy.to(torch.device("meta"))
+    observations = torch.zeros(2, policy.task.observation_size, device="meta")
+    assert policy.decide(policy.world_model.observe(observations, policy.blank_memory(2)), planned=True).is_meta

@@ -199,3 +199,17 @@ def test_a_damaged_best_does_not_block_a_resume():
     run = fit(SMALL, episodes=1)
     (run.folder / "best.ckpt").write_bytes(b"")
     assert fit(ckpt_path=run.folder, episodes=2).best["episode"] == 2
+
+
+@pytest.mark.parametrize("agent", ["default", "paper"])
+def test_no_tensors_pile_up_once_the_replay_is_full(agent):
+    counts = []
+
+    class Census(Callback):
+        def on_train_batch_end(self, trainer, dyna, *_):
+            if dyna.actor.steps in (112, 280):
+                gc.collect()
+                counts.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
+
+    fit(agent, SMALL, {"replay.capacity": 50}, episodes=20, callbacks=[Census()])
+    assert counts[1] <= counts[0] + 9  # one cached request for each action not yet taken

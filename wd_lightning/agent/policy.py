@@ -39,6 +39,10 @@ class Policy:
         """Both learners, under the names that they have in a checkpoint."""
         return nn.ModuleDict({"q_learner": self.q_learner, "world_model": self.world_model})
 
+    def to(self, device: torch.device) -> None:
+        for module in self.modules().values():  # only a LightningModule's own `to` updates its `device`
+            module.to(device)
+
     @property
     def plans(self) -> bool:
         """A plan is only as good as the model, so one that has lost trust leaves the choice to Q."""

@@ -70,7 +70,7 @@ def evaluate(
         seed = settings.seed if validation else 0
     make_env, policy = env_factory(settings, env), saved.policy(settings)
     task_for(policy, make_env)
-    policy.modules().to(device_of(settings.trainer))
+    policy.to(device_of(settings.trainer))
     seeds = episode_seeds(seed, Stream.VALIDATION if validation else Stream.EVALUATION, episodes)
     with threads(settings.trainer.threads):
         return trials(settings, make_env, seeds, baselines).run(policy, forecast=True)

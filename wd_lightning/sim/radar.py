@@ -48,7 +48,8 @@ class Radar:
         self.field = np.where(missing, settings.missing_mm_h or 0, rain) / np.float32(settings.rain_mm_h)
         if len(self.x_m) < 8:
             warnings.warn(
-                f"{self.path}: the area is under 8 pixels across, so its rain is nearly even; see storm_front",
+                f"{self.path}: the area is under 8 pixels across, so its rain is nearly even; "
+                "the storm_front preset has a fitting size",
                 stacklevel=1,
             )
 
