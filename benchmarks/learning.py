@@ -15,13 +15,14 @@ from pkgutil import resolve_name
 
 OUT = Path(__file__).parent / "out" / "learning"
 SEEDS = (1, 2, 3, 4, 5)
-"""The defaults were tuned on seeds from 100, and on other evaluation episodes."""
+UAV_SEEDS = (6, 7, 8, 9, 10)
+"""Our agents were tuned on seeds from 100, and the default agent on 1 to 5 as well."""
 EARLY = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40)
-TO_80 = ("gap_closed", 0.8, (20, 40))
-MOBILE = "mobile_env:mobile-small-central-v0"
+TO_80 = ("gap_closed", 0.8, (3, 20, 40))
+MOBILE = "mobile_task:MobileSmall-v0"
 
 
-def ours(*configs, marks, seeds=SEEDS, **options):
+def ours(*configs, marks, seeds=UAV_SEEDS, **options):
     return "ours:staged", seeds, {"configs": configs, "marks": marks, **options}
 
 
@@ -36,20 +37,18 @@ def uav_peer(algorithm, scenario, marks, seeds=SEEDS, **options):
 def gym_task(env_id, goal, *configs, steps=10_000, **options):
     marks = range(1000, steps + 1, 1000) if goal else [steps]
     skip_after = goal and ("mean_return", goal, (steps,))
-    return ours({"env.id": env_id}, *configs, marks=marks, unit="steps", skip_after=skip_after, **options)
+    return ours({"env.id": env_id}, *configs, marks=marks, unit="steps", skip_after=skip_after, seeds=SEEDS, **options)
 
 
 ARMS = {
     "default": ours(marks=EARLY, skip_after=TO_80, users=(5, 30), baselines=None),
-    "default_cli": ("ours:command_line", SEEDS, {}),
-    "default_cli_short": ("ours:command_line", SEEDS, {"episodes": 2}),
+    "default_cli": ("ours:command_line", UAV_SEEDS[:3], {}),
+    "default_cli_short": ("ours:command_line", UAV_SEEDS[:3], {"episodes": 2}),
     "default_no_model": ours("no_model", marks=EARLY, skip_after=TO_80),
     "default_bf16": ours({"trainer.precision": "bf16-mixed"}, marks=(40,)),
     "default_ppo": uav_peer("ppo", "default", (*range(500, 10_001, 500),)),
-    "ablation_full": ablation(),
     "ablation_imagination": ablation({"imagination.share": 0}),
     "ablation_planning": ablation({"planner.kind": "none"}),
-    "ablation_both": ablation("no_model"),
     "ablation_memory": ablation({"model.memory": 0}),
     "ablation_set": ablation({"model.kind": "ensemble"}),
     "ablation_symmetry": ablation({"model.symmetry": False}),
@@ -57,11 +56,10 @@ ARMS = {
     "fixed_dqn": uav_peer("dqn", "fixed", EARLY[:-1]),
     "turbulent": ours("turbulent", marks=(40,), baselines=None),
     "turbulent_ppo": uav_peer("ppo", "turbulent", (2000, 4000)),
-    "city": ours("city", marks=(100,), seeds=SEEDS[:3], baselines=None),
-    "city_no_imagination": ours("city", {"imagination.share": 0}, marks=(100,), seeds=SEEDS[:3]),
+    "city": ours("city", marks=(100,), seeds=UAV_SEEDS[:3], baselines=None),
     "city_ppo": uav_peer("ppo", "city", (1000,), SEEDS[:3], gamma=0.95),
-    "storm_front": ours("storm_front", marks=(40,), seeds=SEEDS[:3], baselines=None),
-    "storm_front_ppo": uav_peer("ppo", "storm_front", (400, 4000), SEEDS[:3]),
+    "storm_front": ours("storm_front", marks=(40,), seeds=UAV_SEEDS[:3], baselines=None),
+    "storm_front_ppo": uav_peer("ppo", "storm_front", (400,), SEEDS[:3]),
     "cartpole": gym_task("CartPole-v1", 475),
     "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model"),
     "cartpole_dqn": ("peers:gym_peer", SEEDS, {"env_id": "CartPole-v1", "goal": 475}),
@@ -94,7 +92,7 @@ def main():
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
         for future in [pool.submit(run, *job) for job in runs]:
             print(future.result(), flush=True)
-    resolve_name("learning_report:report")(OUT, ARMS)
+    resolve_name("learning_report:report")(OUT)
 
 
 if __name__ == "__main__":

@@ -34,6 +34,7 @@ def baseline_gap(name):
     return read
 
 
+ABLATIONS = " ".join(f"ablation_{part}" for part in ("imagination", "planning", "memory", "set", "symmetry"))
 RETURN, SECONDS = final("mean_return"), final("seconds")
 FIGURES = [
     ("gap closed after 20 episodes, %", gap(episodes=20), "default default_no_model"),
@@ -52,14 +53,13 @@ FIGURES = [
     ("return after 30 episodes", RETURN, "fixed fixed_dqn"),
     ("reward error, one step", final("reward_mae", "one_step"), "fixed"),
     ("reward error, open loop", final("reward_mae", "open_loop"), "fixed"),
-    ("gap closed, %", gap(), "turbulent turbulent_ppo city city_no_imagination city_ppo storm_front storm_front_ppo"),
-    ("gap closed after 400 episodes, %", gap(episodes=400), "storm_front_ppo"),
+    ("gap closed, %", gap(), "turbulent turbulent_ppo city city_ppo storm_front storm_front_ppo"),
     ("storm-blind greedy's gap closed, %", baseline_gap("storm_blind_greedy"), "turbulent storm_front"),
     ("true-reward greedy's gap closed, %", baseline_gap("storm_aware_greedy"), "city"),
     ("MPC's gap closed, %", baseline_gap("mpc"), "city"),
     ("landed, %", gap("landed"), "city"),
-    ("gap closed after 3 episodes, %", gap(episodes=3), "ablation_"),
-    ("gap closed after 20 episodes, %", gap(), "ablation_"),
+    ("gap closed after 3 episodes, %", gap(episodes=3), f"default default_no_model {ABLATIONS}"),
+    ("gap closed after 20 episodes, %", gap(), ABLATIONS),
     ("steps to 475", first("steps", "mean_return", 475), "cartpole cartpole_no_model cartpole_dqn"),
     ("steps to −100", first("steps", "mean_return", -100), "acrobot acrobot_no_model acrobot_dqn"),
     (
@@ -71,11 +71,14 @@ FIGURES = [
 ]
 
 
-def report(folder, arms):
+def report(folder):
     table = []
     for figure, read, names in FIGURES:
-        for arm in [a for a in arms if a.startswith(names)] if names.endswith("_") else names.split():
-            if values := [read(json.loads(path.read_text())) for path in sorted(folder.glob(f"{arm}-*.json"))]:
+        for arm in names.split():
+            if values := [
+                read(json.loads(path.read_text()))
+                for path in sorted(folder.glob(f"{arm}-*.json"), key=lambda path: int(path.stem.rpartition("-")[2]))
+            ]:
                 shown = [
                     f"{v:.{0 if v % 1 == 0 else 3 if abs(v) < 1 else 1}f}" for v in (statistics.median(values), *values)
                 ]

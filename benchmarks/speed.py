@@ -81,9 +81,9 @@ def decision_times(folder):
 def measure(folder):
     peers = [peer_rate()]
     rates = {}
-    for preset in ("paper", "paper_dqn"):  # whole runs, with their validation, pictures and checkpoints
-        rates[preset] = 80_000 / seconds(
-            lambda p=preset: wd_lightning.fit(p, run_dir=folder / p, **{"logging.progress": False})
+    for preset in ("paper", "paper_dqn"):  # with their validation, pictures and checkpoints
+        rates[preset] = 40_000 / seconds(
+            lambda p=preset: wd_lightning.fit(p, run_dir=folder / p, episodes=400, **{"logging.progress": False})
         )
         peers.append(peer_rate())
     peer, single, vector = statistics.median(peers), single_rate(), vector_rate()

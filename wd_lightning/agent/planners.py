@@ -17,7 +17,7 @@ def _roll(
     gamma: float,
     latent: Tensor,
     first: Tensor,
-    horizon: int,
+    settings: Planner,
     choose: Callable[[Tensor, int], Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Take the `first` actions, (n, k), and then those that `choose(latent, step)` gives.
@@ -26,7 +26,10 @@ def _roll(
     """
     outcome = model.imagine(latent, first)
     total, discount = outcome.reward.flatten(), gamma * (1 - outcome.terminated.flatten())
-    for step in range(1, horizon):
+    if outcome.surprise is not None:
+        # A UAV that hovers learns no slope, so it would sit under a storm with no reason to leave.
+        total = total + settings.optimism * outcome.surprise.flatten()
+    for step in range(1, settings.horizon):
         latent = outcome.latent.flatten(0, 1)
         outcome = model.imagine(latent, choose(latent, step)[:, None])
         total = total + discount * outcome.reward[:, 0]
@@ -41,7 +44,7 @@ def q_values(model: WorldModel, q: QLearner, latent: Tensor) -> Tensor:
 def lookahead(model: WorldModel, q: QLearner, latent: Tensor, first: Tensor, settings: Planner) -> Tensor:
     """For each first action, follow Q greedily in the model, then add γ^H · max Q."""
     total, discount, last = _roll(
-        model, q.settings.gamma, latent, first, settings.horizon, lambda state, _: q_values(model, q, state).argmax(-1)
+        model, q.settings.gamma, latent, first, settings, lambda state, _: q_values(model, q, state).argmax(-1)
     )
     return (total + discount * q_values(model, q, last).amax(-1)).view_as(first)
 
@@ -54,7 +57,7 @@ def shooting(model: WorldModel, q: QLearner, latent: Tensor, first: Tensor, sett
     sample = np.random.default_rng(0).integers(model.actions, size=(settings.horizon, settings.sequences))
     sequences = torch.tensor(sample, device=latent.device).repeat(1, first.numel())
     copies = first[..., None].expand(-1, -1, settings.sequences).flatten(1)
-    total, _, _ = _roll(model, q.settings.gamma, latent, copies, settings.horizon, lambda _, i: sequences[i])
+    total, _, _ = _roll(model, q.settings.gamma, latent, copies, settings, lambda _, i: sequences[i])
     return total.view(*first.shape, -1).sum(-1)
 
 

@@ -134,11 +134,14 @@ class StructuredModel(WorldModel):
         trend = squash(torch.cat([x, y, time], -1))
         return torch.cat([self._context(own, marks), trend, xx, yy, each.flatten(1)], -1)
 
-    def augment(self, batch: Experience, generator: torch.Generator) -> Experience:
+    def thin(self, batch: Experience, generator: torch.Generator) -> Experience:
         count, most = self.layout.split(batch.observations).signals.shape[-1], self.settings.batch_users
         if count > most:
             chosen = torch.rand(len(batch.age), count, generator=generator, device="cpu").topk(most).indices
             batch = batch._replace(observations=self.layout.keep_users(batch.observations, chosen.to(self.device)))
+        return batch
+
+    def turn(self, batch: Experience, generator: torch.Generator) -> Experience:
         if len(self.layout.matrices) == 1:
             return batch
         symmetry = torch.randint(len(self.layout.matrices), batch.action.shape, generator=generator, device="cpu")
@@ -159,7 +162,8 @@ class StructuredModel(WorldModel):
         mark = torch.cat([moved[..., :2], marks[:, :1, 2:] + torch.stack([change, torch.ones_like(change)], -1)], -1)
         parts = Parts(moved, users.expand(*each, 2), self.signal_scale.restore(signals), limits[..., 1:].sigmoid())
         following = torch.cat([self.layout.join(parts), mark, marks[:, None, :-1].flatten(2).expand(each)], -1)
-        return Imagined(following, reward, limits[..., 0].sigmoid().round(), 1 / (1 + (error / (5 * SMALL)) ** 2))
+        trust, surprise = 1 / (1 + (error / (5 * SMALL)) ** 2), error * self.reward_scale.deviation
+        return Imagined(following, reward, limits[..., 0].sigmoid().round(), trust, surprise)
 
     def _limits(self, own: Tensor) -> Tensor:
         """Logits: of the episode's end, then of each action being allowed."""

@@ -33,6 +33,8 @@ class Imagined(NamedTuple):
     """A probability."""
     trust: Tensor
     """From 0 to 1."""
+    surprise: Tensor | None = None
+    """The reward's expected error, where meeting it would tell the memory something."""
 
 
 class WorldModel(LightningModule):
@@ -79,8 +81,12 @@ class WorldModel(LightningModule):
         end = latent.shape[-1] - self.memory_size
         return latent[..., end - self.mask_size : end] > 0.5 if self.mask_size else None
 
-    def augment(self, batch: Experience, generator: torch.Generator) -> Experience:
-        """Transitions to train on in place of these, as far as the declared structure allows."""
+    def thin(self, batch: Experience, generator: torch.Generator) -> Experience:
+        """The same transitions, cheaper to train on."""
+        return batch
+
+    def turn(self, batch: Experience, generator: torch.Generator) -> Experience:
+        """Each transition's image under one of the declared symmetries."""
         return batch
 
     def imagine(self, latent: Tensor, action: Tensor) -> Imagined:

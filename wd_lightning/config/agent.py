@@ -24,7 +24,7 @@ class Q(Section):
     updates_per_step: NonNegative = setting(1.0, "updates for each real step", le=100)
     target_every: Count = setting(25, "time between copies to the target network, in loop.unit")
     untrusted_pace: Fraction = setting(1.0, "share of the way that a copy goes while the model has no trust", gt=0)
-    averaging: Fraction = setting(0.0, "act with an average of the weights, which keeps this share at each copy", lt=1)
+    averaging: Fraction = setting(0.9, "act with an average of the weights, which keeps this share at each copy", lt=1)
     difference_weight: NonNegative = setting(10.0, "extra weight on errors between a state's imagined actions")
 
 
@@ -56,6 +56,7 @@ class Imagination(Section):
 class Planner(Section):
     kind: Literal["none", "lookahead", "shooting"] = setting("lookahead", "planning at decision time")
     horizon: Count = setting(1, "steps planned ahead", le=100)
+    optimism: NonNegative = setting(3.0, "structured: weight of a move's expected surprise, added to its reward")
     least_trust: Fraction = setting(0.0, "plan only while the model's trust is at least this")
     sequences: Count = setting(10, "shooting: action sequences for each first action", le=1000)
 

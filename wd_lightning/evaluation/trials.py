@@ -19,6 +19,8 @@ from wd_lightning.evaluation.flights import Record, batches, draw, fly
 from wd_lightning.sim.world import World
 
 ENVS_AT_ONCE = 20
+Chooser = Callable[[np.ndarray], np.ndarray]
+"""From a batch of observations to their actions."""
 
 
 class Playthrough(NamedTuple):
@@ -108,9 +110,7 @@ class FlightTrials:
         return fly(self.world, draw(self.world, seeds), lambda flight: agent(flight.observation())), agent.forecasts()
 
 
-def play(
-    envs: Sequence[FlatEnv], seeds: Sequence[int], choose: Callable[[np.ndarray], np.ndarray], max_steps: int
-) -> Playthrough:
+def play(envs: Sequence[FlatEnv], seeds: Sequence[int], choose: Chooser, max_steps: int) -> Playthrough:
     observations = np.array([env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=False)])
     flying = np.ones(len(seeds), bool)
     rows: list[tuple[np.ndarray, ...]] = []
@@ -128,23 +128,27 @@ class GymTrials:
         self.make_env, self.seeds, self.max_steps, self.with_random = make_env, seeds, max_steps, with_random
 
     def run(self, policy: Policy, forecast: bool) -> Results:
+        agents: list[Agent] = []
+        generator = np.random.default_rng(self.seeds[0])
+
+        def greedy(count: int) -> Chooser:
+            agents.append(Agent(policy, count, forecast))
+            return agents[-1]
+
+        def random(count: int) -> Chooser:
+            return lambda _: generator.integers(policy.task.actions, size=count)
+
+        records = {"agent": self._play(greedy)} | ({"random": self._play(random)} if self.with_random else {})
+        return Results(self.seeds, records, _join([agent.forecasts() for agent in agents]), make_env=self.make_env)
+
+    def _play(self, chooser: Callable[[int], Chooser]) -> Playthrough:
+        """On new environments, so that policies meet the same episodes even if one keeps state over resets."""
         envs = [FlatEnv(self.make_env()) for _ in self.seeds[:ENVS_AT_ONCE]]
-        played: dict[str, list[Playthrough]] = {"agent": []}
-        forecasts, generator = [], np.random.default_rng(self.seeds[0])
-        for first in range(0, len(self.seeds), len(envs)):
-            seeds = self.seeds[first : first + len(envs)]
-            agent = Agent(policy, len(seeds), forecast)
-            played["agent"].append(play(envs, seeds, agent, self.max_steps))
-            forecasts.append(agent.forecasts())
-            if self.with_random:
-                random = play(
-                    envs, seeds, lambda o: generator.integers(policy.task.actions, size=len(o)), self.max_steps
-                )
-                played.setdefault("random", []).append(random)
+        groups = [self.seeds[first : first + len(envs)] for first in range(0, len(self.seeds), len(envs))]
+        played = [play(envs, seeds, chooser(len(seeds)), self.max_steps) for seeds in groups]
         for env in envs:
             env.close()
-        records = {name: _join(parts) for name, parts in played.items()}
-        return Results(self.seeds, records, _join(forecasts), make_env=self.make_env)
+        return _join(played)
 
 
 @lru_cache(maxsize=4)

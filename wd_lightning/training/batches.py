@@ -43,7 +43,7 @@ class Batches:
         dream = self.settings.imagination
         with exactly(self.q.unit):
             if imagined:
-                starts, _ = self.model.encode(self._sample(count * dream.starts))
+                starts, _ = self.model.encode(self._sample(count * dream.starts, turned=False))
                 transitions = imagine(self.model, self.q, starts, dream, self.generator)
             else:
                 transitions = recall(self.model, self._sample(count * self.settings.q.batch_size))
@@ -51,9 +51,11 @@ class Batches:
         # Autograd cannot keep the tensors of inference mode, but it can keep copies.
         yield from _split(Targets._make(None if part is None else part.clone() for part in targets), count)
 
-    def _sample(self, count: int) -> Experience:
+    def _sample(self, count: int, turned: bool = True) -> Experience:
+        """Symmetries stretch scarce real transitions. Imagination has no such need, and starts where flights were."""
         with full_precision(self.q.unit):
-            return self.model.augment(self.replay.sample(count, self.model.device), self.generator)
+            batch = self.model.thin(self.replay.sample(count, self.model.device), self.generator)
+            return self.model.turn(batch, self.generator) if turned else batch
 
     def _lots(self, batches: int, rows_each: int) -> list[int]:
         most = max(1, MAX_VALUES_AT_ONCE // (rows_each * self.row_values))
