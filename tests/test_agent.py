@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -214,7 +216,7 @@ class Dtype(Callback):
 def test_each_precision_learns_the_known_q_values(precision, dtype):
     probe = Dtype()
     settings = {
-        "q": {"gamma": 0.5, "hidden": [32], "updates_per_step": 2},
+        "q": {"gamma": 0.5, "hidden": [32], "updates_per_step": 2, "averaging": 0.7, "untrusted_pace": 1},
         "model.hidden": 16,
         "replay.learning_starts": 25,
     }
@@ -280,7 +282,8 @@ def test_an_agent_keeps_to_the_mask():
 
 
 @pytest.mark.parametrize("name", ["default", "city"])
-def test_a_policy_decides_on_the_device_that_it_is_moved_to(name):
+def test_a_policy_decides_on_the_device_that_it_is_moved_to(name, monkeypatch):
+    monkeypatch.setattr("wd_lightning.agent.structured.full_precision", nullcontext)  # `meta` has no autocast
     policy = load_policy(name)
     policy.to(torch.device("meta"))
     observations = torch.zeros(2, policy.task.observation_size, device="meta")

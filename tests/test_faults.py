@@ -184,13 +184,14 @@ def test_released_checkpoints_still_open_whole(path):
     assert resumed["optimizer_states"][0]["state"][0]["step"] > saved["optimizer_states"][0]["state"][0]["step"]
 
 
-def test_a_run_leaves_no_handler_or_replay_behind():
+def test_runs_leave_no_handlers_behind_and_do_not_pile_up():
     class Spy(Callback):
         def on_train_start(self, trainer, dyna):
             self.replay = weakref.ref(dyna.replay)
 
     spy, before = Spy(), [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     fit(SMALL, episodes=1, callbacks=[spy])
+    fit(SMALL, episodes=1)
     gc.collect()
     assert spy.replay() is None and before == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
 
