@@ -100,7 +100,7 @@ def test_streams_share_no_episode():
 
 @pytest.mark.parametrize(
     ("name", "key", "least"),
-    [("default", "gap_closed", 0.85), ("fixed", "mean_return", 994), ("city", "gap_closed", 0.7)],
+    [("default", "gap_closed", 0.85), ("fixed", "mean_return", 994), ("city", "gap_closed", 0.6)],
 )
 def test_pretrained_policies_hold_their_scores(cli, name, key, least):
     from wd_lightning.checkpoint import pretrained

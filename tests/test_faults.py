@@ -190,8 +190,8 @@ def test_runs_leave_no_handlers_behind_and_do_not_pile_up():
             self.replay = weakref.ref(dyna.replay)
 
     spy, before = Spy(), [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    fit(SMALL, episodes=1)  # the libraries hold on to a process's first run
     fit(SMALL, episodes=1, callbacks=[spy])
-    fit(SMALL, episodes=1)
     gc.collect()
     assert spy.replay() is None and before == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
 

@@ -51,12 +51,11 @@ def evaluate(args: Namespace, overrides: Overrides) -> None:
     options = {name: getattr(args, name) for name in ("episodes", "seed", "validation", "baselines")}
     with redirect_stdout(sys.stderr):  # whatever the user's environment prints is not the result
         results = evaluate(args.ckpt_path, *args.config, **options, **overrides)
-    print(json.dumps(results.summary()) if args.json else describe(results.summary()), flush=True)
-    if args.out:
-        from wd_lightning.reports.evaluation_files import write_evaluation
+        if args.out:
+            from wd_lightning.reports.evaluation_files import write_evaluation
 
-        with redirect_stdout(sys.stderr):
             print(f"Wrote to {args.out}: {', '.join(write_evaluation(results, Path(args.out)))}")
+    print(json.dumps(results.summary()) if args.json else describe(results.summary()))
 
 
 def compare(args: Namespace, overrides: Overrides) -> int:

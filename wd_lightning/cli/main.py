@@ -1,5 +1,6 @@
 """The entry point: messages and exit statuses."""
 
+import os
 import signal
 import sys
 import warnings
@@ -21,6 +22,9 @@ def run(argv: Sequence[str]) -> int:
     except Interrupted as stop:
         print(stop.message, file=sys.stderr)
         return 128 + stop.signal
+    except BrokenPipeError:  # as after `| head`; Python would try to flush again on the way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except KeyboardInterrupt:
         print("Interrupted. Saved work is kept: `compare` and `tune` go on if run again.", file=sys.stderr)
         return 128 + signal.SIGINT
