@@ -187,13 +187,13 @@ def test_released_checkpoints_still_open_whole(path):
 def test_runs_leave_no_handlers_behind_and_do_not_pile_up():
     class Spy(Callback):
         def on_train_start(self, trainer, dyna):
-            self.replay = weakref.ref(dyna.replay)
+            replays.append(weakref.ref(dyna.replay))
 
-    spy, before = Spy(), [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    replays, before = [], [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     fit(SMALL, episodes=1)  # the libraries hold on to a process's first run
-    fit(SMALL, episodes=1, callbacks=[spy])
+    fit(SMALL, episodes=1, callbacks=[Spy()])
     gc.collect()
-    assert spy.replay() is None and before == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    assert replays[0]() is None and before == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
 
 
 def test_a_damaged_best_does_not_block_a_resume():
