@@ -45,6 +45,7 @@ ARMS = {
     "default_cli": ("ours:command_line", UAV_SEEDS[:3], {}),
     "default_cli_short": ("ours:command_line", UAV_SEEDS[:3], {"episodes": 2}),
     "default_no_model": ours("no_model", marks=EARLY, skip_after=TO_80),
+    "default_no_model_unaveraged": ours("no_model", {"q.averaging": 0}, marks=EARLY, skip_after=TO_80, seeds=SEEDS),
     "default_bf16": ours({"trainer.precision": "bf16-mixed"}, marks=(40,)),
     "default_ppo": uav_peer("ppo", "default", (*range(500, 10_001, 500),)),
     "ablation_imagination": ablation({"imagination.share": 0}),

@@ -46,7 +46,7 @@ FIGURES = [
     ("particle filter's gap closed, %", baseline_gap("particle_filter"), "default turbulent"),
     ("wall-clock, s", SECONDS, "default_cli default_cli_short default_ppo"),
     ("seconds to 50%", first("seconds", "gap_closed", 0.5), "default_ppo"),
-    ("episodes to 80%", first("episodes", "gap_closed", 0.8), "default default_no_model"),
+    ("episodes to 80%", first("episodes", "gap_closed", 0.8), "default default_no_model default_no_model_unaveraged"),
     ("gap closed with 5 users, %", gap("gap_5_users"), "default"),
     ("gap closed with 30 users, %", gap("gap_30_users"), "default"),
     ("episodes to 990", first("episodes", "mean_return", 990), "fixed fixed_dqn"),

@@ -78,6 +78,12 @@ def decision_times(folder):
     return [1e6 * seconds(call, 2000) for call in calls]
 
 
+def two_workers(folder, seeds, episodes):
+    runs = [*CLI, "compare", "default", "--seeds", seeds, "--episodes", episodes]
+    one, two = (seconds(python(*runs, "--workers", n, "--out", folder / f"{episodes}-on-{n}")) for n in (1, 2))
+    return f"compare {seeds} × {episodes} episodes on two workers, s", two, two / one, "one worker"
+
+
 def measure(folder):
     peers = [peer_rate()]
     rates = {}
@@ -104,9 +110,8 @@ def measure(folder):
     eager, exported = decision_times(folder)
     yield "predict, µs", eager, 1, "itself"
     yield "ONNX decision, µs", exported, exported / eager, "predict"
-    runs = [*CLI, "compare", "default", "--seeds", 6, "--episodes", 15]
-    one, two = (seconds(python(*runs, "--workers", n, "--out", folder / f"workers-{n}")) for n in (1, 2))
-    yield "compare on two workers, runs/min", 360 / two, one / two, "one worker"
+    yield two_workers(folder, seeds=4, episodes=40)
+    yield two_workers(folder, seeds=6, episodes=15)
 
 
 if __name__ == "__main__":
