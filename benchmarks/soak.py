@@ -27,7 +27,7 @@ def kills(preset, scratch, count=50):
     for kill in range(count):
         written = last.stat().st_mtime_ns
         command = [sys.executable, "-m", "wd_lightning", "fit", "--ckpt_path", folder, "--episodes", "100000"]
-        with subprocess.Popen(command) as child:
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as child:
             while last.stat().st_mtime_ns == written and child.poll() is None:
                 time.sleep(0.01)
             time.sleep(generator.uniform(0, 0.6))

@@ -1,5 +1,6 @@
 """Training and scoring one run of an experiment."""
 
+import warnings
 from typing import Any
 
 from wd_lightning.checkpoint import Checkpoint
@@ -15,7 +16,9 @@ def train_and_score(job: Job) -> dict[str, Any]:
     overrides = job.overrides
     if job.settings:
         resumed = job.folder if (job.folder / LAST).exists() else None
-        fit(job.settings.tree(), run_dir=job.folder, ckpt_path=resumed)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "the run had already spent")  # it may lack only its score
+            fit(job.settings.tree(), run_dir=job.folder, ckpt_path=resumed)
         overrides = job.settings.imports()
     saved = Checkpoint(job.source or job.folder)
     with saved.whole():
