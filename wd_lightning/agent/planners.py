@@ -70,4 +70,8 @@ def plan(model: WorldModel, q: QLearner, latent: Tensor, settings: Planner) -> T
     scores = (lookahead if settings.kind == "lookahead" else shooting)(model, q, latent, first, settings)
     if (allowed := model.allowed(latent)) is not None:
         scores = restrict(scores, allowed.gather(-1, first))
+        # Among constraints, actions often lead to one place (a climb at the ceiling is a hover). Rounding would
+        # pick among them differently in each runtime, so scores within rounding of the best count as equal.
+        best = scores.amax(-1, keepdim=True)
+        scores = torch.minimum(scores, best - 2e-6 * best.abs())
     return first.gather(-1, scores.argmax(-1, keepdim=True))[:, 0]
