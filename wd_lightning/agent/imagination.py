@@ -27,7 +27,7 @@ def imagine(
         return torch.rand(shape, generator=generator, device="cpu").to(latent.device)
 
     count, steps = len(latent), []
-    rows, view = torch.arange(count, device=latent.device), model.view(latent)
+    view = model.view(latent)
     weighted = settings.gated or settings.all_actions
     weight = latent.new_ones(count, 1)
     for step in range(settings.horizon):
@@ -46,7 +46,7 @@ def imagine(
         next_view = model.view(outcome.latent.flatten(0, 1)).unflatten(0, action.shape)
         weight = weight * (outcome.trust if settings.gated else torch.ones_like(outcome.trust))
         if allowed is not None:
-            weight = weight * allowed[rows[:, None], action]
+            weight = weight * allowed.gather(1, action)
         next_allowed = model.allowed(outcome.latent)
         steps.append(
             Transitions(

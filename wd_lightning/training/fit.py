@@ -44,10 +44,10 @@ class Run:
     best: Row | None
     """The validation of best.ckpt."""
 
-    def command(self, name: str, checkpoint: str = "") -> str:
+    def command(self, name: str) -> str:
         """A command line on this run, with the user's modules named again."""
         named = [word for key, module in self.settings.imports().items() for word in (f"--{key}", module)]
-        return shlex.join(["python", "-m", "wd_lightning", name, "--ckpt_path", str(self.folder / checkpoint), *named])
+        return shlex.join(["python", "-m", "wd_lightning", name, "--ckpt_path", str(self.folder), *named])
 
 
 def fit(
