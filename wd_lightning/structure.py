@@ -1,6 +1,7 @@
 """What an environment may declare about itself. It is all that an agent knows beyond its experience."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -10,6 +11,18 @@ class Symmetry:
     matrix: tuple[tuple[int, int], tuple[int, int]]
     actions: tuple[int, ...]
     """The action that each action becomes."""
+
+
+class Columns(NamedTuple):
+    """Where each part lies in a flat observation. No other code knows their order."""
+
+    position: slice
+    users: slice
+    """Each user's x, y in turn. Both are NaN while that user is away."""
+    signals: slice
+    """NaN where one is missing."""
+    status: slice
+    allowed: slice
 
 
 @dataclass(frozen=True)
@@ -36,3 +49,10 @@ class Structure:
         """How many users an observation of this length holds; None if it cannot be one of ours."""
         count, rest = divmod(observation_size - len(self.low) - self.mask_size, 3)
         return count if count > 0 and rest == 0 else None
+
+    def columns(self, users: int) -> Columns:
+        parts, start = [], 0
+        for size in (2, 2 * users, users, self.status_size, self.mask_size):
+            parts.append(slice(start, start + size))
+            start += size
+        return Columns(*parts)

@@ -140,6 +140,13 @@ class Reward(Section):
     stranding_penalty: NonNegative = setting(1000.0, "charged when a flight ends away from the landing site")
 
 
+class Sensors(Section):
+    gain_noise_db: NonNegative = setting(0.0, "deviation of the noise on each gain, anew at each step", le=30)
+    gain_bias_db: NonNegative = setting(0.0, "deviation of one offset on all gains, drawn for each episode", le=30)
+    dropout: Fraction = setting(0.0, "the chance that a gain is missing, and so NaN", lt=1)
+    position_noise_m: NonNegative = setting(0.0, "deviation of the noise on each user's reported x and y", le=1e6)
+
+
 class Scenario(Section):
     grid_size: Count = setting(64, "cells along each side", ge=2, le=2048)
     cell_m: Positive = setting(4.0, "a cell's side", le=1e5)
@@ -154,6 +161,7 @@ class Scenario(Section):
     channel: Channel = Channel()
     flight: Flight = Flight()
     reward: Reward = Reward()
+    sensors: Sensors = Sensors()
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -8,7 +8,6 @@ from wd_lightning.config.run import ScenarioSource, load_scenario
 from wd_lightning.errors import UserError
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.flight import Flight
-from wd_lightning.sim.observation import Observer
 from wd_lightning.sim.optimum import Hindsight
 from wd_lightning.sim.world import World
 
@@ -23,8 +22,7 @@ class WeatherAwareUAVEnv(gym.Env):
 
     def __init__(self, scenario: ScenarioSource = None, render_mode: str | None = None) -> None:
         self.world = World(load_scenario(scenario))
-        observer = Observer(self.world)
-        self.observation_space, self.structure = observer.space(), observer.structure()
+        self.observation_space, self.structure = self.world.observer.space(), self.world.observer.structure
         self.actions = range(len(self.world.airspace.moves))
         self.action_space = gym.spaces.Discrete(len(self.actions))
         self.render_mode = render_mode

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.observation import Observer
 from wd_lightning.sim.world import Layouts, World
 
 
@@ -14,7 +13,7 @@ class Flight:
 
     def __init__(self, world: World, layouts: Layouts) -> None:
         self.world, self.airspace, self.layouts = world, world.airspace, layouts
-        self.observer, self.scenario = Observer(world), world.scenario
+        self.observer, self.scenario = world.observer, world.scenario
         self.place = layouts.start.copy()[()]
         self.step = np.zeros_like(layouts.start)[()]
         self.full_j = self.scenario.flight.battery_j or np.inf

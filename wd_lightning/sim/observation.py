@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from itertools import product
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.storms import Storms
-from wd_lightning.sim.world import World
 from wd_lightning.structure import Structure, Symmetry
+
+if TYPE_CHECKING:
+    from wd_lightning.sim.world import World
 
 MIN_GAIN_DB = -1000.0
 
@@ -23,9 +25,9 @@ class Status(NamedTuple):
 
 
 class Observer:
-    """x, y | each user's x, y | each user's gain in dB | status, if any | allowed actions, if constrained."""
+    """Fills the columns that `Structure` lays out. The signals are gains in dB."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: "World") -> None:
         self.world, scenario, air = world, world.scenario, world.airspace
         flight, last = scenario.flight, scenario.grid_size - 1
         self.timed = bool(flight.battery_j or flight.landing)
@@ -39,31 +41,34 @@ class Observer:
         if site := flight.landing:
             self.status.append(Status(site[0] - last, site[0], lambda f: site[0] - f.x))
             self.status.append(Status(site[1] - last, site[1], lambda f: site[1] - f.y))
-        self.gains = slice(2 + 2 * world.crowd.count, 2 + 3 * world.crowd.count)
         self.mask_size = len(air.moves) if air.constrained else 0
-        self.size = self.gains.stop + len(self.status) + self.mask_size
+        self.structure = self._structure()
+        self.columns = self.structure.columns(world.crowd.count)
 
     def observe(self, flight: Any) -> Array:
-        gains = self.gains
-        observation = np.empty((*flight.place.shape, self.size), np.float32)
+        columns, sensors, key = self.columns, self.world.sensors, flight.layouts.sensor_key
+        observation = np.empty((*flight.place.shape, columns.allowed.stop), np.float32)
         rows = observation.T
-        rows[0], rows[1] = flight.x, flight.y
-        rows[2 : gains.start : 2], rows[3 : gains.start : 2] = flight.users[0], flight.users[1]
-        rows[gains] = -flight.radio.weather_loss_db - flight.radio.path_loss_db
-        for i, status in enumerate(self.status, gains.stop):
+        rows[columns.position] = flight.x, flight.y
+        users = rows[columns.users]
+        users[::2], users[1::2] = sensors.positions(flight.users[:2], key, flight.step)
+        gains_db = -flight.radio.weather_loss_db - flight.radio.path_loss_db
+        rows[columns.signals] = sensors.gains_db(gains_db, key, flight.step)
+        for i, status in enumerate(self.status, columns.status.start):
             rows[i] = status.read(flight)
         if self.mask_size:
-            rows[-self.mask_size :] = flight.allowed
+            rows[columns.allowed] = flight.allowed
         return observation
 
     def space(self) -> spaces.Box:
-        grid, count = self.world.scenario.grid_size, self.world.crowd.count
-        bounds = [(0.0, grid - 1.0)] * 2 + [(0.0, grid)] * 2 * count + [(MIN_GAIN_DB, 0.0)] * count
-        bounds += [status[:2] for status in self.status] + [(0.0, 1.0)] * self.mask_size
-        low, high = np.array(bounds, np.float32).T
-        return spaces.Box(low, high)
+        columns, grid = self.columns, self.world.scenario.grid_size
+        bounds = np.empty((columns.allowed.stop, 2), np.float32)
+        bounds[columns.position], bounds[columns.users] = (0, grid - 1), (0, grid)
+        bounds[columns.signals], bounds[columns.allowed] = (MIN_GAIN_DB, 0), (0, 1)
+        bounds[columns.status] = np.reshape([(status.low, status.high) for status in self.status], (-1, 2))
+        return spaces.Box(*bounds.T.copy())
 
-    def structure(self) -> Structure:
+    def _structure(self) -> Structure:
         last = self.world.scenario.grid_size - 1
         return Structure(
             low=(0, 0, *(status.low for status in self.status)),

@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.sim.arrays import Array, leading
+from wd_lightning.sim.noise import hashed_normal
 
 
 class Storms:
@@ -86,17 +87,7 @@ class Storms:
             inside.append(position - corner)
             box = np.arange(np.max(inside[-1]) + 2 * self.radius + 1)
             cells.append(self.reflected.take(corner + leading(box, corner[None]), mode="clip"))
-        noise = _hashed_normal(key + (cells[0][:, None] * self.grid + cells[1][None]).astype(np.uint64))
+        noise = hashed_normal(key + (cells[0][:, None] * self.grid + cells[1][None]).astype(np.uint64))
         for axis in (0, 1):
             noise = np.lib.stride_tricks.sliding_window_view(noise, len(self.kernel), axis) @ self.kernel
         return self.settings.speckle * noise[(*inside, *np.indices(noise.shape[2:], sparse=True))]
-
-
-def _hashed_normal(counter: Array) -> Array:
-    """A standard normal value for each counter: SplitMix64, then Box-Muller on its two halves."""
-    bits = counter * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> 31
-    radius = np.sqrt(-2 * np.log(((bits >> 32) + 0.5) / 2**32))
-    return radius * np.cos(bits.astype(np.uint32).astype(np.float32) * np.float32(2 * np.pi / 2**32))

@@ -13,7 +13,9 @@ from wd_lightning.errors import UserError
 from wd_lightning.sim.airspace import Airspace
 from wd_lightning.sim.arrays import Array, leading
 from wd_lightning.sim.channel import Links
+from wd_lightning.sim.observation import Observer
 from wd_lightning.sim.parts import channel_model, weather_model
+from wd_lightning.sim.sensors import Sensors
 from wd_lightning.sim.storms import Storms
 from wd_lightning.sim.users import Crowd
 
@@ -29,6 +31,7 @@ class Layouts(NamedTuple):
     weather: Array
     """(steps + 1, state, ...)"""
     start: Array
+    sensor_key: Array
 
     def select(self, episodes: Any) -> "Layouts":
         return Layouts(*(part[..., episodes] for part in self))
@@ -45,7 +48,7 @@ class Radio(NamedTuple):
 class World:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self.airspace, self.crowd = Airspace(scenario), Crowd(scenario)
+        self.airspace, self.crowd, self.sensors = Airspace(scenario), Crowd(scenario), Sensors(scenario)
         self.weather, self.channel = weather_model(scenario), channel_model(scenario)
         self.clear_sky = isinstance(self.weather, Storms) and not (scenario.weather.storms or scenario.weather.speckle)
         radio, count = scenario.channel, self.crowd.count
@@ -60,6 +63,7 @@ class World:
         self.budget = np.zeros(count)
         self.budget[share > 0] = np.exp(NEPERS_PER_DB * self.channel.budget_db(share[share > 0]))
         self.check_size(1)
+        self.observer = Observer(self)
 
     def check_size(self, episodes: int) -> None:
         steps = self.scenario.steps + 1
@@ -72,7 +76,7 @@ class World:
 
     def draw(self, generators: Sequence[Generator], pins: Mapping[str, Any] | None = None) -> Layouts:
         """One episode from each generator. `pins` may fix `users`, `storm` and `start`, in cells."""
-        pinned = self._checked(pins or {})
+        pinned, keys = self._checked(pins or {}), self.sensors.draw(generators)
         if (seed := self.scenario.layout_seed) is not None:
             generators, copies = [np.random.default_rng(seed)], np.zeros(len(generators), int)
         users = self.crowd.draw(generators, pinned.get("users"))
@@ -84,8 +88,8 @@ class World:
         if "start" in pinned:
             starts = [self.airspace.start_place(pinned["start"][0].astype(int), "options['start']")]
         start = np.array([starts[g.integers(len(starts)) if len(starts) > 1 else 0] for g in generators])
-        layouts = Layouts(users, weather, start)
-        return layouts if seed is None else layouts.select(copies)
+        layouts = Layouts(users, weather, start, keys)
+        return layouts if seed is None else layouts.select(copies)._replace(sensor_key=keys)
 
     def _checked(self, pins: Mapping[str, Any]) -> dict[str, Array]:
         storms = self.scenario.weather.storms if isinstance(self.weather, Storms) else 0
