@@ -1,11 +1,14 @@
 """Stable-Baselines3's agents, set up as fairly as we know how, and scored on the episodes that `eval` uses."""
 
+import itertools
 import re
 import time
 from importlib.metadata import distribution
 
 import gymnasium as gym
 import numpy as np
+from fair_inputs import FairEnv, Inputs, Scales
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
@@ -16,61 +19,10 @@ from wd_lightning.environments import Stream, episode_seeds
 from wd_lightning.evaluation.flights import draw, fly
 from wd_lightning.evaluation.scores import gap_closed
 from wd_lightning.evaluation.trials import trials
-from wd_lightning.sim.env import WeatherAwareUAVEnv
 
-PPO_TUNED = {"n_steps": 128, "gae_lambda": 0.8, "learning_rate": 5e-4, "batch_size": 128, "ent_coef": 0.01}
+PPO_BASE = {"gamma": 0.9, "n_steps": 128, "gae_lambda": 0.8, "learning_rate": 5e-4, "batch_size": 128, "ent_coef": 0.01}
 DQN_PLAIN = {"batch_size": 64, "train_freq": 1, "learning_starts": 64, "policy_kwargs": {"net_arch": [128, 128]}}
 DQN_TUNED = DQN_PLAIN | {"gamma": 0.9, "gradient_steps": 4, "target_update_interval": 25, "learning_rate": 1e-3}
-
-
-class Help:
-    """Scaled inputs, the time, centred rewards, and the action mask that our agent also obeys.
-
-    The scales come from random flights that are not counted against the peer.
-    """
-
-    def __init__(self, scenario):
-        env = WeatherAwareUAVEnv(scenario)
-        self.world, self.mask_size = env.world, env.structure.mask_size
-        self.moves, seen, generator = env.world.airspace.moves, [], np.random.default_rng(0)
-
-        def wander(flight):
-            seen.append(flight.observation())
-            return self.obey(generator.integers(len(self.moves), size=100), seen[-1])
-
-        flights = fly(self.world, draw(self.world, range(100)), wander)
-        rewards, seen, space = flights.reward[flights.flying], np.concatenate(seen), env.observation_space
-        gains = space.high == 0
-        self.middle = np.where(gains, seen.mean(0), (space.low + space.high) / 2)
-        self.scale = np.where(gains, seen.std(0) + 1e-3, (space.high - space.low) / 2)
-        self.reward = rewards.mean(), rewards.std()
-
-    def see(self, observation, step):
-        clock = np.expand_dims(2 * step / self.world.scenario.steps - 1, -1)
-        return np.concatenate([(observation - self.middle) / self.scale, clock], -1, dtype=np.float32)
-
-    def obey(self, action, observation):
-        """The allowed action nearest to the one asked for."""
-        if not self.mask_size:
-            return action
-        distance = ((self.moves - self.moves[action][..., None, :]) ** 2).sum(-1)
-        return np.where(observation[..., -self.mask_size :] > 0.5, distance, np.inf).argmin(-1)
-
-
-class Helped(gym.Wrapper):
-    def __init__(self, scenario, aid):
-        super().__init__(WeatherAwareUAVEnv(scenario))
-        self.aid = aid
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(aid.middle) + 1,))
-
-    def reset(self, **kwargs):
-        self.raw, _ = self.env.reset(**kwargs)
-        return self.aid.see(self.raw, 0), {}
-
-    def step(self, action):
-        self.raw, reward, *ends, _ = self.env.step(self.aid.obey(action, self.raw))
-        mean, deviation = self.aid.reward
-        return self.aid.see(self.raw, self.env.flight.step), (reward - mean) / deviation, *ends, {}
 
 
 class Scoring(BaseCallback):
@@ -90,24 +42,27 @@ class Scoring(BaseCallback):
         return bool(self.steps) and not (self.enough and self.enough(self.rows[-1]))
 
 
-def uav_peer(seed, algorithm, scenario, marks, gamma=0.9, episodes=200):
-    """A row for each number of training episodes in `marks`."""
+def uav_peer(seed, algorithm, scenario, marks, moves=6, each_gain=False, envs=8, scored_seed=0, **changes):
+    """A row for each number of training episodes in `marks`. PPO is MaskablePPO where there is a mask."""
     settings = load_settings([scenario])
-    aid, steps = Help(settings.scenario), settings.scenario.steps
-    known = trials(settings, None, episode_seeds(0, Stream.EVALUATION, episodes), ())
-    envs = DummyVecEnv([lambda: Helped(settings.scenario, aid)] * (8 if algorithm == "ppo" else 1))
+    known = trials(settings, None, episode_seeds(scored_seed, Stream.EVALUATION, 200), ())
+    world, steps = known.world, settings.scenario.steps
+    scales, masked = Scales(world, moves, each_gain), world.airspace.constrained
+    make = [lambda: FairEnv(settings.scenario, scales, moves, each_gain)]
     if algorithm == "ppo":
-        model = PPO("MlpPolicy", envs, gamma=gamma, seed=seed, **PPO_TUNED)
+        model = (MaskablePPO if masked else PPO)("MlpPolicy", DummyVecEnv(make * envs), seed=seed, **PPO_BASE | changes)
     else:
         explore = {"exploration_fraction": 460 / (marks[-1] * steps), "exploration_final_eps": 0.1}
-        model = DQN("MlpPolicy", envs, seed=seed, **DQN_TUNED, **explore)
-
-    def pilot(flight):
-        raw = flight.observation()
-        return aid.obey(model.predict(aid.see(raw, flight.step), deterministic=True)[0], raw)
+        model = DQN("MlpPolicy", DummyVecEnv(make), seed=seed, **DQN_TUNED, **explore)
 
     def score():
-        returns = fly(known.world, draw(known.world, known.seeds), pilot).returns
+        inputs, clock = Inputs(world, moves, each_gain), itertools.count()
+
+        def pilot(flight):
+            mask = {"action_masks": flight.allowed.T} if masked else {}
+            return model.predict(scales(inputs(flight.observation(), next(clock))), deterministic=True, **mask)[0]
+
+        returns = fly(world, draw(world, known.seeds), pilot).returns
         gap, _ = gap_closed(returns, known.baselines["random"].returns, known.optimum)
         return {"episodes": model.num_timesteps // steps, "mean_return": float(returns.mean()), "gap_closed": gap}
 

@@ -1,6 +1,5 @@
 # Walking crowds in a dense city, 640 m square. The depot lies in a corner, behind closed airspace.
 # docs/scenarios.md gives the source of each value.
-episodes: 100
 scenario:
   grid_size: 32
   cell_m: 20
@@ -32,5 +31,3 @@ scenario:
   reward:
     coverage_mbps: 20
     energy_price_per_kj: 1
-q:
-  gamma: 0.95

@@ -101,7 +101,7 @@ class FlatEnv(gym.Wrapper):
         flat = self.task.flatten(observation)
         if flat.shape != self.observation_space.shape:
             raise UserError(f"the environment returned {flat.size} values for {self.task.observation_space}")
-        if not np.isfinite(flat).all():
+        if np.isinf(flat).any():
             i = np.flatnonzero(~np.isfinite(flat))[0]
             raise UserError(f"the environment returned an observation with {flat[i]} at index {i}")
         return flat

@@ -56,3 +56,6 @@ class Structure:
             parts.append(slice(start, start + size))
             start += size
         return Columns(*parts)
+
+    def columns_of(self, observation_size: int) -> Columns:
+        return self.columns(self.users(observation_size) or 0)

@@ -7,26 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-ONE_DNN = torch.backends.mkldnn.is_available()
-ONE_DNN_PRODUCTS = 1_500_000
-"""From this many products on, oneDNN's cost of a call is repaid."""
 
-
-class Stack(nn.Sequential):
-    """nn.Sequential without each layer's hooks, whose bookkeeping costs about as much as these layers do."""
-
-    def forward(self, values: Tensor) -> Tensor:
-        # torch's usual matrix product runs at half of oneDNN's speed on AMD processors.
-        fast = ONE_DNN and torch.is_inference_mode_enabled() and values.is_cpu
-        for layer in self:
-            if fast and type(layer) is nn.Linear and values.numel() * layer.out_features > ONE_DNN_PRODUCTS:
-                values = torch.ops.mkldnn._linear_pointwise(values, layer.weight, layer.bias, "none", [], "")
-            else:
-                values = layer.forward(values)
-        return values
-
-
-def mlp(sizes: Sequence[int], activation: type[nn.ReLU | nn.SiLU] = nn.ReLU, layer_norm: bool = False) -> Stack:
+def mlp(sizes: Sequence[int], activation: type[nn.ReLU | nn.SiLU] = nn.ReLU, layer_norm: bool = False) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes[:-1]):
         layers += [
@@ -34,7 +16,7 @@ def mlp(sizes: Sequence[int], activation: type[nn.ReLU | nn.SiLU] = nn.ReLU, lay
             *([nn.LayerNorm(outputs)] * layer_norm),
             activation(inplace=activation is nn.ReLU),
         ]
-    return Stack(*layers, nn.Linear(sizes[-2], sizes[-1]))
+    return nn.Sequential(*layers, nn.Linear(sizes[-2], sizes[-1]))
 
 
 def full_precision(like: Tensor) -> torch.autocast:
@@ -43,7 +25,7 @@ def full_precision(like: Tensor) -> torch.autocast:
 
 
 @contextmanager
-def exactly(like: Tensor) -> Iterator[None]:
+def inference(like: Tensor) -> Iterator[None]:
     """For all but the losses: float32, and no gradients."""
     with torch.inference_mode(), full_precision(like):
         yield
@@ -84,3 +66,19 @@ def spread(variance: Tensor, mean: Tensor) -> Tensor:
     """The standard deviation, or 1 where it is only rounding error."""
     deviation = variance.sqrt()
     return torch.where(deviation > 1e-5 * mean.abs(), deviation, 1.0)
+
+
+def restrict(values: Tensor, allowed: Tensor | None) -> Tensor:
+    """Put the actions that are not allowed last. If none is allowed, all stay as they are."""
+    if allowed is None:
+        return values
+    return values.masked_fill(~allowed & allowed.any(-1, keepdim=True), -torch.inf)
+
+
+def uniform(generator: torch.Generator, like: Tensor, *shape: int) -> Tensor:
+    """Drawn on the CPU, so that one generator serves every device."""
+    return torch.rand(shape, generator=generator, device="cpu").to(like.device)
+
+
+def normal(generator: torch.Generator, like: Tensor, *shape: int) -> Tensor:
+    return torch.randn(shape, generator=generator, device="cpu").to(like.device)

@@ -5,17 +5,44 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from wd_lightning.structure import Structure
+from wd_lightning.agent.records import Episodes
+from wd_lightning.structure import Columns, Structure
 
 
-class Parts(NamedTuple):
+class Observed(NamedTuple):
+    """An observation's named parts. All but `users` have an axis for the vehicles, of which there is one."""
+
     own: Tensor
-    """(..., 2 + status): the vehicle's x, y and status."""
+    """(..., vehicles, 2 + status): x, y and status."""
     users: Tensor
-    """(..., users, 2)"""
+    """(..., users, 2), NaN for one who is away."""
     signals: Tensor
-    """(..., users)"""
+    """(..., vehicles, users), NaN where one is missing."""
     allowed: Tensor
+    """(..., vehicles, actions), or empty where the environment has no mask."""
+
+
+class Vehicle(NamedTuple):
+    """What one vehicle observes: `Observed` without the vehicles' axis."""
+
+    own: Tensor
+    users: Tensor
+    signals: Tensor
+    allowed: Tensor
+
+    @property
+    def position(self) -> Tensor:
+        return self.own[..., :2]
+
+    @property
+    def present(self) -> Tensor:
+        """(..., users)"""
+        return ~(self.users[..., 0] + self.users[..., 1]).isnan()
+
+    @property
+    def heard(self) -> Tensor:
+        """(..., users): present, and with a signal."""
+        return self.present & ~self.signals.isnan()
 
 
 class Layout(nn.Module):
@@ -29,6 +56,7 @@ class Layout(nn.Module):
     def __init__(self, structure: Structure, actions: int, symmetry: bool) -> None:
         super().__init__()
         self.structure = structure
+        self.side = float(max(structure.high[axis] - structure.low[axis] for axis in (0, 1)))
         symmetries = structure.symmetries if symmetry else ()
         low, high = torch.tensor([structure.low, structure.high], dtype=torch.float32)
         for name, value in {
@@ -41,42 +69,65 @@ class Layout(nn.Module):
         }.items():
             self.register_buffer(name, value, persistent=False)
 
-    def split(self, observation: Tensor) -> Parts:
-        status_size, mask_size = self.structure.status_size, self.structure.mask_size
-        count = (observation.shape[-1] - 2 - status_size - mask_size) // 3
-        sizes = [2, 2 * count, count, status_size, mask_size]
-        position, users, signals, status, allowed = observation.split(sizes, -1)
-        own = torch.cat([position, status], -1) if status_size else position
-        return Parts(own, users.unflatten(-1, (count, 2)), signals, allowed)
+    @property
+    def symmetric(self) -> bool:
+        return len(self.matrices) > 1
 
-    def join(self, parts: Parts) -> Tensor:
-        own, users, signals, allowed = parts
-        return torch.cat([own[..., :2], users.flatten(-2), signals, own[..., 2:], allowed], -1)
+    def split(self, observation: Tensor) -> Observed:
+        columns, row = self.structure.columns_of(observation.shape[-1]), observation[..., None, :]
+        own = row[..., columns.position]
+        if self.structure.status_size:
+            own = torch.cat([own, row[..., columns.status]], -1)
+        users = observation[..., columns.users].unflatten(-1, (-1, 2))
+        return Observed(own, users, row[..., columns.signals], row[..., columns.allowed])
+
+    def vehicle(self, observation: Tensor, index: int = 0) -> Vehicle:
+        own, users, signals, allowed = self.split(observation)
+        return Vehicle(own[..., index, :], users, signals[..., index, :], allowed[..., index, :])
+
+    def join(self, seen: Vehicle) -> Tensor:
+        parts = {
+            "position": seen.position,
+            "users": seen.users.flatten(-2),
+            "signals": seen.signals,
+            "status": seen.own[..., 2:],
+            "allowed": seen.allowed,
+        }
+        return torch.cat([parts[name] for name in Columns._fields], -1)
 
     def scaled(self, own: Tensor) -> Tensor:
         """From −1 to 1."""
         return (own - self.middle) / self.half_range
 
-    def offsets(self, own: Tensor, users: Tensor) -> Tensor:
-        """(..., users, 3): each user's scaled offset from the vehicle, and its length."""
-        offset = (users - own[..., None, :2]) / self.half_range[:2]
-        return torch.cat([offset, torch.linalg.vector_norm(offset, dim=-1, keepdim=True)], -1)
+    def signal_inputs(self, own: Tensor) -> Tensor:
+        """The scaled status values that can bear on a signal."""
+        return self.scaled(own)[..., 2 : 2 + self.structure.signal_inputs]
 
-    def keep_users(self, observations: Tensor, chosen: Tensor) -> Tensor:
-        """n runs of observations, (n, length, observation), with only the `chosen` users, (n, fewer)."""
-        own, users, signals, allowed = self.split(observations)
-        index = chosen[:, None].expand(-1, observations.shape[1], -1)
-        return self.join(
-            Parts(own, users.gather(2, index[..., None].expand(-1, -1, -1, 2)), signals.gather(2, index), allowed)
-        )
+    def sample_users(self, batch: Episodes, most: int, generator: torch.Generator) -> Episodes:
+        """Each run with at most this many of its users."""
+        seen = self.vehicle(batch.observation)
+        runs, length, count = seen.signals.shape
+        if count <= most:
+            return batch
+        chosen = torch.rand(runs, count, generator=generator, device="cpu").topk(most).indices
+        index = chosen.to(seen.signals.device)[:, None].expand(-1, length, -1)
+        users = seen.users.gather(2, index[..., None].expand(-1, -1, -1, 2))
+        return batch._replace(observation=self.join(seen._replace(users=users, signals=seen.signals.gather(2, index))))
 
-    def reflect(self, observations: Tensor, action: Tensor, symmetry: Tensor) -> tuple[Tensor, Tensor]:
-        """The images of n runs of observations, (n, length, observation), and of n actions."""
-        own, users, signals, allowed = self.split(observations)
+    def reflect(self, batch: Episodes, symmetry: Tensor) -> Episodes:
+        """Each run's image under one of the symmetries, (n,)."""
+        own, users, signals, allowed = self.vehicle(batch.observation)
         middle, images = self.middle[:2], self.action_images[symmetry]
         points = torch.cat([own[..., None, :2], users], -2) - middle
         points = (points.flatten(1, 2) @ self.matrices[symmetry].mT).view_as(points) + middle
         own = torch.cat([points[..., 0, :], own[..., 2:]], -1)
         if self.structure.mask_size:
             allowed = allowed.scatter(-1, images[:, None].expand_as(allowed), allowed)
-        return self.join(Parts(own, points[..., 1:, :], signals, allowed)), images.gather(1, action[:, None])[:, 0]
+        observation = self.join(Vehicle(own, points[..., 1:, :], signals, allowed))
+        return batch._replace(observation=observation, action=images.gather(1, batch.action))
+
+    def reflect_at_random(self, batch: Episodes, generator: torch.Generator) -> Episodes:
+        if not self.symmetric:
+            return batch
+        symmetry = torch.randint(len(self.matrices), (len(batch.action),), generator=generator, device="cpu")
+        return self.reflect(batch, symmetry.to(batch.action.device))

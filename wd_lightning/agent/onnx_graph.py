@@ -20,17 +20,16 @@ class Graph(nn.Module):
         self.register_buffer("actions", torch.from_numpy(policy.task.decode(np.arange(policy.task.actions))).long())
 
     def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        model = self.policy.world_model
-        latent = model.observe(observation, state)
-        return self.actions[self.policy.decide(latent, self.planned)], model.memory(
-            latent
-        ) if model.memory_size else state.clone()
+        model = self.policy.model
+        known = model.observe(observation, state)
+        action = self.actions[self.policy.decide(known, self.planned)]
+        return action, model.remember(known) if model.memory_size else state.clone()
 
 
 def to_onnx(policy: Policy, observation_size: int) -> bytes:
     """An agent with no memory gets a state of one unused value, as runtimes differ on empty tensors."""
     import_extra("onnxscript", "export")
-    example = torch.zeros(3, observation_size), torch.zeros(3, max(1, policy.world_model.memory_size))
+    example = torch.zeros(3, observation_size), torch.zeros(3, max(1, policy.model.memory_size))
     batch = {0: torch.export.Dim("batch")}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():

@@ -9,18 +9,15 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 from torch import Tensor, nn
 
-from wd_lightning.agent.ensemble import EnsembleModel
 from wd_lightning.agent.exploration import GREEDY, Explorer
+from wd_lightning.agent.layers import restrict
 from wd_lightning.agent.planners import plan
-from wd_lightning.agent.published import PublishedModel
-from wd_lightning.agent.q_learner import QLearner, restrict
-from wd_lightning.agent.structured import StructuredModel
+from wd_lightning.agent.q_learner import QLearner
+from wd_lightning.agent.records import State
 from wd_lightning.agent.task import Task
 from wd_lightning.agent.world_model import WorldModel
 from wd_lightning.config.run import Settings
 from wd_lightning.errors import UserError
-
-MODELS = {"structured": StructuredModel, "ensemble": EnsembleModel, "published": PublishedModel, "none": WorldModel}
 
 
 class Policy:
@@ -30,9 +27,9 @@ class Policy:
         self.task, self.settings = task, settings
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            self.world_model = model = MODELS[settings.model.kind](task, settings.model)
-            self.q_learner = QLearner(model.view_size, model.set_start, task, settings.q)
-        self.any_users = model.set_start is not None
+            self.world_model = WorldModel(task, settings.model)
+            self.model = self.world_model.model
+            self.q_learner = QLearner(self.model.view_shape, task, settings.q)
         self.generator = np.random.default_rng(settings.seed)
 
     def modules(self) -> nn.ModuleDict:
@@ -42,35 +39,36 @@ class Policy:
     def to(self, device: torch.device) -> None:
         for module in self.modules().values():  # only a LightningModule's own `to` updates its `device`
             module.to(device)
+        self.model.refresh()
 
     @property
     def plans(self) -> bool:
         """A plan is only as good as the model, so one that has lost trust leaves the choice to Q."""
         planner = self.settings.planner
-        return planner.kind != "none" and (not planner.least_trust or self.world_model.trust >= planner.least_trust)
+        return planner.kind != "none" and (not planner.least_trust or self.world_model.trust.value >= planner.least_trust)
 
-    def decide(self, latent: Tensor, planned: bool) -> Tensor:
-        model = self.world_model
+    def decide(self, state: State, planned: bool) -> Tensor:
         if planned:
-            return plan(model, self.q_learner, latent, self.settings.planner)
-        return restrict(self.q_learner.acting(model.view(latent)), model.allowed(latent)).argmax(-1)
+            return plan(self.model, self.q_learner, state, self.settings.planner)
+        return restrict(self.q_learner.acting(self.model.view(state)), self.model.allowed(state)).argmax(-1)
+
+    def observe(self, observations: np.ndarray, memory: Tensor) -> State:
+        return self.model.observe(torch.from_numpy(observations).to(memory.device), memory)
 
     def act(
         self, observations: np.ndarray, memory: Tensor, forced: Sequence[int] = (GREEDY,)
-    ) -> tuple[np.ndarray, Tensor]:
-        """Action numbers for flat observations, and the next memory. Call it without gradients.
+    ) -> tuple[np.ndarray, State]:
+        """Action numbers for flat observations, and the states that they were chosen in. Call it without gradients.
 
         `forced` may give an action for each, in place of the greedy one.
         """
-        model = self.world_model
-        latent = model.observe(torch.from_numpy(observations).to(memory.device), memory)
-        actions = np.array(forced)
+        state, actions = self.observe(observations, memory), np.array(forced)
         if GREEDY in forced:
-            actions = np.where(actions == GREEDY, self.decide(latent, self.plans).cpu().numpy(), actions)
-        return actions, model.memory(latent)
+            actions = np.where(actions == GREEDY, self.decide(state, self.plans).cpu().numpy(), actions)
+        return actions, state
 
     def blank_memory(self, count: int) -> Tensor:
-        return torch.zeros(count, self.world_model.memory_size, device=self.world_model.device)
+        return torch.zeros(count, self.model.memory_size, device=self.world_model.device)
 
     @torch.inference_mode()
     def predict(
@@ -96,16 +94,16 @@ class Policy:
             forced = Explorer(self.task, len(memory), 1, self.generator).draw(
                 observations, self.settings.exploration.floor
             )
-        actions, memory = self.act(observations, memory, forced)
+        actions, known = self.act(observations, memory, forced)
         actions = self.task.decode(actions)
-        return actions if batched else actions[0], memory.cpu().numpy()
+        return actions if batched else actions[0], self.model.remember(known).cpu().numpy()
 
     def _flatten(self, observation: Any) -> tuple[np.ndarray, bool]:
         space, structure = self.task.observation_space, self.task.structure
         if isinstance(space, spaces.Box):
             values = np.array(observation, np.float32)
             shape = space.shape
-            if self.any_users and structure and values.ndim and structure.users(values.shape[-1]):
+            if self.model.any_users and structure and values.ndim and structure.users(values.shape[-1]):
                 shape = values.shape[-1:]
             if shape not in (values.shape, values.shape[1:]):
                 raise UserError(f"expected observations of shape {shape}, or a batch of them; got {values.shape}")

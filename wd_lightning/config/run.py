@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import JsonValue, model_validator
 
-from wd_lightning.config.agent import Exploration, Imagination, Model, Planner, Q, Unit
+from wd_lightning.config.agent import Exploration, Imagination, ModelSettings, Planner, Q, Unit
 from wd_lightning.config.fields import Count, Natural, Positive, Section, leaves, setting
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import DATA_FILES, Source, Tree, lookup, merge, parse_yaml, stack, validate
@@ -37,7 +37,7 @@ class Replay(Section):
 
 
 class Loop(Section):
-    round_steps: Count = setting(25, "real steps flown between rounds of updates", le=10_000)
+    round_steps: Count = setting(100, "real steps flown between rounds of updates", le=10_000)
     unit: Unit = setting("steps", "what model.every and q.target_every count")
 
 
@@ -73,13 +73,13 @@ class Trainer(Section):
 
 class Settings(Section):
     seed: Natural = setting(0, "fixes the whole run", lt=2**63)
-    episodes: Count | None = setting(40, "the run's total of real episodes, those before a resume included")
+    episodes: Count | None = setting(20, "the run's total of real episodes, those before a resume included")
     steps: Count | None = setting(None, "the run's total of real steps; it ends at whichever comes first")
     init_from: str | None = setting(None, "start a new run from this checkpoint's weights")
     env: Env = Env()
     scenario: Scenario = Scenario()
     q: Q = Q()
-    model: Model = Model()
+    model: ModelSettings = ModelSettings()
     imagination: Imagination = Imagination()
     planner: Planner = Planner()
     exploration: Exploration = Exploration()

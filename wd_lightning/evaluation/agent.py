@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from wd_lightning.agent.model_env import ModelEnv
 from wd_lightning.agent.policy import Policy
 
 OPEN_LOOP_STEPS = 10
@@ -28,17 +29,15 @@ class Agent:
 
     @torch.inference_mode()
     def __call__(self, observations: np.ndarray) -> np.ndarray:
-        before = self.memory
-        actions, self.memory = self.policy.act(observations, before)
+        model = self.policy.model
+        actions, state = self.policy.act(observations, self.memory)
+        self.memory = model.remember(state)
         if self.forecast:
-            model = self.policy.world_model
-            latent = model.observe(torch.from_numpy(observations).to(model.device), before)
             if len(self.rewards) % OPEN_LOOP_STEPS == 0:
-                self.dream = latent
-            taken = torch.from_numpy(actions).to(model.device).repeat(2)[:, None]
-            outcome = model.imagine(torch.cat([latent, self.dream]), taken)
-            self.dream = outcome.latent[len(latent) :, 0]
-            self.rewards.append(outcome.reward.view(2, -1).cpu().numpy())
+                self.open_loop = ModelEnv(model, state)
+            taken = torch.from_numpy(actions).to(self.memory.device)[:, None]
+            rewards = [env.step(taken).outcome.reward[:, 0] for env in (ModelEnv(model, state), self.open_loop)]
+            self.rewards.append(torch.stack(rewards).cpu().numpy())
         return actions
 
     def forecasts(self) -> Forecasts | None:

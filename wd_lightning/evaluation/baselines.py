@@ -96,5 +96,5 @@ def fly_baselines(
     pilots |= {name: follow(np.array(plan).T) for name, plan in plans.items()}
     if "particle_filter" in names:
         belief = ParticleFilter(world, seeds)
-        pilots["particle_filter"] = lambda flight: best_allowed(flight, belief.expected_rewards(flight))
+        pilots["particle_filter"] = lambda flight: best_allowed(flight, belief.action_values(flight))
     return {name: fly(world, layouts, pilots[name]) for name in names if name in pilots}, np.array(best)

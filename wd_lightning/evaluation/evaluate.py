@@ -44,7 +44,7 @@ def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides:
 def task_for(policy: Policy, make_env: Factory) -> Task:
     """The environment's task, if the policy can act in it."""
     with closing(FlatEnv(make_env())) as probe:
-        policy.task.require_like(probe.task, policy.any_users)
+        policy.task.require_like(probe.task, policy.model.any_users)
         return probe.task
 
 

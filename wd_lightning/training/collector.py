@@ -20,6 +20,7 @@ class Step(NamedTuple):
     terminated: bool
     age: int
     """Steps of the episode before this one."""
+    episode: int
     done: bool
 
 
@@ -52,6 +53,7 @@ class Collector:
             outcome["observation"].numpy(),
             outcome["terminated"].item(),
             len(self.actions),
+            self.number,
             outcome["done"].item(),
         )
         self.observation = step.next_observation
@@ -67,4 +69,4 @@ class Collector:
         """Whether flying the saved actions again led to the saved observation."""
         self.begin(state["number"])
         ended = any(self.step(action).done for action in state["actions"].tolist())
-        return not ended and np.array_equal(self.observation, state["observation"].numpy())
+        return not ended and np.array_equal(self.observation, state["observation"].numpy(), equal_nan=True)

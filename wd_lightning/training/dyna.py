@@ -7,8 +7,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from wd_lightning import checkpoint
-from wd_lightning.agent.layers import exactly
-from wd_lightning.agent.optimizer import clip, gradient_of
+from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.policy import Policy
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
@@ -34,13 +33,7 @@ class Dyna(LightningModule):
         self.policy = Policy(self.actor.task, settings)
         self.q_learner, self.world_model = self.policy.q_learner, self.policy.world_model
         self.generator = torch.Generator().manual_seed(stream_seed(settings.seed, Stream.LEARNING))
-        self.replay = Replay(
-            settings.replay.capacity,
-            self.actor.task.observation_size,
-            self.world_model.window,
-            settings.env.count,
-            self.generator,
-        )
+        self.replay = Replay(settings.replay.capacity, self.actor.task.observation_size, settings.env.count, self.generator)
         self.meters, self.digests = Meters(), settings.digests()
         self.batches = Batches(self.policy, self.replay, self.generator, self.meters)
         self.learned = Clock(0, 0, 0)
@@ -49,7 +42,7 @@ class Dyna(LightningModule):
     def training_step(self, *_: Any) -> None:
         """One round. A budget that ends inside one leaves its updates to the resume, so that it is exact."""
         round_end = self.learned.steps + self.settings.loop.round_steps
-        with exactly(self.q_learner.unit):
+        with inference(self.q_learner.unit):
             steps = self.actor.fly(self.policy, round_end)
         self.replay.extend(steps)
         if self.actor.steps >= round_end:
@@ -58,31 +51,43 @@ class Dyna(LightningModule):
             self.learned = now
 
     def learn(self, flown: Round) -> None:
+        settings, model = self.settings, self.policy.model
         self._take_in(flown)
-        if flown.now.steps < self.settings.replay.learning_starts:
+        if flown.now.steps < settings.replay.learning_starts:
             return
         # A model with a memory is also the encoder, and trust may pace the target, with nothing imagined.
-        if self.settings.uses_model or self.settings.uses_trust or self.world_model.memory_size:
-            for batch in self.batches.for_model(flown.model_updates()):
-                self._update("world_model", self.world_model.loss(batch))
+        if settings.uses_model or settings.uses_trust or model.memory_size:
+            self._fit_model(flown.model_updates())
         for updates, copy_due in flown.q_updates():
             for targets in self.batches.for_q(updates):
                 self._update("q", self.q_learner.loss(targets))
             if copy_due:
-                self.q_learner.copy_to_target(self.world_model.trust)
+                self.q_learner.copy_to_target(self.world_model.trust.value)
 
     def _take_in(self, flown: Round) -> None:
         """Update the scales, and examine the model on the round's transitions before it trains on them."""
-        settings, count = self.settings, flown.now.rows - flown.before.rows
+        settings, model, count = self.settings, self.policy.model, flown.now.rows - flown.before.rows
         examined = settings.uses_trust or (settings.uses_model and flown.passed(EXAMINE_STEPS, "steps"))
-        if count and (examined or settings.model.normalise or self.world_model.memory_size):
-            with exactly(self.q_learner.unit):
-                fresh = self.replay.newest(count, self.device)
-                self.world_model.absorb(fresh)
+        with torch.no_grad(), full_precision(self.q_learner.unit):
+            if count and (settings.model.normalise or model.memory_size):
+                fresh = self.replay.newest(count, 1, self.device)
+                model.absorb(fresh)
+                model.refresh()
                 if settings.model.normalise:
-                    self.q_learner.absorb(fresh.reward, fresh.terminated)
-                if examined:
-                    self.world_model.examine(fresh)
+                    self.q_learner.absorb(fresh.reward[:, 0], fresh.terminated[:, 0])
+            if count and examined:
+                self.world_model.examine(*self.batches.held_out(count))
+
+    def _fit_model(self, updates: int) -> None:
+        model = self.policy.model
+        if updates and model.recurrent:
+            with torch.no_grad(), full_precision(self.q_learner.unit):
+                model.solve(model.subsample(self.batches.for_solving(), self.generator))
+        for batch in self.batches.for_model(updates):
+            self._update("world_model", self.world_model.loss(batch, self.generator))
+            model.after_update()
+        with full_precision(self.q_learner.unit):
+            model.refresh()
 
     def _update(self, name: str, loss: Tensor) -> None:
         if not abs(value := loss.item()) < float("inf"):
@@ -91,23 +96,15 @@ class Dyna(LightningModule):
                 "untouched. A lower learning rate, or 32-true precision, may help"
             )
         self.meters.add(f"{name}_loss", value)
-        optimizer, clip_norm = self.optimizing[name]
-        gradient_of(optimizer.optimizer).zero_()
-        if self.scales_gradients:
-            self.manual_backward(loss)
-            optimizer.step()
-        else:  # Lightning has nothing to add, and its calls would take a tenth of the time
-            loss.backward()
-            clip(optimizer.optimizer, clip_norm)
-            optimizer.optimizer.step()
+        optimizer, _ = self.optimizing[name]
+        optimizer.zero_grad()
+        self.manual_backward(loss)
+        optimizer.step()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Lightning calls this once it has unscaled the gradients."""
-        clip(optimizer, next(norm for ours, norm in self.optimizing.values() if ours.optimizer is optimizer))
-
-    def zero_grad(self, set_to_none: bool = False) -> None:
-        """Lightning calls this before training. Dropping the gradients would cut them from the optimizers'."""
-        super().zero_grad(set_to_none=False)
+        largest = next(norm for ours, norm in self.optimizing.values() if ours.optimizer is optimizer)
+        torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], largest, foreach=True)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         """Fused Adam unscales gradients itself, too late for clipping, so 16-mixed does without it."""
@@ -117,6 +114,7 @@ class Dyna(LightningModule):
         return optimizers
 
     def on_train_start(self) -> None:
+        self.policy.model.refresh()  # on the device that Lightning has chosen
         optimizers = self.optimizers()
         listed = optimizers if isinstance(optimizers, list) else [optimizers]
         norms = self.settings.q.clip_norm, self.settings.model.clip_norm

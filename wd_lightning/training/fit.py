@@ -129,7 +129,7 @@ def _start_from(source: Checkpoint, dyna: Dyna) -> None:
     for name, (old, new) in differences(source.settings.tree(), dyna.settings.tree()).items():
         if name in SHAPES:
             raise UserError(f"{name}: is {new}, but the weights of init_from need {old}")
-    source.task.require_like(dyna.policy.task, dyna.policy.any_users)
+    source.task.require_like(dyna.policy.task, dyna.policy.model.any_users)
     source.restore_weights(dyna.policy)
 
 

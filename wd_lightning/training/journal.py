@@ -59,7 +59,7 @@ class Journal(Callback):
         self.validations.catch_up()
         step, every = dyna.actor.steps, dyna.settings.logging.every_steps
         if step // every > self.logged_step // every:
-            now, model, meters = time.perf_counter(), dyna.world_model, dyna.meters.drain()
+            now, trust, meters = time.perf_counter(), dyna.world_model.trust, dyna.meters.drain()
             values = {
                 "train/epsilon": dyna.actor.epsilon,
                 "train/steps_per_second": (step - self.logged_step) / (now - self.logged_at),
@@ -67,8 +67,8 @@ class Journal(Callback):
                 "q/mean": self._mean_q(dyna),
                 "q/imagined_share": meters.get("imagined_share"),
                 "world_model/loss": meters.get("world_model_loss"),
-                "world_model/held_out_reward_error": model.reward_error,
-                "world_model/trust": None if model.reward_error is None else model.trust,
+                "world_model/held_out_reward_error": trust.mean_reward_error,
+                "world_model/trust": None if trust.mean_reward_error is None else trust.value,
             }
             self.board.scalars(values, step)
             self.logged_step, self.logged_at = step, now
@@ -83,5 +83,7 @@ class Journal(Callback):
     @torch.no_grad()
     def _mean_q(dyna: Any) -> float:
         """Over the newest states in the replay."""
-        latent, _ = dyna.world_model.encode(dyna.replay.newest(32, dyna.device))
-        return float(dyna.q_learner(dyna.world_model.view(latent)).mean())
+        model = dyna.policy.model
+        state, _ = model.encode(dyna.replay.newest(32, min(model.window, 13), dyna.device))
+        values = dyna.q_learner(model.view(state)).mean(-1) + model.potential(state, dyna.settings.q.gamma)
+        return float(values.mean())

@@ -1,4 +1,4 @@
-"""Real transitions in a TorchRL replay buffer, sampled with the history that a memory needs."""
+"""Real transitions in a TorchRL replay buffer, read back as runs of steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
-from torchrl.data import LazyTensorStorage, ReplayBuffer
+from torchrl.data import LazyTensorStorage, ReplayBuffer, SliceSampler
 
-from wd_lightning.agent.world_model import Experience
+from wd_lightning.agent.records import Episodes, each
 from wd_lightning.errors import UserError
 from wd_lightning.training.collector import Step
 
@@ -21,22 +21,22 @@ FIELDS = {
     "next_observation": np.float32,
     "terminated": np.float32,
     "age": np.int64,
+    "episode": np.int64,
 }
 
 
 class Replay:
     """Rows are in the order flown, one for each environment in turn, so a row's past is `stride` rows back."""
 
-    def __init__(
-        self, capacity: int, observation_size: int, window: int, stride: int, generator: torch.Generator
-    ) -> None:
-        if (size := capacity * (8 * observation_size + 24)) > MAX_BYTES:
+    def __init__(self, capacity: int, observation_size: int, stride: int, generator: torch.Generator) -> None:
+        if (size := capacity * (8 * observation_size + 32)) > MAX_BYTES:
             raise UserError(
                 f"replay.capacity: {capacity:,} transitions take {size / 2**30:,.1f} GiB; "
                 f"the limit is {MAX_BYTES // 2**30} GiB"
             )
-        self.capacity, self.window, self.stride = capacity, window, stride
+        self.capacity, self.stride, self.generator = capacity, stride, generator
         self.buffer = ReplayBuffer(storage=LazyTensorStorage(capacity, device="cpu"), generator=generator)
+        self.slices: dict[int, ReplayBuffer] = {}
         self.written = 0
 
     def __len__(self) -> int:
@@ -49,26 +49,47 @@ class Replay:
         rows = {name: torch.from_numpy(np.array(values, dtype)) for (name, dtype), values in columns}
         self.buffer.extend(TensorDict(rows, [len(steps)]))
         self.written += len(steps)
+        self.slices.clear()  # a sampler that was kept would order the episodes otherwise than one after a resume
 
-    def sample(self, count: int, device: torch.device) -> Experience:
+    def sample_episodes(self, count: int, length: int, device: torch.device) -> Episodes:
+        """Runs from anywhere in an episode, or whole episodes where those are shorter."""
+        if length not in self.slices:
+            sampler = SliceSampler(
+                slice_len=length,
+                traj_key="episode",
+                step_key="age",
+                fragmented=self.stride > 1,
+                cache_values=self.stride == 1,
+                strict_length=False,
+                output_layout="batch_time",
+                truncated_key=None,
+                init_key=None,
+            )
+            self.slices[length] = ReplayBuffer(storage=self.buffer.storage, sampler=sampler, generator=self.generator)
+        with torch.device("cpu"):
+            rows, info = self.slices[length].sample(count * length, return_info=True)
+        valid = info["collector", "mask"]
+        flown = int(valid.sum(1).max())
+        return _episodes(rows[:, :flown], valid[:, :flown], device)
+
+    def sample_steps(self, count: int, length: int, device: torch.device) -> Episodes:
+        """Steps drawn evenly, each at the end of a run that holds its past."""
         rows, info = self.buffer.sample(count, return_info=True)
-        return self._experience(rows, info["index"], device)
+        if length == 1:
+            return _episodes(rows[:, None], torch.ones(count, 1, dtype=torch.bool, device="cpu"), device)
+        return self._ending_at(info["index"], length, device)
 
-    def newest(self, count: int, device: torch.device) -> Experience:
+    def newest(self, count: int, length: int, device: torch.device) -> Episodes:
         index = torch.arange(self.written - min(count, len(self)), self.written, device="cpu") % self.capacity
-        return self._experience(self.buffer.storage[index], index, device)
+        return self._ending_at(index, length, device)
 
-    def _experience(self, rows: TensorDict, index: Tensor, device: torch.device) -> Experience:
-        age, past = rows["age"], rows["observation"][:, None]
-        if self.window > 1:
-            kept = (index - self.written) % self.capacity if self.written > self.capacity else index
-            # The oldest rows' past has been overwritten, so their episode counts as starting there.
-            age = torch.where(kept // self.stride < self.window, age.minimum(kept // self.stride), age)
-            lags = torch.arange(self.window, device="cpu").minimum(age[:, None])
-            past = self.buffer.storage[:]["observation"][(index[:, None] - lags * self.stride) % self.capacity]
-        observations = torch.cat([rows["next_observation"][:, None], past], 1)
-        parts = observations, age, rows["action"], rows["reward"], rows["terminated"]
-        return Experience._make(parts if device.type == "cpu" else (part.to(device) for part in parts))
+    def _ending_at(self, index: Tensor, length: int, device: torch.device) -> Episodes:
+        older = (index - self.written) % self.capacity if self.written > self.capacity else index
+        # The oldest rows' past has been overwritten.
+        past = self.buffer.storage[:]["age"][index].minimum(older // self.stride)[:, None]
+        lags = torch.arange(length - 1, -1, -1, device="cpu")
+        rows = self.buffer.storage[:][(index[:, None] - lags.minimum(past) * self.stride) % self.capacity]
+        return _episodes(rows, lags <= past, device)
 
     def state_dict(self) -> dict[str, Any]:
         """The filled rows alone; TorchRL's own state would hold the whole capacity."""
@@ -82,3 +103,12 @@ class Replay:
             self.buffer.extend(rows)
             if self.written > self.capacity and (cursor := self.written % self.capacity):
                 self.buffer.extend(rows[:cursor])  # rewrites them as they are, and leaves the cursor there
+
+
+def _episodes(rows: TensorDict, valid: Tensor, device: torch.device) -> Episodes:
+    before, after = rows["observation"], rows["next_observation"]
+    if valid.shape[1] > 1:  # padding at the start repeats the first observation, and not the one after it
+        after = torch.where((valid.cumsum(1) > 0)[..., None], after, before)
+    observation = torch.cat([before[:, :1], after], 1)
+    batch = Episodes(observation, rows["action"], rows["reward"], rows["terminated"], rows["age"], valid)
+    return batch if device.type == "cpu" else each(lambda part: part.to(device), batch)

@@ -1,0 +1,53 @@
+"""Piecewise-linear curves, fitted by penalised least squares (P-splines, Eilers and Marx 1996)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+FOLDS = 4
+SMOOTHINGS = tuple(10.0**power for power in range(-5, 3))
+"""Weights of a curve's bending against the mean squared error, of which cross-validation picks one."""
+
+
+def locate(place: Tensor, knots: int) -> tuple[Tensor, Tensor]:
+    """The segment of each place, in knots from the first, and how far along it. The end segments go on for ever."""
+    segment = place.clamp(0, knots - 2).long()
+    return segment, place - segment
+
+
+def read(curve: Tensor, segment: Tensor, along: Tensor) -> Tensor:
+    flat = segment.flatten()
+    start, rise = (table.index_select(0, flat).view_as(along) for table in (curve, curve[1:] - curve[:-1]))
+    return torch.addcmul(start, rise, along)
+
+
+def basis(place: Tensor, knots: int) -> Tensor:
+    """(..., knots): each knot's weight in a curve's value at each place."""
+    segment, along = locate(place[..., None], knots)
+    return place.new_zeros(*place.shape, knots).scatter(-1, segment, 1 - along).scatter(-1, segment + 1, along)
+
+
+def bending(knots: int) -> Tensor:
+    """The quadratic form of a curve's squared second differences."""
+    second = torch.eye(knots, dtype=torch.float64, device="cpu").diff(2, dim=0)
+    return second.T @ second
+
+
+def least_squares(inputs: Tensor, outputs: Tensor, penalties: Sequence[Tensor], slack: float = 0.0) -> tuple[Tensor, float]:
+    """The weights under the last of the penalties that predicts left-out rows within a share `slack` of the best,
+    and that best mean squared error.
+
+    The rows are in the order flown, and are left out in blocks, since neighbours share their errors. The sums
+    need float64, which not every accelerator has.
+    """
+    table = torch.cat([inputs, outputs[:, None]], 1).cpu().double()
+    folds = torch.stack([block.T @ block for block in table.tensor_split(FOLDS)]) / len(table)
+    total, candidates = folds.sum(0), torch.stack(list(penalties))
+    candidates = candidates + 1e-10 * torch.eye(inputs.shape[1], device="cpu")
+    others = total - folds
+    weights = torch.linalg.solve(others[:, :-1, :-1] + candidates[:, None], others[None, :, :-1, -1:])
+    weights = torch.cat([weights, -torch.ones_like(weights[..., :1, :])], -2)
+    errors = (weights.mT @ folds @ weights).sum((1, 2, 3)).clamp(min=0)
+    best = candidates[errors <= (1 + slack) * errors.min()][-1]
+    return torch.linalg.solve(total[:-1, :-1] + best, total[:-1, -1]).to(inputs), float(errors.min())

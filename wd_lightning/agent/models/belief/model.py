@@ -1,0 +1,227 @@
+"""The belief model: it maps the sky as it flies, and dreams whole episodes under skies that it draws."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wd_lightning.agent.layers import full_precision, mlp, normal, uniform
+from wd_lightning.agent.layout import Vehicle
+from wd_lightning.agent.models.base import ViewShape
+from wd_lightning.agent.models.belief import kalman
+from wd_lightning.agent.models.belief.airspace import Airspace
+from wd_lightning.agent.models.belief.kalman import Belief
+from wd_lightning.agent.models.belief.links import LEAD
+from wd_lightning.agent.models.belief.outlook import VIEW_SIZE, Memory, Outlook
+from wd_lightning.agent.models.belief.radio import DrawnSky, Radio, Sight
+from wd_lightning.agent.models.belief.reward import Reward
+from wd_lightning.agent.models.vehicle import VehicleModel
+from wd_lightning.agent.records import Episodes, Outcome, State, Transitions, each
+from wd_lightning.agent.task import Task
+from wd_lightning.agent.trust import Errors
+from wd_lightning.agent.value_iteration import Chart
+from wd_lightning.config.agent import ModelSettings
+
+SCORED_STEPS = 56
+"""The likelihood of a run is taken at this many of its steps, as its cost grows with their cube."""
+CROWD_SHIFT = 0.08
+"""In a world with no landmarks, a dream's users are moved together by about this share of the area's side."""
+
+
+class BeliefModel(VehicleModel):
+    window = 100
+    recurrent = any_area = takes_missing = True
+    longest: Tensor
+    """The most steps that an episode has had."""
+
+    def __init__(self, task: Task, settings: ModelSettings) -> None:
+        super().__init__(task, settings)
+        self.radio, self.reward = Radio(self.layout, settings.waves), Reward()
+        self.airspace = Airspace(self.layout, task.actions)
+        self.ending = mlp([len(self.layout.low), settings.hidden, 1], nn.SiLU)
+        nn.init.constant_(self.ending[-1].bias, -5.0)  # type: ignore[arg-type]
+        self.register_buffer("longest", torch.zeros(()))
+        self.memory_size, self.view_shape = sum(kalman.sizes(self.radio.weights)), ViewShape(VIEW_SIZE, per_action=True)
+        self.refresh()
+        self.register_load_state_dict_post_hook(lambda module, _: module.refresh())
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        self.radio.refresh(self.moves.stride)
+        self.airspace.refresh(self.moves.effects)
+        self.outlook = Outlook(self.radio, self.reward, self.airspace, self.moves.effects, self.reward_scale.deviation)
+
+    # Acting.
+
+    def observe(self, observation: Tensor, memory: Tensor) -> State:
+        return self._observe(observation, kalman.unpack(memory, self.radio.weights))
+
+    def remember(self, state: State) -> Tensor:
+        return kalman.pack(state.memory.belief)
+
+    def view(self, state: State) -> Tensor:
+        return self.outlook.view(self.layout.vehicle(state.observation), state.memory)
+
+    def chart(self, state: State) -> Chart:
+        return self.outlook.chart(self.layout.vehicle(state.observation), state.memory)
+
+    def allowed(self, state: State) -> Tensor:
+        """A move out of the area is left out too, unless the environment allows no other."""
+        inside = self.airspace.contains(self.layout.vehicle(state.observation).own[:, None] + self.moves.effects)
+        if (declared := super().allowed(state)) is None:
+            return inside
+        return declared & (inside | ~(declared & inside).any(-1, keepdim=True))
+
+    def _blank(self, time: Tensor) -> Belief:
+        return kalman.unpack(time.new_zeros(len(time), self.memory_size), self.radio.weights)._replace(time=time)
+
+    def _predict(self, belief: Belief) -> Belief:
+        if not self.settings.memory:
+            belief = each(torch.zeros_like, belief)._replace(time=belief.time)
+        return kalman.predict(belief, self.radio.statistics)
+
+    def _observe(self, observation: Tensor, belief: Belief) -> State:
+        seen, belief = self.layout.vehicle(observation), self._predict(belief)
+        return State(observation, self._read(belief, self.radio.sight(seen, belief.time), seen.signals))
+
+    def _read(self, belief: Belief, sight: Sight, signals: Tensor) -> Memory:
+        belief = self.radio.read(belief, sight, signals)
+        posterior = kalman.posterior(belief, self.radio.statistics)
+        sky = self.radio.forecast(belief.time, posterior)
+        level = self.reward.level(self.radio.signals(sight, sky.now), sight.present)
+        return Memory(belief, posterior.chances, sky, level)
+
+    # Imagining.
+
+    def start(self, batch: Episodes, generator: torch.Generator) -> State:
+        """Where each run began, with nothing known, under a sky that is drawn anew."""
+        first = self.layout.reflect_at_random(batch._replace(observation=batch.observation[:, :1]), generator)
+        seen, count = self.layout.vehicle(first.observation[:, 0]), len(batch.age)
+        if self.layout.symmetric:
+            seen = seen._replace(users=seen.users + CROWD_SHIFT * self.layout.side * normal(generator, seen.own, count, 1, 2))
+        belief, sky = self._predict(self._blank(batch.age[:, :1].float())), self.radio.draw_sky(count, generator)
+        return self._dream(seen, self.radio.sight(seen, belief.time), belief, sky, generator)
+
+    def imagine(self, state: State, action: Tensor, generator: torch.Generator | None = None) -> Outcome:
+        if (branches := action.shape[1]) > 1:
+            state = each(lambda part: part[:, None].expand(-1, branches, *part.shape[1:]).flatten(0, 1), state)
+        seen, sight, memory, reward = self._expect(state, action.flatten())
+        belief = self._predict(memory.belief)
+        if generator:
+            following = self._dream(seen, sight, belief, state.hidden, generator)
+        else:
+            following = State(self.layout.join(seen), memory._replace(belief=belief))
+        terminated = (self.ending(self.layout.scaled(seen.own)) > 0).float().view_as(action)
+        trust, level = torch.ones_like(terminated), memory.level.view_as(action)
+        return Outcome(following, reward.view_as(action), terminated, trust, level=level)
+
+    def _expect(self, state: State, action: Tensor) -> tuple[Vehicle, Sight, Memory, Tensor]:
+        """What a move leads to, and earns, before any signal is read. The memory's belief is left as it was."""
+        seen, memory = self.layout.vehicle(state.observation), state.memory
+        moved = seen._replace(own=self.moves(self.layout, seen.own, action))
+        if self.airspace.masked:
+            moved = moved._replace(allowed=1 - self.airspace.closed_at(moved.position).float())
+        sight = self.radio.sight(moved, memory.belief.time + 1)
+        sky = memory.sky._replace(now=memory.sky.now.lerp(memory.sky.later, 1 / LEAD))
+        signals = self.radio.signals(sight, sky.now)
+        level = self.reward.level(signals, sight.present)
+        reward = level + self.reward.cost(self.airspace.in_strides(moved.own - seen.own))
+        return moved._replace(signals=signals), sight, memory._replace(sky=sky, level=level), reward
+
+    def _dream(self, seen: Vehicle, sight: Sight, belief: Belief, sky: DrawnSky, generator: torch.Generator) -> State:
+        signals, sky = self.radio.draw_signals(sight, belief.time, sky, generator)
+        return State(self.layout.join(seen._replace(signals=signals)), self._read(belief, sight, signals), sky)
+
+    def potential(self, state: State, gamma: float) -> Tensor:
+        """The worth of the believed reward, for ever. It is most of any value, and no action changes it."""
+        return state.memory.level / (1 - gamma)
+
+    def shaped(self, state: State, outcome: Outcome, gamma: float) -> Tensor:
+        """r + γΦ′ − Φ, with Φ′ as expected before the next signals are read: they only add noise to it.
+
+        An early end forfeits the part of Φ′ that the rest of the episode would have earned.
+        """
+        assert outcome.level is not None
+        lost = outcome.terminated * (1 - gamma ** (self.longest - state.memory.belief.time).clamp(min=0))
+        return outcome.reward + gamma * (1 - lost) * outcome.level / (1 - gamma) - self.potential(state, gamma)[:, None]
+
+    # Learning.
+
+    def _follow(self, batch: Episodes) -> Iterator[State]:
+        """The state at each observation of the runs, which begin with nothing known."""
+        padding = (batch.valid.cumsum(1) == 0).sum(1, keepdim=True)
+        belief, seen = self._blank((batch.age[:, :1] - padding).float()), self.layout.vehicle(batch.observation)
+        real = F.pad(batch.valid, (0, 1)) | F.pad(batch.valid, (1, 0))
+        observations = self.layout.join(seen._replace(signals=seen.signals.masked_fill(~real[..., None], torch.nan)))
+        for observation in observations.unbind(1):
+            yield (state := self._observe(observation, belief))
+            belief = state.memory.belief
+
+    def _expect_along(self, batch: Episodes) -> tuple[State, Outcome]:
+        """The states of the runs, flat over (n, steps + 1), and what is expected of the action taken in each."""
+        states = each(lambda *parts: torch.stack(parts, 1).flatten(0, 1), *self._follow(batch))
+        _, _, memory, reward = self._expect(states, F.pad(batch.action, (0, 1)).flatten())
+        terminated = F.pad(batch.terminated, (0, 1)).view(-1, 1)
+        return states, Outcome(states, reward[:, None], terminated, torch.ones_like(terminated), level=memory.level[:, None])
+
+    def encode(self, batch: Episodes) -> tuple[State, State]:
+        before, after = deque(self._follow(batch), 2)
+        return before, after
+
+    def recall(self, batch: Episodes, gamma: float) -> Transitions:
+        states, expected = self._expect_along(batch)
+        reward = self.shaped(states, expected._replace(reward=F.pad(batch.reward, (0, 1)).view(-1, 1)), gamma)
+        view, allowed, reward = (
+            part.unflatten(0, (len(batch.age), -1)) for part in (self.view(states), self.allowed(states), reward)
+        )
+        action, terminated, weight = (part[..., None] for part in (batch.action, batch.terminated, batch.valid.float()))
+        return Transitions(view[:, :-1], action, reward[:, :-1], view[:, 1:, None], allowed[:, 1:, None], terminated, weight)
+
+    def errors(self, batch: Episodes, steps: int) -> Errors:
+        """Persistence is given the last reward, so the model is too: it forecasts the change from it."""
+        states, expected = self._expect_along(batch)
+        assert expected.level is not None
+        reward, cost, before = (
+            part.view(len(batch.age), -1)[:, :-1]
+            for part in (expected.reward, expected.reward - expected.level, states.memory.level)
+        )
+        guess, change = reward[:, 1:] - before[:, 1:] - cost[:, :-1], batch.reward.diff()
+        new = batch.valid[:, :-1].clone()
+        new[:, :-steps] = False
+        return Errors((reward - batch.reward)[:, 1:][new], (guess - change)[new].square(), change[new].square())
+
+    def absorb(self, batch: Episodes) -> None:
+        super().absorb(batch)
+        self.longest.copy_(self.longest.maximum(batch.age.max() + 1))
+
+    def solve(self, batch: Episodes) -> None:
+        runs = self.layout.vehicle(batch.observation)
+        self.airspace.absorb(each(lambda part: part[:, -2], runs))
+        after = each(lambda part: part[:, 1:], runs)
+        heard = after.heard.any(-1)
+        if (last := heard[:, -1]).any():
+            self.radio.fit(each(lambda part: part[last, -1], after), batch.age[last, -1:] + 2.0)
+            self.refresh()
+        # An episode's last reward may hold a prize or a penalty that the signals do not explain.
+        if (telling := (heard & batch.valid & (batch.terminated == 0)).all(1)).any():
+            after, moves = each(lambda part: part[telling], after), self.airspace.in_strides(runs.own[telling].diff(dim=1))
+            self.reward.fit(self.radio.denoised(after), after.present.float(), moves, batch.reward[telling])
+
+    def loss(self, batch: Episodes, generator: torch.Generator) -> Tensor:
+        """The sky's negative log posterior for a reading, and the cross-entropy of the episode's end."""
+        after = self.layout.vehicle(batch.observation[:, 1:])
+        steps = uniform(generator, batch.reward, batch.age.shape[1]).argsort()[:SCORED_STEPS].sort().values
+        scored = each(lambda part: part[:, steps], after)
+        scored = scored._replace(signals=scored.signals.masked_fill(~batch.valid[:, steps, None], torch.nan))
+        with full_precision(batch.reward):
+            likelihood = self.radio.log_likelihood(scored, (batch.age[:, :1] + steps + 2.0)[..., None], generator)
+            runs = (self.reward_scale.count / self.longest.clamp(1, self.window)).clamp(min=1)
+            sky = (self.radio.sky.penalty() / runs - likelihood.mean()) / (2 * len(steps))
+        logits = self.ending(self.layout.scaled(after.own)).float()[..., 0]
+        return sky + F.binary_cross_entropy_with_logits(logits, batch.terminated, batch.valid.float())
+
+    @torch.no_grad()
+    def after_update(self) -> None:
+        self.radio.average()

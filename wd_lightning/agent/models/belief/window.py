@@ -1,0 +1,70 @@
+"""The part of the lattice around a vehicle over which it plans. Its size bounds the cost of a decision."""
+
+import numpy as np
+import torch
+from scipy.interpolate import make_interp_spline
+from torch import Tensor
+
+from wd_lightning.agent.models.belief.airspace import Airspace
+
+NODES = 33
+"""Along x and y, at most."""
+KNOTS = 11
+"""The reward is smooth, so it is computed at this many of those, and interpolated."""
+BARRED = -1e9
+"""The worth of a move that cannot be made. It is finite, so that sums stay so."""
+
+
+class Window:
+    """Nodes are numbered along y, then x, then the levels."""
+
+    def __init__(self, airspace: Airspace, move_costs: Tensor) -> None:
+        self.airspace, device, strides = airspace, move_costs.device, airspace.strides
+        width, height, self.levels = min(airspace.nodes[0], NODES), min(airspace.nodes[1], NODES), airspace.nodes[2]
+        (east, self.across), (north, self.upward) = _interpolation(width, device), _interpolation(height, device)
+        self.last = move_costs.new_tensor([width, height, self.levels]) - 1
+        self.numbering = torch.tensor([height, 1, width * height], device=device)
+        nodes = torch.cartesian_prod(*(torch.arange(size, device=device) for size in (self.levels, width, height)))
+        nodes = nodes.roll(-1, 1)
+        there = nodes + airspace.steps[:, None]
+        self.move_costs = torch.where(((there < 0) | (there > self.last)).any(-1), BARRED, move_costs[:, None])[:, None]
+        self.shifts = tuple((airspace.steps * self.numbering).sum(-1).tolist())
+        self.knots = torch.cartesian_prod(east, north) * strides[:2]
+        """(knots, 2): offsets from the window's corner."""
+        self.places = nodes[: width * height, :2] * strides[:2]
+        """(nodes on a level, 2), likewise."""
+
+    def place(self, own: Tensor) -> tuple[Tensor, Tensor]:
+        """The window's corner, (n, 3), and the vehicle's node. It is central, unless that would leave the area."""
+        air = self.airspace
+        below, above = (
+            (air.in_strides(room) + 0.25).floor().clamp(min=0) for room in (own - air.layout.low, air.layout.high - own)
+        )
+        node = (self.last / 2).floor().maximum(self.last - above).minimum(below)
+        return air.coordinates(own) - node * air.strides, (node.long() * self.numbering).sum(-1)
+
+    def on_each_level(self, own: Tensor, corner: Tensor) -> Tensor:
+        """(n, levels, own): the vehicle's state, were it on that level."""
+        own = own[:, None].expand(-1, self.levels, -1)
+        if self.levels == 1:
+            return own
+        heights = corner[:, 2:] + self.airspace.strides[2] * torch.arange(self.levels, device=own.device)
+        return torch.cat([own[..., :2], heights[..., None], own[..., 3:]], -1)
+
+    def fill(self, values: Tensor) -> Tensor:
+        """From (n, levels, knots) to (n, nodes)."""
+        return (self.across @ values.unflatten(-1, (self.across.shape[1], -1)) @ self.upward.T).flatten(1)
+
+    def costs(self, corner: Tensor) -> Tensor:
+        """(actions, n or 1, nodes): what each move from each node adds to the reward."""
+        if not self.airspace.masked:
+            return self.move_costs
+        closed = self.airspace.closed_at(corner[:, None, :2] + self.places).permute(2, 0, 1)
+        return self.move_costs + (BARRED * closed.float()).repeat(1, 1, self.levels)
+
+
+def _interpolation(nodes: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Knots along one axis, and the matrix of a cubic spline from their values to the nodes'."""
+    knots = np.linspace(0, nodes - 1, min(nodes, KNOTS))
+    matrix = make_interp_spline(knots, np.eye(len(knots)), min(3, len(knots) - 1))(np.arange(nodes))
+    return torch.from_numpy(knots).to(device, torch.float32), torch.from_numpy(matrix).to(device, torch.float32)

@@ -1,0 +1,43 @@
+"""What each action does to the vehicle, learned as its mean effect."""
+
+import torch
+from torch import Tensor, nn
+
+from wd_lightning.agent.layout import Layout
+from wd_lightning.agent.records import Episodes
+
+
+class Moves(nn.Module):
+    sums: Tensor
+    """(2, actions, own): the total change, and the number of steps that tell of it."""
+    effects: Tensor
+    """(actions, own)"""
+
+    def __init__(self, actions: int, own_size: int) -> None:
+        super().__init__()
+        self.register_buffer("sums", torch.zeros(2, actions, own_size))
+        self.register_buffer("effects", torch.zeros(actions, own_size))
+
+    def forward(self, layout: Layout, own: Tensor, action: Tensor) -> Tensor:
+        """Where each action leads. `own` broadcasts with (*action.shape, own)."""
+        return torch.clamp(own + self.effects[action], layout.low, layout.high)
+
+    @property
+    def stride(self) -> Tensor:
+        """The longest move along x or y."""
+        return self.effects[:, :2].abs().max().clamp(min=1e-6)
+
+    def relative(self, change: Tensor) -> Tensor:
+        """A move, with each value's largest change as its unit."""
+        return change / self.effects.abs().amax(0).clamp(min=1e-6)
+
+    def absorb(self, layout: Layout, batch: Episodes) -> None:
+        """Each run's last step, and its images under the symmetries."""
+        last = batch._replace(observation=batch.observation[:, -2:], action=batch.action[:, -1:])
+        for symmetry in range(len(layout.matrices)):
+            image = layout.reflect(last, torch.full_like(last.action[:, 0], symmetry))
+            before, after = layout.vehicle(image.observation).own.unbind(1)
+            # A value that stays at its bound may have been stopped there, and says nothing.
+            telling = (after != before) | ((after > layout.low) & (after < layout.high))
+            self.sums.index_add_(1, image.action[:, 0], torch.stack([after - before, telling.float()]))
+        self.effects.copy_(self.sums[0] / self.sums[1].clamp(min=1))

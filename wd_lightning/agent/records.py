@@ -1,0 +1,80 @@
+"""What the parts of the agent pass to each other. The batch is always the first axis."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from torch import Tensor
+
+Record = TypeVar("Record")
+
+
+class Episodes(NamedTuple):
+    """n runs of real steps, each from one episode and oldest first. All are (n, steps) but the observations."""
+
+    observation: Tensor
+    """(n, steps + 1, values): before each step, and after the last."""
+    action: Tensor
+    reward: Tensor
+    terminated: Tensor
+    age: Tensor
+    """Steps of the episode before this one."""
+    valid: Tensor
+    """False where a short run is padded, at either end, with copies of its nearest step."""
+
+
+class State(NamedTuple):
+    """What a world model knows in n situations."""
+
+    observation: Tensor
+    memory: Any = None
+    """A tensor or a record of them, in the model's own terms."""
+    hidden: Any = None
+    """In a dream, the part of the world that was drawn and that the agent cannot see."""
+
+
+class Outcome(NamedTuple):
+    """The predicted outcome of k actions in each of n states. All are (n, k), but `state`, which has n × k rows."""
+
+    state: State
+    reward: Tensor
+    terminated: Tensor
+    trust: Tensor
+    """From 0 to 1."""
+    surprise: Tensor | None = None
+    """The reward's expected error, where meeting it would tell the memory something."""
+    level: Tensor | None = None
+    """The reward less the cost of the move, from a model that has Q learn relative to it."""
+
+
+class Transitions(NamedTuple):
+    """n runs of steps, real or imagined, with k actions at each. A run goes on from the first of the k.
+
+    All are (n, steps, k) but the views and the mask.
+    """
+
+    view: Tensor
+    """(n, steps, view)"""
+    action: Tensor
+    reward: Tensor
+    next_view: Tensor
+    """(n, steps, k, view)"""
+    next_allowed: Tensor | None
+    """(n, steps, k, actions)"""
+    terminated: Tensor
+    weight: Tensor | None = None
+
+
+class Targets(NamedTuple):
+    """What Q should say of k actions in each of n states, in the network's own units."""
+
+    view: Tensor
+    action: Tensor
+    value: Tensor
+    weight: Tensor | None
+
+
+def each(change: Callable[..., Tensor], record: Record, *others: Record) -> Record:
+    """Apply a function to every tensor of a record, or to those in the same place in several."""
+    if isinstance(record, tuple):
+        return type(record)(*(each(change, *parts) for parts in zip(record, *others, strict=True)))
+    return record if record is None else change(record, *others)  # type: ignore[return-value]
