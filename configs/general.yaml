@@ -1,4 +1,5 @@
-# The defaults for any environment other than the UAV's. It is applied by itself, beneath your settings.
+# The defaults for an environment that declares no structure. It is applied by itself, over `structured`.
+include: structured
 episodes: null
 steps: 20000
 q:

@@ -1,4 +1,4 @@
-# An overlay: the same encoder and Q-network, with no imagination and no planning.
+# An overlay: the same memory and Q-network, with no imagination and no planning.
 imagination:
   share: 0
 planner:

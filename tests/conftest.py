@@ -22,6 +22,7 @@ os.environ["SDL_VIDEODRIVER"] = "dummy"
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "wd_lightning"]
 QUIET = {"logging.progress": False, "logging.images": False}
+UNCHECKED = QUIET | {"validation.episodes": 0}
 SMALL = QUIET | {
     "scenario.steps": 14,
     "scenario.grid_size": 16,
@@ -34,6 +35,8 @@ SMALL = QUIET | {
     "q.target_every": 6,
     "model.every": 2,
     "exploration.decay": 0.9,
+    "imagination.horizon": 3,
+    "model.waves": 9,
 }
 """A run of a second or so. Its rounds, target copies and episodes all end at different steps."""
 

@@ -6,6 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from wd_lightning.structure import Structure
+
 
 class Counting(gym.Env):
     """Observes its step, in one reused array. The step that reaches n earns n, and 10 more for action 1."""
@@ -87,6 +89,41 @@ class Noise(gym.Env):
         return self._draw(), float(self._draw()[0]), False, False, {}
 
 
+class Band(gym.Env):
+    """Not our simulator: metres, five moves, users who walk, come and go, and a band of loss across the area."""
+
+    MOVES = 25 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1], [0, 0]])
+    structure = Structure(low=(-250, 1000), high=(250, 1400))
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2 + 3 * 6,)), spaces.Discrete(5)
+
+    def _observe(self):
+        self.users += self.np_random.normal(0, 2, (6, 2))
+        self.away[1:] ^= self.np_random.random(5) < 0.05
+        loss_db = 8 * np.exp(-(((self.own[0] - self.band) / 100) ** 2))
+        gains = -70 - 10 * np.log10(((self.users - self.own) ** 2).sum(1) + 200**2) - loss_db
+        self.reward = np.log2(1 + 10 ** (gains[~self.away] / 10 + 12)).mean()
+        gains += self.np_random.normal(0, 0.5, 6)
+        users, gains = np.where(self.away[:, None], np.nan, self.users), np.where(self.away, np.nan, gains)
+        return np.r_[self.own, users.ravel(), gains].astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.own, self.steps, self.band = np.array([0, 1200]), 0, self.np_random.uniform(-150, 150)
+        self.users, self.away = (
+            self.np_random.uniform(self.structure.low, self.structure.high, (6, 2)),
+            np.zeros(6, bool),
+        )
+        return self._observe(), {}
+
+    def step(self, action):
+        self.own, self.steps = (
+            np.clip(self.own + self.MOVES[action], self.structure.low, self.structure.high),
+            self.steps + 1,
+        )
+        return self._observe(), self.reward, False, self.steps == 30, {}
+
+
 gym.register("Counting-v0", Counting, disable_env_checker=True)
 gym.register("Matching-v0", Matching, max_episode_steps=10)
 gym.register("Noise-v0", Noise, max_episode_steps=20)
+gym.register("Band-v0", Band)

@@ -1,32 +1,26 @@
-from contextlib import nullcontext
+"""The loop, the Q-learner, the planners and the one-step models."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from conftest import QUIET, SMALL, load
+from conftest import SMALL, UNCHECKED, load
 from lightning.pytorch import Callback
 from tasks import Counting
 
-from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_policy
-from wd_lightning.agent.imagination import imagine, recall
+from wd_lightning import evaluate, fit, load_policy
+from wd_lightning.agent.imagination import imagine
 from wd_lightning.agent.layers import RunningScale
+from wd_lightning.agent.models.structured import StructuredModel
+from wd_lightning.agent.models.trend import Trend
 from wd_lightning.agent.planners import lookahead, shooting
 from wd_lightning.agent.q_learner import QLearner
-from wd_lightning.agent.structured import StructuredModel
-from wd_lightning.agent.world_model import Imagined
+from wd_lightning.agent.records import Outcome, State
+from wd_lightning.agent.trust import Errors, Trust
 from wd_lightning.config.run import load_settings
 from wd_lightning.environments import env_factory
-from wd_lightning.errors import UserError
 from wd_lightning.training.dyna import Dyna
 
 CPU = torch.device("cpu")
-UNCHECKED = QUIET | {"validation.episodes": 0}
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    return fit(UNCHECKED, episodes=4, seed=11, run_dir=tmp_path_factory.mktemp("trained")).folder
 
 
 def flown(steps, *configs, env=None):
@@ -39,60 +33,72 @@ def flown(steps, *configs, env=None):
     return dyna
 
 
-@pytest.mark.parametrize("users", [10, 5, 30])
-def test_default_agent_learns_from_four_episodes(trained, users):
-    summary = evaluate(
-        trained, episodes=40, baselines=["storm_blind_greedy"], **{"scenario.users.count": users}
-    ).summary()
-    assert summary["gap_closed"] > max(0.7, summary["policies"]["storm_blind_greedy"]["gap_closed"])
+def test_the_slope_model_learns_from_four_episodes():
+    run = fit("structured", UNCHECKED, episodes=4, seed=11)
+    assert evaluate(run.folder, episodes=40, baselines=()).summary()["gap_closed"] > 0.7
 
 
-def test_moves_are_learned(trained):
-    assert load_policy(trained).world_model.moves.tolist() == WeatherAwareUAVEnv().world.airspace.moves[:, :2].tolist()
+def test_the_trend_finds_a_known_slope():
+    moves = 30 * torch.randn(1, 12, 2, generator=torch.Generator().manual_seed(0))  # long, so the ridge is nothing
+    change = moves @ torch.tensor([[0.3], [-0.2]])
+    slopes = Trend(12)(torch.cat([moves, torch.ones_like(change), change], -1))
+    np.testing.assert_allclose(torch.cat(slopes[:3]).detach(), [[0.3] * 3, [-0.2] * 3, [0] * 3], atol=0.02)
 
 
-def test_predict_is_the_policy_that_eval_scores_whatever_the_users_order(trained):
-    results, policy, env = (evaluate(trained, episodes=1, baselines=()), load_policy(trained), WeatherAwareUAVEnv())
-    order = np.random.default_rng(0).permutation(10)
-    shuffle = np.r_[0, 1, np.c_[2 + 2 * order, 3 + 2 * order].ravel(), 22 + order]
-    state = np.ones((2, policy.world_model.memory_size))  # episode_start must clear it
-    observation, _ = env.reset(seed=results.seeds[0])
-    for step, scored in enumerate(results.records["agent"].action[:, 0]):
-        actions, state = policy.predict([observation, observation[shuffle]], state, [step == 0] * 2, deterministic=True)
-        assert actions.tolist() == [scored, scored]
-        observation, *_ = env.step(scored)
-    assert np.ndim(policy.predict(observation)[0]) == 0
-    for bad in (observation[:-1], observation * np.nan):
-        with pytest.raises(UserError, match="observation"):
-            policy.predict(bad)
+@pytest.mark.parametrize(("miss", "expected"), [(0, 1), (0.5, 0.75), (2, 0), (9, 0)])
+def test_trust_is_the_skill_over_persistence(miss, expected):
+    trust, ones = Trust(1.0), torch.ones(50)
+    trust.absorb(Errors(miss * ones, miss**2 * ones, 2**2 * ones))
+    assert (trust.value, trust.mean_reward_error) == pytest.approx((expected, miss))
+
+
+def test_a_model_that_repeats_the_last_reward_earns_no_trust():
+    dyna = flown(60, "structured")
+    batch, steps = dyna.batches.held_out(60)
+    for reward, trust in ((batch.reward[:, -2:-1], 0), (batch.reward[:, -1:], 1)):
+        dyna.world_model.trust = Trust(1.0)
+        dyna.policy.model.imagine = lambda *_, reward=reward: Outcome(None, reward, None, None)
+        dyna.world_model.examine(batch, steps, dyna.generator)
+        assert dyna.world_model.trust.value == pytest.approx(trust)
 
 
 def test_imagined_transitions_reach_the_q_loss(monkeypatch):
     """If the model is made to dream that action 4 pays, Q comes to believe it."""
     honest = StructuredModel.imagine
 
-    def wishful(self, latent, action):
-        outcome = honest(self, latent, action)
+    def wishful(self, state, action, generator=None):
+        outcome = honest(self, state, action)
         return outcome._replace(reward=outcome.reward + 5 * (action == 4))
 
     monkeypatch.setattr(StructuredModel, "imagine", wishful)
     choices = []
     for share in (0.7, 0):
-        run = fit(SMALL, {"imagination": {"share": share, "gated": False}, "planner.kind": "none"}, episodes=12)
+        settings = {"imagination": {"share": share, "gated": False, "horizon": 1}, "planner.kind": "none"}
+        run = fit("structured", SMALL, settings, episodes=12)
         choices.append((evaluate(run.folder, episodes=5, baselines=()).records["agent"].action == 4).mean())
     assert choices[0] > 0.85 and choices[1] < 0.6
 
 
-def test_replayed_latents_are_those_of_acting():
+@pytest.mark.parametrize("agent", ["default", "structured"])
+def test_replayed_states_are_those_of_acting(agent):
     """Also where environments interleave, episodes end and the buffer wraps."""
-    dyna = flown(3 * 30, {"scenario.steps": 17, "env.count": 3, "replay.capacity": 80})
-    model, batch = dyna.world_model, dyna.replay.newest(3, CPU)
+    dyna = flown(3 * 30, agent, {"scenario.steps": 17, "env.count": 3, "replay.capacity": 80})
+    model = dyna.policy.model
+    batch = dyna.replay.newest(3, model.window, CPU)
     with torch.no_grad():
-        latent, following = model.encode(batch)
-        torch.testing.assert_close(model.memory(latent), dyna.actor.memory)
-        torch.testing.assert_close(following, model.observe(batch.observations[:, 0], dyna.actor.memory))
-    everything = dyna.replay.newest(80, CPU).observations
-    assert (everything[:, :, 2:22] == everything[:, :1, 2:22]).all()  # no history holds another episode's users
+        state, following = model.encode(batch)
+        torch.testing.assert_close(model.remember(state), dyna.actor.memory)
+        torch.testing.assert_close(following, model.observe(batch.observation[:, -1], dyna.actor.memory))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_replayed_runs_are_unbroken_and_of_one_episode(count):
+    dyna = flown(90, {"env": {"id": "counting", "count": count}, "replay.capacity": 80}, env=lambda: Counting(7))
+    replay = dyna.replay
+    for batch in (replay.sample_episodes(50, 5, CPU), replay.sample_steps(50, 5, CPU), replay.newest(80, 5, CPU)):
+        before, after = batch.observation[:, :-1, 0][batch.valid], batch.observation[:, 1:, 0][batch.valid]
+        assert torch.equal(before, batch.age[batch.valid].float()) and torch.equal(after, before + 1)
+        assert batch.valid.all(1).any() and not batch.valid.all()
 
 
 @pytest.mark.parametrize(("ending", "last"), [("terminated", 0), ("truncated", 0.5 * 7)])
@@ -105,9 +111,9 @@ def test_targets_bootstrap_at_truncation_alone(ending, last):
     }
     dyna = flown(12, settings, env=lambda: Counting(3, ending))
     dyna.q_learner.target.forward = lambda view: torch.cat([2 * view + 1, -view], -1)
-    batch = dyna.replay.newest(12, CPU)
-    assert batch.observations[::2, :, 0].tolist() == [[1, 0], [2, 1], [3, 2]] * 2
-    targets = dyna.q_learner.targets(recall(dyna.world_model, batch)).value[:, 0] - 10 * batch.action
+    batch = dyna.replay.newest(12, 1, CPU)
+    assert batch.observation[::2, :, 0].tolist() == [[0, 1], [1, 2], [2, 3]] * 2
+    targets = (dyna.q_learner.targets(dyna.policy.model.recall(batch, 0.5)).value - 10 * batch.action)[:, 0]
     assert targets[::2].tolist() == [1 + 0.5 * 3, 2 + 0.5 * 5, 3 + last] * 2
 
 
@@ -119,33 +125,45 @@ def counting_model():
         env=Counting,
     )
 
-    def step(latent, action):
-        count = (latent + 1).expand(action.shape)
-        return Imagined(count[..., None], count + 10 * action, (count == 3).float(), torch.ones(action.shape))
+    def step(state, action, generator=None):
+        count = (state.observation + 1).expand(action.shape)
+        return Outcome(State(count.reshape(-1, 1)), count + 10 * action, (count == 3).float(), torch.ones(action.shape))
 
-    dyna.world_model.imagine = step
+    dyna.policy.model.imagine = step
     dyna.q_learner.target.forward = dyna.q_learner.online.forward = lambda view: torch.cat([2 * view + 1, -view], -1)
     return dyna
 
 
-def test_imagined_rollouts_stop_at_termination():
+@pytest.mark.parametrize("gated", [True, False])
+@pytest.mark.parametrize("all_actions", [True, False])
+def test_imagined_rollouts_stop_at_termination(gated, all_actions):
     dyna = counting_model()
-    dream = imagine(
-        dyna.world_model,
-        dyna.q_learner,
-        torch.ones(1, 1),
-        dyna.settings.imagination.model_copy(update={"horizon": 3}),
-        dyna.generator,
-    )
-    targets = dyna.q_learner.targets(dream)
-    assert (targets.value - 10 * targets.action)[:2].tolist() == [[2 + 0.5 * 5] * 2, [3, 3]]
-    assert targets.weight.tolist() == [[1, 1], [1, 1], [0, 0]]
+    settings = dyna.settings.imagination.model_copy(update={"gated": gated, "all_actions": all_actions})
+    dream = imagine(dyna.policy.model, dyna.q_learner, State(torch.ones(1, 1)), settings, dyna.generator)
+    targets, branches = dyna.q_learner.targets(dream), 1 + all_actions
+    assert (targets.value - 10 * targets.action)[:2].tolist() == [[2 + 0.5 * 5] * branches, [3] * branches]
+    assert targets.weight.tolist() == [[1] * branches, [1] * branches, [0] * branches]
+
+
+def test_traces_by_hand():
+    dyna = counting_model()
+    dyna.q_learner.settings = dyna.settings.q.model_copy(update={"trace": 0.5})
+    settings = dyna.settings.imagination.model_copy(update={"all_actions": False, "random_actions": 0, "horizon": 4})
+    dream = imagine(dyna.policy.model, dyna.q_learner, State(torch.zeros(1, 1)), settings, dyna.generator)
+    second = 2 + 0.5 * 5 + 0.25 * (3 - 5)
+    assert dyna.q_learner.targets(dream).value[:3, 0].tolist() == [1 + 0.5 * 3 + 0.25 * (second - 3), second, 3]
 
 
 def test_planners_by_hand():
     dyna = counting_model()
     settings = dyna.settings.planner.model_copy(update={"horizon": 2})
-    states = dyna.world_model, dyna.q_learner, torch.tensor([[0.0], [2.0]]), torch.tensor([[0, 1], [0, 1]]), settings
+    states = (
+        dyna.policy.model,
+        dyna.q_learner,
+        State(torch.tensor([[0.0], [2.0]])),
+        torch.tensor([[0, 1], [0, 1]]),
+        settings,
+    )
     assert lookahead(*states).tolist() == [[1 + 0.5 * 2 + 0.25 * 5, 11 + 0.5 * 2 + 0.25 * 5], [3, 13]]
     sums = shooting(*states)
     assert sums[1].tolist() == [30, 130] and sums[0, 1] - sums[0, 0] == 100
@@ -201,13 +219,11 @@ class Dtype(Callback):
     """Notes the type that the Q-network computes in, while it learns."""
 
     def on_train_start(self, trainer, dyna):
-        self.seen, layer = set(), dyna.q_learner.online.body[0]
-        forward = layer.forward
-        layer.forward = lambda values: self.note(forward(values))
+        self.seen = set()
+        dyna.q_learner.online.body[0].register_forward_hook(self.note)
 
-    def note(self, values):
+    def note(self, layer, inputs, values):
         self.seen |= {values.dtype} if values.requires_grad else set()
-        return values
 
 
 @pytest.mark.parametrize(
@@ -222,7 +238,7 @@ def test_each_precision_learns_the_known_q_values(precision, dtype):
     }
     run = fit(UNCHECKED, settings, {"trainer.precision": precision}, env=Counting, steps=400, callbacks=[probe])
     policy = load_policy(run.folder)
-    values = policy.q_learner(policy.world_model.view(torch.tensor([[0.0], [1.0], [2.0]])))
+    values = policy.q_learner(policy.model.view(State(torch.tensor([[0.0], [1.0], [2.0]]))))
     np.testing.assert_allclose(values.detach(), [[10.25, 20.25], [8.5, 18.5], [3, 13]], atol=0.5)
     assert dtype in probe.seen
 
@@ -232,7 +248,8 @@ def test_unscaled_gradients_are_clipped(precision):
     """Adam's first moment is a mean of gradients. Clipping scaled ones would leave it 65,536 times smaller."""
     settings = {"q": {"clip_norm": 0.01, "updates_per_step": 0.04}, "replay.learning_starts": 1}
     run = fit("no_model", UNCHECKED, settings, {"trainer.precision": precision}, env=Counting, steps=250)
-    assert 0.001 <= load(run.folder)["optimizer_states"][0]["state"][0]["exp_avg"].norm() <= 0.01
+    moments = [state["exp_avg"].flatten() for state in load(run.folder)["optimizer_states"][0]["state"].values()]
+    assert 0.001 <= torch.cat(moments).norm() <= 0.01
 
 
 class OnMetaByDefault(Callback):
@@ -257,8 +274,9 @@ class OnMetaByDefault(Callback):
         ["city", SMALL | {"scenario.grid_size": 32}],
         ["paper", SMALL, {"planner.kind": "shooting"}],
         [SMALL, {"model.kind": "ensemble"}],
+        [SMALL, {"model.kind": "structured"}],
     ],
-    ids=["default", "city", "paper", "ensemble"],
+    ids=["default", "city", "paper", "ensemble", "structured"],
 )
 def test_no_tensor_is_made_on_the_default_device(configs):
     plain, guarded = (
@@ -273,18 +291,10 @@ def test_the_device_guard_catches_a_stray_tensor(monkeypatch):
         fit(SMALL, episodes=3, callbacks=[OnMetaByDefault()])
 
 
-def test_an_agent_keeps_to_the_mask():
-    run = fit("city", QUIET, {"scenario.steps": 30, "validation.episodes": 0}, episodes=3)
-    rows = load(run.folder)["training"]["replay"]["rows"]
-    assert rows["observation"][:, -11:].gather(1, rows["action"][:, None]).all()
-    assert evaluate(run.folder, episodes=3, baselines=()).summary()["landed"] == 1
-    assert gym.spaces.flatdim(load_policy(run.folder).task.observation_space) == rows["observation"].shape[1]
-
-
 @pytest.mark.parametrize("name", ["default", "city"])
-def test_a_policy_decides_on_the_device_that_it_is_moved_to(name, monkeypatch):
-    monkeypatch.setattr("wd_lightning.agent.structured.full_precision", nullcontext)  # `meta` has no autocast
+def test_a_policy_decides_with_nothing_but_tensors_of_its_own_device(name):
     policy = load_policy(name)
-    policy.to(torch.device("meta"))
-    observations = torch.zeros(2, policy.task.observation_size, device="meta")
-    assert policy.decide(policy.world_model.observe(observations, policy.blank_memory(2)), planned=True).is_meta
+    observations, memory = torch.zeros(2, policy.task.observation_size), policy.blank_memory(2)
+    with torch.no_grad(), torch.device("meta"):
+        policy.to(CPU)
+        assert policy.decide(policy.model.observe(observations, memory), planned=True).is_cpu

@@ -100,7 +100,12 @@ def test_streams_share_no_episode():
 
 @pytest.mark.parametrize(
     ("name", "key", "least"),
-    [("default", "gap_closed", 0.85), ("fixed", "mean_return", 994), ("city", "gap_closed", 0.6)],
+    [
+        ("default", "gap_closed", 0.92),
+        ("noisy", "gap_closed", 0.75),
+        ("fixed", "mean_return", 994),
+        ("city", "gap_closed", 0.88),
+    ],
 )
 def test_pretrained_policies_hold_their_scores(cli, name, key, least):
     from wd_lightning.checkpoint import pretrained

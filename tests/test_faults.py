@@ -1,6 +1,7 @@
 """Kills, signals, full disks and poisoned numbers."""
 
 import gc
+import json
 import os
 import pickle
 import random
@@ -178,10 +179,35 @@ def test_released_checkpoints_still_open_whole(path):
     header, score = saved["wd_lightning"], saved["callbacks"]["Validation"]["rows"][-1]["return"]
     assert {"torch", "lightning", "wd_lightning"} <= header["versions"].keys()
     assert evaluate(path, validation=True, baselines=()).summary()["mean_return"] == pytest.approx(score, rel=0.01)
+    released = json.loads(path.with_name("released_actions.json").read_text())[path.stem]
+    assert evaluate(path, episodes=2, baselines=()).records["agent"].action.T.tolist() == released
     resumed = load(fit(ckpt_path=path, steps=header["steps"] + 30).folder)
     old, new = (contents["training"]["replay"]["rows"]["reward"] for contents in (saved, resumed))
     assert torch.equal(new[: len(old)], old) and len(new) == len(old) + 30
     assert resumed["optimizer_states"][0]["state"][0]["step"] > saved["optimizer_states"][0]["state"][0]["step"]
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/data").glob("format-1-*.ckpt")), ids=lambda path: path.stem)
+def test_migration_loses_no_weight_or_moment(path):
+    old, new = load(path), load(fit(ckpt_path=path).folder)
+    for before, after in zip(old["optimizer_states"], new["optimizer_states"], strict=True):
+        for moment in ("exp_avg", "exp_avg_sq"):
+            assert torch.equal(
+                before["state"][0][moment], torch.cat([s[moment].flatten() for s in after["state"].values()])
+            )
+    del old["state_dict"]["world_model.held_out"]
+    kept = [values for name, values in new["state_dict"].items() if ".trust." not in name]
+    assert sorted(v.flatten().tolist() for v in old["state_dict"].values()) == sorted(
+        v.flatten().tolist() for v in kept
+    )
+
+
+def test_fine_tuning_from_a_slope_model_needs_no_flag():
+    path = ROOT / "tests/data/format-1-default.ckpt"
+    settings = load(path)["wd_lightning"]["settings"]
+    shapes = {"q.hidden": settings["q"]["hidden"], "model.hidden": settings["model"]["hidden"]}
+    run = fit(QUIET, shapes, {"validation.episodes": 0}, init_from=str(path), steps=1)
+    assert run.settings.model.kind == "structured"
 
 
 def test_runs_leave_no_handlers_behind_and_do_not_pile_up():

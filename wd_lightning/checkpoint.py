@@ -17,9 +17,10 @@ from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Tree, bundled, lookup, merge, validate
 from wd_lightning.errors import UserError
 from wd_lightning.files import write_atomically
+from wd_lightning.migration import from_format_1
 
 KEY = "wd_lightning"
-FORMAT = 1
+FORMAT = 2
 LIBRARIES = ("torch", "lightning", "torchrl", "tensordict", "gymnasium", "numpy")
 
 
@@ -73,6 +74,9 @@ class Checkpoint:
                     f"{self.path}: written in format {saved['format']} by a newer wd_lightning; "
                     f"this one reads formats up to {FORMAT}, so upgrade it"
                 )
+            if saved["format"] == 1:
+                from_format_1(self.contents, saved)
+                saved["format"] = FORMAT
             self.settings, self.task = validate(Settings, saved["settings"]), Task.rebuild(saved["task"])
             self.episodes, self.steps = int(saved["episodes"]), int(saved["steps"])
             self.files = dict(saved["files"])

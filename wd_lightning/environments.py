@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from wd_lightning.agent.task import Task
-from wd_lightning.config.run import Settings
+from wd_lightning.config.run import Env, Settings
 from wd_lightning.errors import UserError
 from wd_lightning.sim.env import WeatherAwareUAVEnv
 
@@ -44,15 +44,19 @@ def factory_source(factory: Factory | None) -> dict[str, str]:
 
 
 def env_factory(settings: Settings, given: Factory | None = None) -> Factory:
+    if settings.uav and not given:
+        return partial(WeatherAwareUAVEnv, settings.scenario)
+    return own_env_factory(settings.env, given)
+
+
+def own_env_factory(named: Env, given: Factory | None) -> Factory:
     if isinstance(given, gym.Env):
         raise UserError("env: should be a function that makes an environment, since a run needs several")
     if given:
-        return _always_new(partial(given, **settings.env.kwargs))
-    if settings.uav:
-        return partial(WeatherAwareUAVEnv, settings.scenario)
-    if settings.env.id == FACTORY_ID:
+        return _always_new(partial(given, **named.kwargs))
+    if named.id == FACTORY_ID:
         raise UserError("this run's environment came from a Python factory: pass it again as env=, or give --env.id")
-    return partial(_make, settings.env.id, **settings.env.kwargs)
+    return partial(_make, named.id, **named.kwargs)
 
 
 def _always_new(factory: Factory) -> Factory:
@@ -80,7 +84,7 @@ def _make(env_id: str, /, **kwargs: Any) -> gym.Env:
 
 
 class FlatEnv(gym.Wrapper):
-    """An environment as the agent sees it. It stops at the first value that is not finite."""
+    """An environment as the agent sees it. It stops at the first value that cannot be used."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
@@ -101,7 +105,5 @@ class FlatEnv(gym.Wrapper):
         flat = self.task.flatten(observation)
         if flat.shape != self.observation_space.shape:
             raise UserError(f"the environment returned {flat.size} values for {self.task.observation_space}")
-        if np.isinf(flat).any():
-            i = np.flatnonzero(~np.isfinite(flat))[0]
-            raise UserError(f"the environment returned an observation with {flat[i]} at index {i}")
+        self.task.require_usable(flat)
         return flat

@@ -31,7 +31,8 @@ def to_onnx(policy: Policy, observation_size: int) -> bytes:
     import_extra("onnxscript", "export")
     example = torch.zeros(3, observation_size), torch.zeros(3, max(1, policy.model.memory_size))
     batch = {0: torch.export.Dim("batch")}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             Graph(policy).eval(),
@@ -39,6 +40,7 @@ def to_onnx(policy: Policy, observation_size: int) -> bytes:
             input_names=["observation", "state"],
             output_names=["action", "next_state"],
             dynamic_shapes=(batch, batch),
+            optimize=False,  # it takes as long as the export, and a runtime does the same on loading
             verbose=False,
         )
     assert program

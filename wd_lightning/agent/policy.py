@@ -18,6 +18,10 @@ from wd_lightning.agent.task import Task
 from wd_lightning.agent.world_model import WorldModel
 from wd_lightning.config.run import Settings
 from wd_lightning.errors import UserError
+from wd_lightning.structure import Structure
+
+AREA_MARGIN = 0.1
+"""Users may stand this share of a side beyond the area, before it is taken to be a larger one."""
 
 
 class Policy:
@@ -30,6 +34,7 @@ class Policy:
             self.world_model = WorldModel(task, settings.model)
             self.model = self.world_model.model
             self.q_learner = QLearner(self.model.view_shape, task, settings.q)
+        self.elsewhere: dict[Structure | None, Policy] = {}
         self.generator = np.random.default_rng(settings.seed)
 
     def modules(self) -> nn.ModuleDict:
@@ -41,11 +46,38 @@ class Policy:
             module.to(device)
         self.model.refresh()
 
+    def in_area_of(self, task: Task) -> "Policy":
+        """The same weights over the task's area, if the model allows."""
+        if not (self.model.any_area and task.structure):
+            return self
+        moved = self.task.in_area(task.structure.low, task.structure.high)
+        if moved.structure == self.task.structure:
+            return self
+        if moved.structure not in self.elsewhere:
+            with torch.inference_mode(False):
+                self.elsewhere[moved.structure] = policy = Policy(moved, self.settings)
+                policy.modules().load_state_dict(self.modules().state_dict())
+                policy.to(self.world_model.device)
+        return self.elsewhere[moved.structure]
+
+    def _covering(self, observations: np.ndarray) -> "Policy":
+        """`predict` is not told the area, so it widens it, by halves of a side, to hold the users and the vehicle."""
+        if not (self.model.any_area and (structure := self.task.structure)):
+            return self
+        columns, low = structure.columns_of(observations.shape[1]), np.array(structure.low[:2])
+        points = np.hstack([observations[:, columns.position], observations[:, columns.users]]).reshape(-1, 2)
+        side = np.array(structure.high[:2]) - low
+        if (sides := np.ceil(2 * (np.nanmax((points - low) / side) - AREA_MARGIN)) / 2) <= 1:
+            return self
+        return self.in_area_of(self.task.in_area(low.tolist(), (low + sides * side).tolist()))
+
     @property
     def plans(self) -> bool:
         """A plan is only as good as the model, so one that has lost trust leaves the choice to Q."""
         planner = self.settings.planner
-        return planner.kind != "none" and (not planner.least_trust or self.world_model.trust.value >= planner.least_trust)
+        return planner.kind != "none" and (
+            not planner.least_trust or self.world_model.trust.value >= planner.least_trust
+        )
 
     def decide(self, state: State, planned: bool) -> Tensor:
         if planned:
@@ -53,6 +85,9 @@ class Policy:
         return restrict(self.q_learner.acting(self.model.view(state)), self.model.allowed(state)).argmax(-1)
 
     def observe(self, observations: np.ndarray, memory: Tensor) -> State:
+        if not self.model.takes_missing and np.isnan(observations).any():
+            kind = self.settings.model.kind
+            raise UserError(f"an observation has NaN for a missing gain or user, which model.kind {kind} cannot take")
         return self.model.observe(torch.from_numpy(observations).to(memory.device), memory)
 
     def act(
@@ -80,8 +115,7 @@ class Policy:
         true. Unless `deterministic`, actions are random as often as at the end of training.
         """
         observations, batched = self._flatten(observation)
-        if not np.isfinite(observations).all():
-            raise UserError("an observation is NaN or infinite")
+        self.task.require_usable(observations)
         memory = self.blank_memory(len(observations))
         if state is not None:
             if np.shape(state) != memory.shape:
@@ -94,7 +128,7 @@ class Policy:
             forced = Explorer(self.task, len(memory), 1, self.generator).draw(
                 observations, self.settings.exploration.floor
             )
-        actions, known = self.act(observations, memory, forced)
+        actions, known = self._covering(observations).act(observations, memory, forced)
         actions = self.task.decode(actions)
         return actions if batched else actions[0], self.model.remember(known).cpu().numpy()
 

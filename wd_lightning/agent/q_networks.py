@@ -28,7 +28,9 @@ class QNetwork(nn.Module):
         )
         inputs = shape.size + USER_WIDTH * bool(shape.user_size)
         outputs = (task.actions if parts is None else parts.shape[1]) + self.duelling
-        self.body = mlp([inputs, *settings.hidden, outputs], nn.SiLU if shape.user_size else nn.ReLU, settings.layer_norm)
+        self.body = mlp(
+            [inputs, *settings.hidden, outputs], nn.SiLU if shape.user_size else nn.ReLU, settings.layer_norm
+        )
 
     def forward(self, view: Tensor) -> Tensor:
         size, user_size, _ = self.shape

@@ -1,7 +1,8 @@
 """An environment's spaces and declared structure: all that an agent is built from."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -33,6 +34,8 @@ class Task:
                 f"the action space is {self.action_space}, but Q-learning takes a maximum over actions "
                 "and needs Discrete or MultiDiscrete ones; continuous actions must be discretised first"
             )
+        if self.structure:
+            self._require_fitting(self.structure)
         if self.actions > MAX_ACTIONS:
             raise UserError(f"{self.action_space} has {self.actions:,} actions; the limit is {MAX_ACTIONS:,}")
         if self.observation_size > MAX_OBSERVATION:
@@ -41,16 +44,29 @@ class Task:
                 "as the networks are fully connected and not made for images"
             )
 
+    def _require_fitting(self, structure: Structure) -> None:
+        faults = {
+            "low and high must be equally long, with x and y first, and each low below its high": not (
+                2 <= len(structure.low) == len(structure.high) and np.less(structure.low, structure.high).all()
+            ),
+            f"signal_inputs is over the {structure.status_size} status values": (
+                structure.signal_inputs > structure.status_size
+            ),
+            f"mask_size must be 0 or the number of actions, {self.actions}": structure.mask_size
+            not in (0, self.actions),
+            f"an observation's {self.observation_size} values are not the vehicle's {len(structure.low)}, "
+            f"3 for each user and {structure.mask_size} for the mask": not structure.users(self.observation_size),
+            "each symmetry must list what every action becomes": any(
+                sorted(symmetry.actions) != list(range(self.actions)) for symmetry in structure.symmetries
+            ),
+        }
+        for fault in filter(faults.get, faults):
+            raise UserError(f"the environment's structure does not fit it: {fault}")
+
     @classmethod
     def of(cls, env: gym.Env) -> "Task":
         _describe(env.observation_space)
-        declared = getattr(env.unwrapped, "structure", None)
-        unchanged = (env.observation_space, env.action_space) == (
-            env.unwrapped.observation_space,
-            env.unwrapped.action_space,
-        )
-        structure = declared if isinstance(declared, Structure) and unchanged else None
-        return cls(env.observation_space, env.action_space, structure)
+        return cls(env.observation_space, env.action_space, _declared(env))
 
     @cached_property
     def observation_size(self) -> int:
@@ -76,6 +92,24 @@ class Task:
     def flatten(self, observation: Any) -> np.ndarray:
         """A float32 copy, since an environment may reuse its array."""
         return np.array(spaces.flatten(self.observation_space, observation), np.float32)
+
+    def require_usable(self, observations: np.ndarray) -> None:
+        """Only a user's position and signal may be NaN, for one who is away or not heard."""
+        if np.isfinite(observations).all():
+            return
+        wrong = ~np.isfinite(observations)
+        if self.structure:
+            columns = self.structure.columns_of(observations.shape[-1])
+            for part in (columns.users, columns.signals):
+                wrong[..., part] = np.isinf(observations[..., part])
+        for *_, index in np.argwhere(wrong):
+            raise UserError(f"an observation has {observations[wrong][0]} at index {index}")
+
+    def in_area(self, low: Sequence[float], high: Sequence[float]) -> "Task":
+        """The same task, with the vehicle's x and y between other bounds."""
+        assert self.structure
+        low, high = (*low[:2], *self.structure.low[2:]), (*high[:2], *self.structure.high[2:])
+        return replace(self, structure=replace(self.structure, low=low, high=high))
 
     def decode(self, action: Any) -> Any:
         """The environment's own form of an action's number, or of an array of them."""
@@ -113,6 +147,28 @@ class Task:
                 f"the checkpoint's observation space ({_outline(self)}) does not match the environment's "
                 f"({_outline(other)})"
             )
+
+
+def _declared(env: gym.Env) -> Structure | None:
+    """The outermost `structure`, unless a wrapper around its owner has made the observations mean something else."""
+    owner = env
+    while not isinstance(structure := getattr(owner, "structure", None), Structure):
+        if not isinstance(owner, gym.Wrapper):
+            return None
+        owner = owner.env
+    if env.action_space == owner.action_space and env.observation_space.shape == owner.observation_space.shape:
+        if env.observation_space == owner.observation_space:
+            return structure
+        # Other bounds may only allow for noise on the signals. Scaling would show in the vehicle's position.
+        position = structure.columns_of(spaces.flatdim(env.observation_space)).position
+        if np.allclose(*(np.ravel(each.reset(seed=0)[0])[position] for each in (owner, env))):
+            return structure
+    warnings.warn(
+        "a wrapper changes the observations or actions that the environment's structure describes, so it is "
+        "ignored; give the wrapper a `structure` of its own to use the default agent",
+        stacklevel=1,
+    )
+    return None
 
 
 def _outline(task: Task) -> str:

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
+
+VALUES_AT_ONCE = 300_000
+"""A large batch is planned in parts of about this many moves, which stay in the cache."""
 
 
 class Chart(NamedTuple):
@@ -15,23 +17,29 @@ class Chart(NamedTuple):
     later: Tensor
     """(n, nodes): the same, `lead` moves after that. Between the two it changes evenly, and then no more."""
     lead: int
-    shifts: tuple[int, ...]
-    """What each action adds to a node's index."""
+    destinations: Tensor
+    """(actions, nodes): the node that each move leads to."""
     costs: Tensor
-    """(actions, n or 1, nodes): what each move from each node adds to the reward."""
+    """(n, actions, nodes): what each move from each node adds to the reward."""
     here: Tensor
     """(n,): the vehicle's node."""
 
 
 def action_values(chart: Chart, horizon: int, gamma: float) -> Tensor:
     """(n, actions): the most discounted reward after each first action, in `horizon` moves and a stay at the last."""
-    nodes, margin = chart.now.shape[1], max(map(abs, chart.shifts))
-    change = chart.later - chart.now
+    if torch.compiler.is_exporting():
+        return _induct(chart, horizon, gamma)
+    size = max(1, VALUES_AT_ONCE // chart.destinations.numel())
+    parts = zip(*(part.split(size) for part in (chart.now, chart.later, chart.costs, chart.here)), strict=True)
+    charts = (chart._replace(now=now, later=later, costs=costs, here=here) for now, later, costs, here in parts)
+    return torch.cat([_induct(part, horizon, gamma) for part in charts])
+
+
+def _induct(chart: Chart, horizon: int, gamma: float) -> Tensor:
+    change, destinations = chart.later - chart.now, chart.destinations.flatten()
     value = (chart.now + min(1, horizon / chart.lead) * change) / (1 - gamma)
     for move in reversed(range(horizon)):
-        arrival = torch.add(torch.add(chart.now, change, alpha=min(1, move / chart.lead)), value, alpha=gamma)
-        arrival = F.pad(arrival, (margin, margin))
-        options = torch.stack([arrival[:, margin + shift : margin + shift + nodes] for shift in chart.shifts])
-        options += chart.costs
-        value = options.amax(0)
-    return options.gather(2, chart.here[None, :, None].expand(len(chart.shifts), -1, 1))[..., 0].T
+        arrival = chart.now.add(change, alpha=min(1, move / chart.lead)).add(value, alpha=gamma)
+        options = arrival.index_select(1, destinations).unflatten(1, chart.destinations.shape).add_(chart.costs)
+        value = options.amax(1)
+    return options.gather(2, chart.here[:, None, None].expand(-1, len(chart.destinations), 1))[..., 0]

@@ -33,9 +33,10 @@ class WorldModel(LightningModule):
     def loss(self, batch: Episodes, generator: torch.Generator) -> Tensor:
         return self.model.loss(batch, generator)
 
-    def examine(self, batch: Episodes, steps: int) -> None:
+    def examine(self, batch: Episodes, steps: int, generator: torch.Generator) -> None:
         """The last `steps` of each run have not been trained on."""
         self.trust.absorb(self.model.errors(batch, steps))
+        self.model.select(batch, generator)
 
     def configure_optimizers(self, fused: bool = True) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), self.settings.learning_rate, fused=fused)

@@ -9,8 +9,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from wd_lightning.config.run import load_settings
 from wd_lightning.config.sources import dump_yaml
+from wd_lightning.training.new_run import new_settings
 
 Overrides = dict[str, Any]
 
@@ -18,7 +18,8 @@ Overrides = dict[str, Any]
 def fit(args: Namespace, overrides: Overrides) -> None:
     sources = [*args.config, overrides]
     if args.ckpt_path is None:
-        settings = load_settings(sources)
+        with redirect_stdout(sys.stderr):
+            settings = new_settings(sources)
     elif args.print_config:
         from wd_lightning.checkpoint import Checkpoint
         from wd_lightning.training.resume import resumed_settings

@@ -1,4 +1,4 @@
-"""Settings of the agent. The defaults are the default agent's; `configs/paper.yaml` has the published ones."""
+"""Settings of the agent. The defaults are the default agent's; `configs/` has the others'."""
 
 from typing import Annotated, Literal
 
@@ -18,10 +18,10 @@ class Q(Section):
     layer_norm: bool = setting(False, "normalise the hidden layers")
     double: bool = setting(False, "pick the next action with the acting network, and value it with the target")
     gamma: Fraction = setting(0.85, "discount", lt=1)
-    trace: Fraction = setting(0.6, "λ: how far a target looks along the steps that followed")
-    learning_rate: Positive = setting(2e-3, "Adam's rate", le=1)
+    trace: Fraction = setting(0.4, "λ: how far a target looks along the steps that followed")
+    learning_rate: Positive = setting(1e-3, "Adam's rate", le=1)
     clip_norm: Positive = setting(1.0, "largest gradient norm")
-    batch_size: Batch = setting(256, "real transitions in a batch; with a belief, imagined ones too")
+    batch_size: Batch = setting(384, "real transitions in a batch; with a belief, imagined ones too")
     updates_per_step: NonNegative = setting(1.0, "updates for each real step", le=100)
     target_every: Count = setting(100, "time between copies to the target network, in loop.unit")
     untrusted_pace: Fraction = setting(1.0, "share of the way that a copy goes while the model has no trust", gt=0)
@@ -35,13 +35,17 @@ class ModelSettings(Section):
     hidden: Width = setting(32, "width of the hidden layers")
     latent: Width = setting(16, "published: width of the encoder")
     members: Count = setting(4, "ensemble: number of networks", ge=2, le=32)
-    memory: Natural = setting(12, "structured: past steps in the latent state", le=128)
+    memory: Natural = setting(
+        12, "structured: past steps that it keeps; 0 also makes a belief forget at each step", le=128
+    )
     waves: Count = setting(31, "belief: plane waves in the map of the sky; more show finer weather", le=128)
-    batch_users: Count = setting(64, "structured: of more users than this, each training sample takes a random part")
-    symmetry: bool = setting(True, "structured: train on the symmetries that the environment declares")
+    batch_users: Count = setting(
+        64, "belief, structured: of more users than this, each training sample takes a random part"
+    )
+    symmetry: bool = setting(True, "belief, structured: use the symmetries that the environment declares")
     learning_rate: Positive = setting(0.06, "Adam's rate", le=1)
     clip_norm: Positive = setting(1.0, "largest gradient norm")
-    batch_size: Batch = setting(6, "real transitions in a batch; with a belief, episodes")
+    batch_size: Batch = setting(5, "real transitions in a batch; with a belief, episodes")
     every: Count = setting(4, "time between updates, in loop.unit")
     updates: Count = setting(1, "updates each time", le=1000)
 
@@ -50,16 +54,18 @@ class Imagination(Section):
     share: Fraction = setting(0.95, "ρ: the chance that a Q batch is imagined")
     starts: Batch = setting(128, "rollouts in an imagined batch; with a belief, episodes for every 100 updates")
     horizon: Count = setting(100, "steps imagined from each", le=100)
-    random_actions: Fraction = setting(0.15, "share of random actions in a rollout; the rest are greedy")
+    random_actions: Fraction = setting(0.25, "share of random actions in a rollout; the rest are greedy")
     all_actions: bool = setting(False, "imagine every action from each state of a rollout")
     gated: bool = setting(False, "imagine less when, and where, the model is not to be trusted")
 
 
 class Planner(Section):
-    kind: Literal["none", "value_iteration", "lookahead", "shooting"] = setting("value_iteration", "planning at decision time")
+    kind: Literal["none", "value_iteration", "lookahead", "shooting"] = setting(
+        "value_iteration", "planning at decision time"
+    )
     horizon: Count = setting(20, "steps planned ahead", le=100)
     gamma: Fraction = setting(0.95, "value_iteration: its discount", lt=1)
-    q_weight: NonNegative = setting(1.0, "value_iteration: weight of Q, which is added to the plan's value")
+    q_weight: NonNegative = setting(0.3, "value_iteration: weight of Q, which is added to the plan's value")
     optimism: NonNegative = setting(3.0, "structured: weight of a move's expected surprise, added to its reward")
     least_trust: Fraction = setting(0.0, "plan only while the model's trust is at least this")
     sequences: Count = setting(10, "shooting: action sequences for each first action", le=1000)

@@ -29,6 +29,10 @@ class Env(Section):
     kwargs: dict[str, JsonValue] = setting({}, "keyword arguments of your environment")
     count: Count = setting(1, "environments stepped side by side", le=256)
 
+    @property
+    def uav(self) -> bool:
+        return self.id in (UAV_ID, FIXED_ID)
+
 
 class Replay(Section):
     capacity: Count = setting(16_000, "real transitions kept")
@@ -91,7 +95,7 @@ class Settings(Section):
 
     @property
     def uav(self) -> bool:
-        return self.env.id in (UAV_ID, FIXED_ID)
+        return self.env.uav
 
     @property
     def longest_episode(self) -> int:
@@ -112,6 +116,12 @@ class Settings(Section):
             raise ValueError("episodes and steps are both null: the run would never end")
         if self.model.kind == "none" and (self.uses_model or self.uses_trust):
             raise ValueError("model.kind none needs imagination.share 0, planner.kind none and q.untrusted_pace 1")
+        if self.planner.kind == "value_iteration" and self.model.kind != "belief":
+            raise ValueError("planner.kind value_iteration needs a map, which only model.kind belief has")
+        if self.scenario.sensors.dropout and self.model.kind != "belief":
+            raise ValueError(
+                f"scenario.sensors.dropout makes gains NaN, which model.kind {self.model.kind} cannot take"
+            )
         if not self.uav and self.env.id.startswith("wd_lightning/"):
             raise ValueError(f"env.id {self.env.id} should be {UAV_ID} or {FIXED_ID}")
         if self.validation.episodes * self.longest_episode > MAX_SCORED_STEPS:
@@ -160,12 +170,14 @@ def setting_value(name: str, text: str) -> Any:
     return text if field and field.annotation in (str, str | None) and text != "null" else parse_yaml(text, name)
 
 
-def load_settings(sources: Sequence[Source]) -> Settings:
-    """A new run's settings: the sources, over the defaults for its kind of environment."""
+def load_settings(sources: Sequence[Source], kind: str | None = None) -> Settings:
+    """The sources, over the defaults for their model: the one they name, or `kind`, or their environment's usual."""
     given = stack(sources)
     env_id = lookup(given, "env.id") or UAV_ID
-    base = {UAV_ID: [], FIXED_ID: ["fixed"]}.get(str(env_id), ["general"])
-    return validate(Settings, merge([stack(base), given]))
+    uav = env_id in (UAV_ID, FIXED_ID)
+    kind = str(lookup(given, "model.kind") or kind or ("belief" if uav else "ensemble")).lower()
+    agent = [] if kind == "belief" else ["structured" if uav or kind == "structured" else "general"]
+    return validate(Settings, merge([stack([*agent, *["fixed"] * (env_id == FIXED_ID)]), given]))
 
 
 def load_scenario(source: ScenarioSource) -> Scenario:

@@ -69,7 +69,7 @@ def evaluate(
     if seed is None:
         seed = settings.seed if validation else 0
     make_env, policy = env_factory(settings, env), saved.policy(settings)
-    task_for(policy, make_env)
+    policy = policy.in_area_of(task_for(policy, make_env))
     policy.to(device_of(settings.trainer))
     seeds = episode_seeds(seed, Stream.VALIDATION if validation else Stream.EVALUATION, episodes)
     with threads(settings.trainer.threads):

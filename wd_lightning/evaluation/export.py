@@ -56,6 +56,7 @@ def export(ckpt_path: str | Path, out: str | Path, env: Factory | None = None, *
     settings = evaluation_settings(saved, [], overrides | factory_source(env))
     make_env, policy = env_factory(settings, env), saved.policy(settings)
     task = task_for(policy, make_env)
+    policy = policy.in_area_of(task)
     with threads(settings.trainer.threads):
         model = to_onnx(policy, task.observation_size)
         share = agreement(model, policy, make_env)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wd_lightning.config.run import Settings, load_settings, setting_value
+from wd_lightning.config.run import Settings, setting_value
 from wd_lightning.config.sources import Source, Tree, parse_yaml, presets
 from wd_lightning.errors import UserError
+from wd_lightning.training.new_run import new_settings
 
 ALIASES = {"users": "scenario.users.count"}
 MAX_ARMS = 200
@@ -72,7 +73,7 @@ def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list
         files, inline = [p for p in parts if isinstance(p, str)], [p for p in parts if not isinstance(p, str)]
         for value in values:
             point = [{ALIASES.get(swept, swept): value}] if sweep else []
-            settings = load_settings([*files, QUIET, overrides, *inline, *point])
+            settings = new_settings([*files, QUIET, overrides, *inline, *point])
             users = settings.scenario.users
             if ALIASES.get(swept, swept) == ALIASES["users"] and (users.file or users.positions_m):
                 raise UserError(f"sweep: the users of {text} are given, so their number cannot be swept")

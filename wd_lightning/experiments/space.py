@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from wd_lightning.config.fields import Real, Section, leaves
-from wd_lightning.config.run import Settings, load_settings
+from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Source, Tree, read_mapping, suggest, validate
 from wd_lightning.errors import UserError
+from wd_lightning.training.new_run import new_settings
 
 FIXED = ("seed", "episodes", "steps", "env", "scenario", "validation", "logging")
 """Trials that differed in these would not be scored alike."""
@@ -31,7 +32,7 @@ class Space:
         for name, entry in self.tree.items():
             try:
                 for value in self._extremes(name, entry):
-                    load_settings([*base, {name: value}])
+                    new_settings([*base, {name: value}])
             except UserError as error:
                 raise UserError(f"{path}: {name}: {str(error).removeprefix(f'{name}: ')}") from None
 

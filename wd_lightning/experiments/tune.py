@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wd_lightning.config.run import Settings, load_settings
+from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Source, Tree, dump_yaml
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.experiments.arms import QUIET
@@ -20,6 +20,7 @@ from wd_lightning.experiments.jobs import Job, read_result
 from wd_lightning.experiments.pinning import identity, pin
 from wd_lightning.experiments.space import Space
 from wd_lightning.files import hold, write_atomically
+from wd_lightning.training.new_run import new_settings
 
 STAGES = 3
 SEED = 1000
@@ -44,7 +45,7 @@ def tune(
     scheduler: str | None = None,
 ) -> Search:
     base = [{"seed": SEED}, *configs, QUIET]
-    settings, space = load_settings(base), Space(space_file, base)
+    settings, space = new_settings(base), Space(space_file, base)
     if not settings.validation.episodes:
         raise UserError("validation.episodes: trials are scored on them, so there must be some")
     optuna = import_extra("optuna", "tune")
@@ -70,7 +71,7 @@ def tune(
         if not states["complete"]:
             raise UserError("no trial ran to its end; the messages above say why")
         best = study.best_trial.user_attrs["settings"]
-        chosen = load_settings([*configs, best]).tree()
+        chosen = new_settings([*configs, best]).tree()
         write_atomically(out / "best.yaml", dump_yaml({k: v for k, v in chosen.items() if k != "seed"}).encode())
     return Search(best, study.best_value, dict(states))
 
@@ -96,7 +97,7 @@ def _run_batch(study: Any, running: list[Any], base: Sequence[Source], pool: Exe
         jobs, failures = {}, {}
         for trial in (t for t in running if stage > t.user_attrs.get("stage", 0)):
             try:
-                settings = _until(load_settings([*base, trial.user_attrs["settings"]]), stage)
+                settings = _until(new_settings([*base, trial.user_attrs["settings"]]), stage)
                 jobs[trial] = Job(out / f"trial-{trial.number}", settings, evaluated=False)
             except UserError as error:  # settings that are each valid can clash
                 failures[trial] = str(error)

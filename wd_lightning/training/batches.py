@@ -16,9 +16,9 @@ MAX_VALUES_AT_ONCE = 2_000_000
 """Batches are prepared many at a time, which saves calls, up to about this many observed values."""
 DREAM_UPDATES = 100
 """A recurrent model dreams `imagination.starts` episodes for this many of Q's updates, which share them."""
-SOLVED_STEPS, SOLVED_USERS = 4000, 16
-"""A model's closed-form parts are fitted to this many of the newest steps, and of their users."""
-EXAMINED_RUNS = 8
+SOLVED_STEPS = 4000
+"""A model's closed-form parts are fitted to this many of the newest steps."""
+EXAMINED_RUNS = RECALLED_RUNS = 8
 
 
 class Batches:
@@ -62,7 +62,9 @@ class Batches:
     def _from_episodes(self, imagined: bool, count: int) -> Iterator[Targets]:
         """An episode's steps are much alike, so the batches are drawn from the steps of many."""
         size, dream = self.settings.q.batch_size, self.settings.imagination
-        runs = dream.starts * count / DREAM_UPDATES if imagined else min(count * size / self.model.window, 16)
+        runs = (
+            dream.starts * count / DREAM_UPDATES if imagined else min(count * size / self.model.window, RECALLED_RUNS)
+        )
         targets = self._targets(imagined, math.ceil(runs))
         assert targets.weight is not None
         flown = targets.weight.amax(-1).cpu() + 1e-12

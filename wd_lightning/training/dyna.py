@@ -33,7 +33,9 @@ class Dyna(LightningModule):
         self.policy = Policy(self.actor.task, settings)
         self.q_learner, self.world_model = self.policy.q_learner, self.policy.world_model
         self.generator = torch.Generator().manual_seed(stream_seed(settings.seed, Stream.LEARNING))
-        self.replay = Replay(settings.replay.capacity, self.actor.task.observation_size, settings.env.count, self.generator)
+        self.replay = Replay(
+            settings.replay.capacity, self.actor.task.observation_size, settings.env.count, self.generator
+        )
         self.meters, self.digests = Meters(), settings.digests()
         self.batches = Batches(self.policy, self.replay, self.generator, self.meters)
         self.learned = Clock(0, 0, 0)
@@ -67,7 +69,9 @@ class Dyna(LightningModule):
     def _take_in(self, flown: Round) -> None:
         """Update the scales, and examine the model on the round's transitions before it trains on them."""
         settings, model, count = self.settings, self.policy.model, flown.now.rows - flown.before.rows
-        examined = settings.uses_trust or (settings.uses_model and flown.passed(EXAMINE_STEPS, "steps"))
+        examined = settings.uses_trust or (
+            (settings.uses_model or model.recurrent) and flown.passed(EXAMINE_STEPS, "steps")
+        )
         with torch.no_grad(), full_precision(self.q_learner.unit):
             if count and (settings.model.normalise or model.memory_size):
                 fresh = self.replay.newest(count, 1, self.device)
@@ -76,7 +80,7 @@ class Dyna(LightningModule):
                 if settings.model.normalise:
                     self.q_learner.absorb(fresh.reward[:, 0], fresh.terminated[:, 0])
             if count and examined:
-                self.world_model.examine(*self.batches.held_out(count))
+                self.world_model.examine(*self.batches.held_out(count), self.generator)
 
     def _fit_model(self, updates: int) -> None:
         model = self.policy.model

@@ -18,7 +18,7 @@ from lightning.pytorch.plugins import MixedPrecision
 
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.fields import differences
-from wd_lightning.config.run import Settings, load_settings
+from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Source
 from wd_lightning.devices import device_of, devices, threads
 from wd_lightning.environments import Factory, env_factory, factory_source
@@ -26,6 +26,7 @@ from wd_lightning.errors import Interrupted, UserError
 from wd_lightning.training.board import Board
 from wd_lightning.training.dyna import Dyna
 from wd_lightning.training.journal import Journal
+from wd_lightning.training.new_run import new_settings
 from wd_lightning.training.progress import Progress
 from wd_lightning.training.resume import SHAPES, resumed_settings
 from wd_lightning.training.run_folder import claim
@@ -66,7 +67,7 @@ def fit(
     """
     sources = [*configs, overrides, factory_source(env)]
     saved = None if ckpt_path is None else Checkpoint(ckpt_path)
-    settings = resumed_settings(saved, sources) if saved else load_settings(sources)
+    settings = resumed_settings(saved, sources) if saved else new_settings(sources, env)
     device = device_of(settings.trainer)
     make_env = env_factory(settings, env)
     with ExitStack() as stack:

@@ -20,6 +20,7 @@ SHAPES = (
     "model.latent",
     "model.members",
     "model.memory",
+    "model.waves",
 )
 FROZEN = {
     "it shapes the saved networks": SHAPES,

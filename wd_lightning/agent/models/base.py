@@ -127,6 +127,9 @@ class Model(nn.Module):
     def refresh(self) -> None:
         """Bring whatever is derived from the weights up to date with them."""
 
+    def select(self, batch: Episodes, generator: torch.Generator) -> None:
+        """Choose among the model's variants, by runs that have not been trained on."""
+
     def errors(self, batch: Episodes, steps: int) -> Errors:
         """Of the forecasts of the last `steps` of each run, beside "the reward stays as it was"."""
         guess = self.imagine(self.encode(batch)[0], batch.action[:, -1:])

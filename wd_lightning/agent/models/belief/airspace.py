@@ -55,7 +55,7 @@ class Airspace(nn.Module):
         return self.closed[self._cell(position - self.layout.low[:2])]
 
     def absorb(self, seen: Vehicle) -> None:
-        """Take in the masks of some steps."""
+        """Take in the masks of recent steps, which replace older evidence."""
         if not self.masked or min(self.nodes[:2]) == 1:
             return
         pitch = self.strides[:2].clamp(min=self.layout.side / (MAP_CELLS - 1))
@@ -67,7 +67,8 @@ class Airspace(nn.Module):
         unhurried = (allowed | self.steps.any(-1)).all(-1, keepdim=True)
         found = torch.where(allowed, ALLOWED, REFUSED * (unhurried & self.steps[:, :2].any(-1))).to(torch.uint8)
         cells = self._cell(seen.position - self.layout.low[:2])
-        self.evidence.scatter_reduce_(0, cells[:, None].expand_as(found), found, "amax")
+        found = torch.zeros_like(self.evidence).scatter_reduce(0, cells[:, None].expand_as(found), found, "amax")
+        self.evidence.copy_(found.where(found != UNKNOWN, self.evidence))
 
     def _cell(self, offset: Tensor) -> Tensor:
         """The map's cell at an offset from the area's corner."""

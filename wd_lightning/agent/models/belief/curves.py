@@ -34,7 +34,9 @@ def bending(knots: int) -> Tensor:
     return second.T @ second
 
 
-def least_squares(inputs: Tensor, outputs: Tensor, penalties: Sequence[Tensor], slack: float = 0.0) -> tuple[Tensor, float]:
+def least_squares(
+    inputs: Tensor, outputs: Tensor, penalties: Sequence[Tensor], slack: float = 0.0
+) -> tuple[Tensor, float]:
     """The weights under the last of the penalties that predicts left-out rows within a share `slack` of the best,
     and that best mean squared error.
 

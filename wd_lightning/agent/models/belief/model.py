@@ -17,6 +17,7 @@ from wd_lightning.agent.models.belief.links import LEAD
 from wd_lightning.agent.models.belief.outlook import VIEW_SIZE, Memory, Outlook
 from wd_lightning.agent.models.belief.radio import DrawnSky, Radio, Sight
 from wd_lightning.agent.models.belief.reward import Reward
+from wd_lightning.agent.models.belief.sky import Readings
 from wd_lightning.agent.models.vehicle import VehicleModel
 from wd_lightning.agent.records import Episodes, Outcome, State, Transitions, each
 from wd_lightning.agent.task import Task
@@ -100,7 +101,9 @@ class BeliefModel(VehicleModel):
         first = self.layout.reflect_at_random(batch._replace(observation=batch.observation[:, :1]), generator)
         seen, count = self.layout.vehicle(first.observation[:, 0]), len(batch.age)
         if self.layout.symmetric:
-            seen = seen._replace(users=seen.users + CROWD_SHIFT * self.layout.side * normal(generator, seen.own, count, 1, 2))
+            seen = seen._replace(
+                users=seen.users + CROWD_SHIFT * self.layout.side * normal(generator, seen.own, count, 1, 2)
+            )
         belief, sky = self._predict(self._blank(batch.age[:, :1].float())), self.radio.draw_sky(count, generator)
         return self._dream(seen, self.radio.sight(seen, belief.time), belief, sky, generator)
 
@@ -151,8 +154,7 @@ class BeliefModel(VehicleModel):
 
     def _follow(self, batch: Episodes) -> Iterator[State]:
         """The state at each observation of the runs, which begin with nothing known."""
-        padding = (batch.valid.cumsum(1) == 0).sum(1, keepdim=True)
-        belief, seen = self._blank((batch.age[:, :1] - padding).float()), self.layout.vehicle(batch.observation)
+        belief, seen = self._blank(_start_time(batch)), self.layout.vehicle(batch.observation)
         real = F.pad(batch.valid, (0, 1)) | F.pad(batch.valid, (1, 0))
         observations = self.layout.join(seen._replace(signals=seen.signals.masked_fill(~real[..., None], torch.nan)))
         for observation in observations.unbind(1):
@@ -164,7 +166,9 @@ class BeliefModel(VehicleModel):
         states = each(lambda *parts: torch.stack(parts, 1).flatten(0, 1), *self._follow(batch))
         _, _, memory, reward = self._expect(states, F.pad(batch.action, (0, 1)).flatten())
         terminated = F.pad(batch.terminated, (0, 1)).view(-1, 1)
-        return states, Outcome(states, reward[:, None], terminated, torch.ones_like(terminated), level=memory.level[:, None])
+        return states, Outcome(
+            states, reward[:, None], terminated, torch.ones_like(terminated), level=memory.level[:, None]
+        )
 
     def encode(self, batch: Episodes) -> tuple[State, State]:
         before, after = deque(self._follow(batch), 2)
@@ -177,7 +181,9 @@ class BeliefModel(VehicleModel):
             part.unflatten(0, (len(batch.age), -1)) for part in (self.view(states), self.allowed(states), reward)
         )
         action, terminated, weight = (part[..., None] for part in (batch.action, batch.terminated, batch.valid.float()))
-        return Transitions(view[:, :-1], action, reward[:, :-1], view[:, 1:, None], allowed[:, 1:, None], terminated, weight)
+        return Transitions(
+            view[:, :-1], action, reward[:, :-1], view[:, 1:, None], allowed[:, 1:, None], terminated, weight
+        )
 
     def errors(self, batch: Episodes, steps: int) -> Errors:
         """Persistence is given the last reward, so the model is too: it forecasts the change from it."""
@@ -206,22 +212,34 @@ class BeliefModel(VehicleModel):
             self.refresh()
         # An episode's last reward may hold a prize or a penalty that the signals do not explain.
         if (telling := (heard & batch.valid & (batch.terminated == 0)).all(1)).any():
-            after, moves = each(lambda part: part[telling], after), self.airspace.in_strides(runs.own[telling].diff(dim=1))
+            after, moves = (
+                each(lambda part: part[telling], after),
+                self.airspace.in_strides(runs.own[telling].diff(dim=1)),
+            )
             self.reward.fit(self.radio.denoised(after), after.present.float(), moves, batch.reward[telling])
 
     def loss(self, batch: Episodes, generator: torch.Generator) -> Tensor:
         """The sky's negative log posterior for a reading, and the cross-entropy of the episode's end."""
-        after = self.layout.vehicle(batch.observation[:, 1:])
-        steps = uniform(generator, batch.reward, batch.age.shape[1]).argsort()[:SCORED_STEPS].sort().values
-        scored = each(lambda part: part[:, steps], after)
-        scored = scored._replace(signals=scored.signals.masked_fill(~batch.valid[:, steps, None], torch.nan))
         with full_precision(batch.reward):
-            likelihood = self.radio.log_likelihood(scored, (batch.age[:, :1] + steps + 2.0)[..., None], generator)
-            runs = (self.reward_scale.count / self.longest.clamp(1, self.window)).clamp(min=1)
-            sky = (self.radio.sky.penalty() / runs - likelihood.mean()) / (2 * len(steps))
-        logits = self.ending(self.layout.scaled(after.own)).float()[..., 0]
+            runs_seen = (self.reward_scale.count / self.longest.clamp(1, self.window)).clamp(min=1)
+            sky = self.radio.loss(self._readings(batch, generator), runs_seen, generator)
+        logits = self.ending(self.layout.scaled(self.layout.vehicle(batch.observation[:, 1:]).own)).float()[..., 0]
         return sky + F.binary_cross_entropy_with_logits(logits, batch.terminated, batch.valid.float())
+
+    def select(self, batch: Episodes, generator: torch.Generator) -> None:
+        self.radio.judge(self._readings(self.subsample(batch, generator), generator))
+
+    def _readings(self, batch: Episodes, generator: torch.Generator) -> Readings:
+        steps = uniform(generator, batch.reward, batch.age.shape[1]).argsort()[:SCORED_STEPS].sort().values
+        seen = self.layout.vehicle(batch.observation[:, steps + 1])
+        seen = seen._replace(signals=seen.signals.masked_fill(~batch.valid[:, steps, None], torch.nan))
+        return self.radio.readings(seen, (_start_time(batch) + steps + 2)[..., None], generator)
 
     @torch.no_grad()
     def after_update(self) -> None:
         self.radio.average()
+
+
+def _start_time(batch: Episodes) -> Tensor:
+    """(n, 1): observations of the episode before each run's first. Padding counts as steps before that."""
+    return (batch.age[:, :1] - (batch.valid.cumsum(1) == 0).sum(1, keepdim=True)).float()

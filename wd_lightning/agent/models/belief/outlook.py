@@ -19,9 +19,9 @@ from wd_lightning.agent.value_iteration import Chart
 
 RANGES = (1, 3, 6, 11, 18, 28)
 """Q sees the expected reward after holding each action for these numbers of steps."""
-DOUBT_RANGES = (2, 10)
-"""And the sky's expected change, with its deviation, after these."""
-VIEW_SIZE = 1 + len(RANGES) + 2 * len(DOUBT_RANGES) + 5
+DOUBT_RANGE = 6
+"""And the sky's expected change, with its deviation, after this many."""
+VIEW_SIZE = len(RANGES) + 8
 """For each action."""
 
 
@@ -45,13 +45,11 @@ class Outlook:
         self.reward_unit, costs = reward_unit, reward.cost(moves)
         self.costs, self.lengths = costs[:, None] / reward_unit, moves[:, :2].norm(dim=-1, keepdim=True)
 
-        ranges, far = effects.new_tensor(RANGES), effects.new_tensor(DOUBT_RANGES)
+        ranges = effects.new_tensor(RANGES)
         self.reach = F.pad((effects[:, None] * ranges[:, None]).flatten(0, 1), (0, 0, 0, 1))  # the last stays put
         self.rays = Probes(statistics, radio.along, self.reach[:, :2] / side, F.pad(ranges.repeat(len(moves)), (0, 1)))
-        through_air = (far[:, None] * (effects[:, None, :2] / side - statistics.wind)).flatten(0, 1)
-        self.far_turns = waves(-through_air @ statistics.frequencies)
-        # Changes grow with the range, less than in proportion. These bring them all to about 1.
-        self.range_scales, self.far_scales = 8 * ranges**-0.7, 6 * far**-0.7
+        self.far_turns = waves(-DOUBT_RANGE * (effects[:, :2] / side - statistics.wind) @ statistics.frequencies)
+        self.range_scales = 8 * ranges**-0.7  # gains grow less than in proportion, and this brings them to about 1
 
         self.window = Window(airspace, costs)
         leads = effects.new_tensor([1, 1 + LEAD]).repeat_interleave(len(self.window.knots))
@@ -69,13 +67,12 @@ class Outlook:
 
         overhead = links.overhead(statistics.frequencies)
         change = rotate(overhead, self.far_turns) - overhead
-        doubt = (kalman.variance(belief, statistics, chances, change) + 1e-8).sqrt()
-        doubt = doubt.unflatten(1, (-1, len(DOUBT_RANGES)))
-        relief = (change * sky.now[:, None]).sum(-1).view_as(doubt)
+        doubt = (kalman.variance(belief, statistics, chances, change)[..., None] + 1e-8).sqrt()
+        relief = (change * sky.now[:, None]).sum(-1, keepdim=True)
         common = (overhead * sky.now[:, None]).sum(-1, keepdim=True), (-belief.time[..., None] / 15).exp()
 
         guess = 7 * gains[..., :1] + self.costs
-        ahead = (gains * self.range_scales).asinh(), doubt * self.far_scales, (relief * self.far_scales).asinh()
+        ahead = (gains * self.range_scales).asinh(), 2 * doubt, (2 * relief).asinh()
         alike = (part.expand_as(guess) for part in (self.lengths, 10 * self.costs, *common))
         return torch.cat([guess, *ahead, inside.mean(-1, keepdim=True), *alike], -1).flatten(1)
 
@@ -87,4 +84,4 @@ class Outlook:
         signals = radio.clear(squared[:, :, None], inputs) + radio.unit * effect[:, :, None]
         levels = self.reward.level(signals, seen.present.float()[..., None, None]) - memory.level[:, None, None]
         now, later = map(window.fill, levels.chunk(2, -1))
-        return Chart(now, later, LEAD, window.shifts, window.costs(corner), here)
+        return Chart(now, later, LEAD, window.destinations, window.costs(corner), here)

@@ -24,6 +24,8 @@ LEAST_ALONG = 0.25
 USUAL_SCATTER = 3.0
 """Signals that scatter more than this many times as much as in training come from a noisier sensor."""
 AVERAGED_UPDATES = 50
+LARGEST_LEAD, EVIDENCE_KEPT = 3.0, 0.9
+"""One flight adds at most this many nats to the evidence, of which each comparison keeps this share."""
 
 
 class Sight(NamedTuple):
@@ -56,19 +58,21 @@ class Radio(nn.Module):
     missing: Tensor
     """The share of signals that are missing."""
     updates: Tensor
+    evidence: Tensor
+    """How much better the prevailing sky has predicted new flights than the isotropic one."""
 
     def __init__(self, layout: Layout, wave_count: int) -> None:
         super().__init__()
         self.layout, self.weights = layout, 2 * wave_count
         self.channel, self.site = Channel(layout.side, layout.structure.signal_inputs), Site(wave_count)
-        self.sky = Sky(wave_count)
-        self.average_sky = deepcopy(self.sky).requires_grad_(False)
-        for name, value in {"unit": 1.0, "scatter": 1.0, "missing": 0.0, "updates": 0.0}.items():
+        self.skies = nn.ModuleList(Sky(wave_count, isotropic) for isotropic in (True, False))
+        self.average_skies = deepcopy(self.skies).requires_grad_(False)
+        for name, value in {"unit": 1.0, "scatter": 1.0, "missing": 0.0, "updates": 0.0, "evidence": 0.0}.items():
             self.register_buffer(name, torch.tensor(value))
 
     def refresh(self, stride: Tensor) -> None:
         self.pace = stride / self.layout.side
-        self.statistics = self.average_sky(self.pace, self.scatter)
+        self.statistics = self.average_skies[int(self.evidence > 0)](self.pace, self.scatter)
         self.along, self.repeats = bool(self.statistics.along > LEAST_ALONG), bool(self.site.weights.any())
 
     def links(self, position: Tensor, users: Tensor, time: Tensor | float) -> Links:
@@ -111,7 +115,9 @@ class Radio(nn.Module):
         count = groups.sum(-1, keepdim=True)
         any_heard, shares = count.clamp(max=1), groups / count.clamp(min=1)
         excess = (_scatter(residual, heard) - USUAL_SCATTER * self.scatter).clamp(min=0)[:, None, None]
-        noise = (statistics.user_variance + excess) / count.clamp(min=1) * torch.eye(count.shape[1], device=count.device)
+        noise = (
+            (statistics.user_variance + excess) / count.clamp(min=1) * torch.eye(count.shape[1], device=count.device)
+        )
         noise = noise + statistics.common_variance * any_heard * any_heard.mT
         felt = shares @ sight.felt if self.along else any_heard * sight.felt
         return kalman.update(belief, statistics, felt, shares @ residual[..., None], any_heard, noise)
@@ -167,8 +173,8 @@ class Radio(nn.Module):
         kept = (1 - self.statistics.user_variance / self.scatter).clamp(min=0)
         return clear + shared + kept * heard * (residual - shared)
 
-    def log_likelihood(self, seen: Vehicle, time: Tensor, generator: torch.Generator) -> Tensor:
-        """(n,): of some steps of n runs. Each step is read as two means, of the users on either side of a line."""
+    def readings(self, seen: Vehicle, time: Tensor, generator: torch.Generator) -> Readings:
+        """Of some steps of n runs. Each step is read as two means, of the users on either side of a line."""
         links, frequencies = self.links(seen.position, seen.users, 0), self.statistics.frequencies
         overhead, along = links.overhead(frequencies), links.along(frequencies)
         expected = self.clear(links.squared_lengths(), self.layout.signal_inputs(seen.own)[..., None, :])
@@ -178,14 +184,26 @@ class Radio(nn.Module):
         count = groups.sum(-1)
         shares = groups / count.clamp(min=1)[..., None]
         value = (shares * _or_zero(seen.signals - expected)[:, :, None]).sum(-1) / self.unit
-        statistics = self.sky(self.pace, self.scatter, uniform(generator, time, DRAWS))
-        return statistics.log_likelihood(Readings(value, count, overhead, shares @ along, time))
+        return Readings(value, count, overhead, shares @ along, time)
+
+    def loss(self, readings: Readings, runs_seen: Tensor, generator: torch.Generator) -> Tensor:
+        """Both skies' negative log posteriors, for a reading."""
+        shift, total = uniform(generator, self.unit, DRAWS), 0
+        for sky in self.skies:
+            total += sky.penalty() / runs_seen - sky(self.pace, self.scatter, shift).log_likelihood(readings).mean()
+        return total / readings.value[0].numel()
+
+    def judge(self, readings: Readings) -> None:
+        """Compare the skies on flights that neither has trained on."""
+        isotropic, prevailing = (sky(self.pace, self.scatter).log_likelihood(readings) for sky in self.average_skies)
+        lead = (prevailing - isotropic).nan_to_num().clamp(-LARGEST_LEAD, LARGEST_LEAD)
+        self.evidence.mul_(EVIDENCE_KEPT).add_(lead.sum())
 
     def average(self) -> None:
-        """Follow the trained sky. Its gradients are noisy, and the agent acts on a running mean."""
+        """Follow the trained skies. Their gradients are noisy, and the agent acts on a running mean."""
         self.updates += 1
         share = (4 / (self.updates + 3)).clamp(min=1 / AVERAGED_UPDATES)
-        for average, trained in zip(self.average_sky.parameters(), self.sky.parameters(), strict=True):
+        for average, trained in zip(self.average_skies.parameters(), self.skies.parameters(), strict=True):
             average.lerp_(trained, share)
 
 

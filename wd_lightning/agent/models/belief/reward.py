@@ -64,7 +64,9 @@ class Reward(nn.Module):
         design = torch.cat([mean, curves.basis(least, KNOTS), crowd[:, None]], -1)
         bending, identity = curves.bending(KNOTS), torch.eye(KNOTS, device="cpu")
         penalties = [
-            torch.block_diag(weight * bending + first * identity, weight * bending + second * identity, 1e-4 * identity[:1, :1])
+            torch.block_diag(
+                weight * bending + first * identity, weight * bending + second * identity, 1e-4 * identity[:1, :1]
+            )
             for weight in curves.SMOOTHINGS[2:]
             for first, second in ((UNUSED, 0), (0, UNUSED))
         ]

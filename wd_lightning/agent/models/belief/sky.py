@@ -21,6 +21,8 @@ DRAWS = 6
 """Numbers that tell one track from another."""
 FASTEST_RENEWAL = 0.5
 LEAST_NOISE = 0.01
+LEAST_SCATTER = 0.01
+"""The waves miss a sky's finest detail, so this share of the scatter among users always counts as noise."""
 
 
 class Statistics(NamedTuple):
@@ -105,14 +107,19 @@ class Readings(NamedTuple):
 
 
 class Sky(nn.Module):
-    """Every parameter starts at 0, and has a Gaussian prior about it. `forward` gives them their meaning."""
+    """Every parameter starts at 0, and has a Gaussian prior about it. `forward` gives them their meaning.
+
+    An isotropic sky turns the motif, its start and its wind by any angle in each episode. The other kind has a
+    prevailing wind and orientation.
+    """
 
     frequencies: Tensor
     draws: Tensor
     """(tracks, draws): evenly spread from 0 to 1."""
 
-    def __init__(self, wave_count: int) -> None:
+    def __init__(self, wave_count: int, isotropic: bool) -> None:
         super().__init__()
+        self.isotropic = isotropic
         self.register_buffer("frequencies", lowest_frequencies(wave_count), persistent=False)
         draws = torch.quasirandom.SobolEngine(DRAWS).draw(TRACKS) + 0.5 / TRACKS
         self.register_buffer("draws", draws, persistent=False)
@@ -128,7 +135,7 @@ class Sky(nn.Module):
             "motif_detail": 2 * wave_count,
             "start_middle": 2,
             "start_extent": 2,
-            "variety": 3,  # among the tracks: of the velocity, the strength and the heading
+            "variety": 2,  # among the tracks: of the velocity and of the strength
             "edge": 1,
             "along": 1,
             "noise": 3,  # of a user, of a step and of an episode
@@ -145,37 +152,38 @@ class Sky(nn.Module):
         constant = (frequencies == 0).all(0).float()
 
         smoothness = (2 + learned["gaussian_tails"]).exp()
-        squared = _squared_frequency(0.2 * frequencies, learned["gaussian_shape"])
+        squared = _squared_frequency(0.2 * frequencies, *_shape(learned["gaussian_shape"], self.isotropic))
         power = (-(smoothness + 1) * torch.log1p(squared / (2 * smoothness))).softmax(0)  # Matérn's spectrum
         slow, fine = (learned["renewal"] - 5).exp()
         renewal = slow + fine * frequencies.square().sum(0) / 50
 
-        gust_size, strength_size = (learned["variety"][:2] - 2.5).exp()
-        veer = math.pi * (learned["variety"][2] - 2).sigmoid()
-        turn = waves(veer * heading)
+        gust_size, strength_size = (learned["variety"] - 2.5).exp()
+        turn = waves(math.pi * self.isotropic * heading)
         turns = torch.stack([turn, mirror(turn).flip(-1)], 1)
-        envelopes = (-_squared_frequency(0.15 * turns @ frequencies, learned["motif_shape"]) / 2).softmax(-1)
+        envelopes = (-_squared_frequency(0.15 * turns @ frequencies, *learned["motif_shape"]) / 2).softmax(-1)
         envelopes = envelopes * (1 - constant / 2)  # each of the other waves stands for its mirror image too
-        cosines, sines = 0.3 * learned["motif_detail"].view(2, -1)
-        wind = 0.2 * pace * learned["wind"]
+        cosines, sines = 0.3 * (not self.isotropic) * learned["motif_detail"].view(2, -1)
+        # From no wind, an isotropic sky would have no gradient towards one.
+        wind = 0.2 * pace * (learned["wind"] + self.isotropic * torch.tensor([1.0, 0.0], device=pace.device))
+        starts = 0.03 * learned["start_middle"] + 0.5 * (0.2 * learned["start_extent"]).exp() * place
 
         along = (1.5 * learned["along"][0] - 1).sigmoid()
         usual = torch.stack([scatter, *[torch.full_like(scatter, 0.03)] * 2])
         user_variance, common_variance, offset_variance = usual * (2 * learned["noise"]).exp() + LEAST_NOISE**2
         return Statistics(
             frequencies=frequencies,
-            wind=wind * veer.sin() / veer,  # the tracks' mean
+            wind=wind * (not self.isotropic),
             mean=0.3 * learned["mean"] * torch.cat([constant, 0 * constant]),
             deviation=(0.5 * learned["gaussian_level"] - 0.5).exp() * (power + 1e-12).sqrt().repeat(2),
             renewal=FASTEST_RENEWAL * (renewal / FASTEST_RENEWAL).tanh().repeat(2),
             motif=(learned["motif_depth"] - 2) * torch.cat([1 + cosines, sines]),
             envelopes=(strength_size * strength).exp() * envelopes.repeat(1, 2),
-            starts=0.03 * learned["start_middle"] + 0.5 * (0.2 * learned["start_extent"]).exp() * place,
+            starts=(starts[:, None] @ turns)[:, 0],
             velocities=wind @ turns + pace * gust_size * gust,
             onward=learned["edge"][0].tanh(),
             overhead=1 - along,
             along=2.5 * along,
-            user_variance=user_variance,
+            user_variance=user_variance + LEAST_SCATTER * scatter,
             common_variance=common_variance,
             offset_variance=offset_variance,
         )
@@ -188,8 +196,11 @@ class Sky(nn.Module):
         )
 
 
-def _squared_frequency(frequencies: Tensor, shape: Tensor) -> Tensor:
-    """|A k|² for each wave, where `shape` gives A's size, stretch and shear."""
-    size, stretch, shear = shape.unbind()
+def _shape(values: Tensor, is_round: bool) -> tuple[Tensor, ...]:
+    return values[0], *(values[1:] * (not is_round))
+
+
+def _squared_frequency(frequencies: Tensor, size: Tensor, stretch: Tensor, shear: Tensor) -> Tensor:
+    """|A k|² for each wave, where the matrix A has this size, stretch and shear."""
     x, y = (frequencies * (0.5 * size).exp()).unbind(-2)
     return ((0.3 * stretch).exp() * x + 0.3 * shear * y).square() + ((-0.3 * stretch).exp() * y).square()

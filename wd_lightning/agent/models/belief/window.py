@@ -27,8 +27,8 @@ class Window:
         nodes = torch.cartesian_prod(*(torch.arange(size, device=device) for size in (self.levels, width, height)))
         nodes = nodes.roll(-1, 1)
         there = nodes + airspace.steps[:, None]
-        self.move_costs = torch.where(((there < 0) | (there > self.last)).any(-1), BARRED, move_costs[:, None])[:, None]
-        self.shifts = tuple((airspace.steps * self.numbering).sum(-1).tolist())
+        self.move_costs = torch.where(((there < 0) | (there > self.last)).any(-1), BARRED, move_costs[:, None])
+        self.destinations = (there * self.numbering).sum(-1) % len(nodes)
         self.knots = torch.cartesian_prod(east, north) * strides[:2]
         """(knots, 2): offsets from the window's corner."""
         self.places = nodes[: width * height, :2] * strides[:2]
@@ -56,10 +56,10 @@ class Window:
         return (self.across @ values.unflatten(-1, (self.across.shape[1], -1)) @ self.upward.T).flatten(1)
 
     def costs(self, corner: Tensor) -> Tensor:
-        """(actions, n or 1, nodes): what each move from each node adds to the reward."""
+        """(n, actions, nodes): what each move from each node adds to the reward."""
         if not self.airspace.masked:
-            return self.move_costs
-        closed = self.airspace.closed_at(corner[:, None, :2] + self.places).permute(2, 0, 1)
+            return self.move_costs.expand(corner.shape[0], -1, -1)
+        closed = self.airspace.closed_at(corner[:, None, :2] + self.places).mT
         return self.move_costs + (BARRED * closed.float()).repeat(1, 1, self.levels)
 
 

@@ -1,0 +1,201 @@
+"""Each part of the belief model, on a case with a known answer."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+
+from wd_lightning.agent.layout import Layout, Vehicle
+from wd_lightning.agent.models.belief import kalman
+from wd_lightning.agent.models.belief.airspace import Airspace
+from wd_lightning.agent.models.belief.channel import Channel
+from wd_lightning.agent.models.belief.links import LEAD, Forecast, Links, Probes
+from wd_lightning.agent.models.belief.reward import Reward
+from wd_lightning.agent.models.belief.site import Site
+from wd_lightning.agent.models.belief.sky import Readings, Sky
+from wd_lightning.agent.models.belief.waves import lowest_frequencies, waves
+from wd_lightning.agent.models.belief.window import Window
+from wd_lightning.agent.value_iteration import Chart, action_values
+from wd_lightning.sim.airspace import PLANAR_MOVES
+from wd_lightning.structure import Structure
+
+MOVES = torch.tensor(PLANAR_MOVES).float()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+class Flown:
+    """Two readings at each of 12 steps, and the same as a Gaussian process that is written out in NumPy."""
+
+    def __init__(self, isotropic):
+        sky = Sky(9, isotropic).requires_grad_(False)
+        for values in sky.parameters():
+            values.normal_(0, 0.5)
+        sky.learned["renewal"] += 2
+        self.statistics = s = sky(torch.tensor(0.1), torch.tensor(0.3))
+        self.time, self.places = torch.arange(1.0, 13)[:, None], torch.rand(12, 2) - 0.5
+        self.offsets, self.value = torch.randn(12, 2, 2) / 3, torch.randn(12, 2) - 1
+        links = Links(self.places - self.time * s.wind, self.offsets)
+        self.felt = s.overhead * links.overhead(s.frequencies) + s.along * links.along(s.frequencies)
+
+        self.rows, self.times = self.felt.flatten(0, 1).double().numpy(), np.repeat(np.arange(1, 13), 2)
+        self.noise = float(s.user_variance) * np.eye(24) + float(s.common_variance) * (
+            self.times == self.times[:, None]
+        )
+        self.covariance = self.kernel(self.rows, self.times) + self.noise
+        motifs = np.array([self.motif_effect(row, time) for row, time in zip(self.rows, self.times, strict=True)])
+        self.misses = (self.value.flatten().numpy() - self.rows @ s.mean.numpy())[:, None] - motifs
+
+    def kernel(self, rows, times):
+        lags = abs(times[:, None] - self.times)[..., None]
+        power = self.statistics.deviation.numpy() ** 2 * np.exp(-self.statistics.renewal.numpy() * lags)
+        return (rows[:, None] * self.rows * power).sum(-1)
+
+    def motif_effect(self, row, time):
+        """For each track. A field moves by c when its complex weights are multiplied by exp(i k·c)."""
+        s = self.statistics
+        free = (s.starts + time * s.velocities).numpy()
+        centres = free.clip(-0.5, 0.5) + float(s.onward) * (free - free.clip(-0.5, 0.5)) - time * s.wind.numpy()
+        weights = (s.envelopes * s.motif).numpy()
+        weights = (weights[:, :9] + 1j * weights[:, 9:]) * np.exp(1j * centres @ s.frequencies.numpy())
+        return weights.real @ row[:9] + weights.imag @ row[9:]
+
+
+@pytest.mark.parametrize("isotropic", [False, True])
+def test_the_likelihood_is_that_of_a_mixture_of_gaussian_processes(isotropic):
+    flown = Flown(isotropic)
+    s, still = flown.statistics, Links(flown.places, flown.offsets)
+    parts = flown.value, torch.ones(12, 2), still.overhead(s.frequencies), still.along(s.frequencies), flown.time
+    each_track = stats.multivariate_normal(cov=flown.covariance + float(s.offset_variance)).logpdf(flown.misses.T)
+    expected = special.logsumexp(each_track) - np.log(len(each_track))
+    assert float(s.log_likelihood(Readings(*(part[None] for part in parts)))) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("offset", [0, 6])
+def test_the_filter_is_the_exact_posterior(offset, monkeypatch):
+    monkeypatch.setattr(kalman, "RECALL", 1.0)
+    flown = Flown(isotropic=False)
+    s, misses = flown.statistics, flown.misses + offset
+    belief = kalman.unpack(torch.zeros(1, sum(kalman.sizes(18))), 18)
+    for felt, value in zip(flown.felt, flown.value + offset, strict=True):
+        reading = felt, (value - felt @ s.mean)[:, None], torch.ones(2, 1), torch.tensor(flown.noise[:2, :2]).float()
+        belief = kalman.update(kalman.predict(belief, s), s, *(part[None] for part in reading))
+    posterior, probe = kalman.posterior(belief, s), waves(torch.tensor([[0.2, -0.1]]) @ s.frequencies)
+
+    across, evidence, means = flown.kernel(probe.numpy(), np.array([12]))[0], [], []
+    for chance, extra in ((1 - kalman.MISCALIBRATED, 0), (kalman.MISCALIBRATED, kalman.MISCALIBRATION_VARIANCE)):
+        covariance = flown.covariance + float(s.offset_variance) + extra
+        evidence.append(np.log(chance) + stats.multivariate_normal(cov=covariance).logpdf(misses.T))
+        means.append(flown.motif_effect(probe[0].numpy(), 12) + across @ np.linalg.solve(covariance, misses))
+    chances = special.softmax(evidence)
+    np.testing.assert_allclose(posterior.chances[0], chances.sum(0), atol=1e-3)
+    sky = s.mean_motif(posterior.chances, s.tracks(belief.time)) + posterior.gaussian
+    assert float((sky * probe).sum()) == pytest.approx((chances * means).sum(), abs=1e-3)
+
+    prior = float((probe * s.deviation).square().sum())
+    one_track = torch.eye(len(s.starts))[:1]
+    expected = prior - across @ np.linalg.solve(flown.covariance, across)
+    assert float(kalman.variance(belief, s, one_track, probe[None])) == pytest.approx(expected, abs=1e-3)
+
+
+def test_probes_give_what_a_vehicle_would_feel_there():
+    s = Flown(isotropic=False).statistics
+    links, sky = Links(torch.rand(3, 2), torch.randn(3, 4, 2)), Forecast(*torch.randn(2, 3, 18))
+    offset = torch.tensor([0.1, -0.3])
+    squared, effect = Probes(s, True, offset[None], torch.tensor([LEAD / 4]))(links, sky)
+    there = Links(links.start + offset - LEAD / 4 * s.wind, links.offsets - offset)
+    felt = s.overhead * there.overhead(s.frequencies) + s.along * there.along(s.frequencies)
+    torch.testing.assert_close(effect, felt @ sky.now.lerp(sky.later, 0.25)[..., None], atol=1e-4, rtol=0)
+    torch.testing.assert_close(squared[..., 0], there.squared_lengths())
+
+
+def test_the_channel_is_found_beneath_a_shared_loss_and_goes_on_as_a_power_law():
+    def true_db(squared, height):
+        return -60 - 12.5 * torch.log10(squared + (10 + 2 * height) ** 2)
+
+    squared, height, heard = (60 * torch.rand(600, 6)) ** 2, torch.randint(-1, 2, (600, 1)), torch.rand(600, 6) > 0.2
+    heard[:, 0] = True
+    loss_db = 5 * torch.rand(600, 1) * (torch.rand(600, 1) < 0.3)
+    channel = Channel(64, 1)
+    channel.fit(squared, height.float(), true_db(squared, height) - loss_db, heard)
+    for distance, tolerance in ((5, 0.3), (40, 0.3), (120, 0.6)):
+        squared = torch.tensor([distance**2.0])
+        assert float(channel(squared, torch.ones(1, 1))) == pytest.approx(float(true_db(squared, 1)), abs=tolerance)
+
+
+@pytest.mark.parametrize(
+    "pool", [torch.nanmean, lambda rates, dim: rates.nan_to_num(9e9).amin(dim)], ids=["mean", "least"]
+)
+def test_the_reward_and_the_cost_of_moving_are_found(pool):
+    signals, present = -110 + 4 * torch.randn(900, 2, 5), (torch.rand(900, 2, 5) > 0.2) | (torch.arange(5) == 0)
+    move = torch.nn.functional.pad(MOVES[torch.randint(9, (900, 2))], (0, 1))
+    level = pool(torch.log2(1 + 10 ** (signals / 10 + 11)).where(present, torch.nan), -1)
+    reward = Reward()
+    for _ in range(2):
+        reward.fit(signals, present.float(), move, level - 0.1 * move.square().sum(-1))
+    assert (reward.level(signals[:, 0], present[:, 0].float()) - level[:, 0]).abs().mean() < 0.01
+    assert reward.cost(torch.tensor([[0.0, 0, 0], [1, 0, 0], [1, -1, 0]])).tolist() == pytest.approx(
+        [0, -0.1, -0.2], abs=0.01
+    )
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_a_site_keeps_only_what_repeats(repeats):
+    frequencies, places, time = lowest_frequencies(9), torch.rand(8, 50, 2) - 0.5, torch.arange(50.0).repeat(8)[:, None]
+    felt, fields = waves(places @ frequencies), torch.randn(1 if repeats else 8, 18, 1)
+    site, value = Site(9), (felt @ fields).flatten()
+    site.fit(frequencies, felt.flatten(0, 1), time, value)
+    torch.testing.assert_close((site(time) * felt.flatten(0, 1)).sum(-1), value * repeats, atol=0.05, rtol=0)
+
+
+def walled_airspace():
+    """5 × 5 cells, of which (2, 0) to (2, 3) are closed. Only the masks to their west have been seen."""
+    air = Airspace(Layout(Structure((0, 0), (4, 4), mask_size=9), 9, False), 9)
+    air.refresh(MOVES)
+    own = torch.tensor([[1.0, y] for y in range(5)])
+    there = (own[:, None] + MOVES).clamp(0, 4)
+    allowed = ((there[..., 0] != 2) | (there[..., 1] == 4)).float()
+    hurried = torch.zeros(1, 2), torch.eye(9)[3:4]  # only the way home is allowed, which says nothing of the place
+    air.absorb(Vehicle(torch.cat([own, hurried[0]]), None, None, torch.cat([allowed, hurried[1]])))
+    air.refresh(MOVES)
+    return air
+
+
+def test_refusals_close_a_cell_from_every_side():
+    closed = walled_airspace().closed_at(torch.tensor([[3.0, 1], [3, 4], [0, 0]]))
+    assert [row.nonzero().flatten().tolist() for row in closed] == [[6, 7, 8], [6], []]
+
+
+def test_value_iteration_equals_brute_force():
+    air, costs, gamma = walled_airspace(), -0.1 * MOVES.square().sum(-1), 0.8
+    window, own, (now, later) = Window(air, costs), torch.tensor([[1.0, 2]]), torch.randn(2, 1, 25)
+    corner, here = window.place(own)
+    values = action_values(Chart(now, later, 2, window.destinations, window.costs(corner), here), 4, gamma)[0]
+    best = np.full(9, -np.inf)
+    for actions in itertools.product(range(9), repeat=4):
+        (x, y), total = (1, 2), 0.0
+        for move, action in enumerate(actions):
+            x, y = x + PLANAR_MOVES[action][0], y + PLANAR_MOVES[action][1]
+            if not (0 <= x < 5 and 0 <= y < 5) or (x == 2 and y < 4):
+                break
+            total += gamma**move * float(now.lerp(later, min(1, move / 2))[0, 5 * x + y] + costs[action])
+        else:
+            best[actions[0]] = max(best[actions[0]], total + gamma**4 * float(later[0, 5 * x + y]) / (1 - gamma))
+    assert np.isinf(best).sum() == 3
+    np.testing.assert_allclose(values.where(values > -1e6, -torch.inf), best, atol=1e-4)
+
+
+@pytest.mark.parametrize(("own", "corner"), [((50, 50), (34, 34)), ((3, 98), (0, 67))])
+def test_the_window_stays_in_the_area_and_interpolates(own, corner):
+    air = Airspace(Layout(Structure((0, 0), (99, 99)), 9, False), 9)
+    air.refresh(MOVES)
+    window = Window(air, torch.zeros(9))
+    found, here = window.place(torch.tensor([own]).float())
+    assert found[0, :2].tolist() == list(corner) and (found[0, :2] + window.places[here[0]]).tolist() == list(own)
+    knots, places = (points[:, 0] ** 2 - 3 * points[:, 1] for points in (window.knots, window.places))
+    torch.testing.assert_close(window.fill(knots[None, None])[0], places, atol=1e-2, rtol=0)
