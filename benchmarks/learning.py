@@ -15,23 +15,24 @@ from pkgutil import resolve_name
 
 OUT = Path(__file__).parent / "out" / "learning"
 SEEDS = (1, 2, 3, 4, 5)
-UAV_SEEDS = (6, 7, 8, 9, 10)
-"""Our agents were tuned on seeds from 100, and the default agent on 1 to 5 as well."""
-EARLY = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40)
-TO_80 = ("gap_closed", 0.8, (3, 20, 40))
+"""Every agent was tuned on seeds from 100, and scored then on other episodes."""
+THREE = SEEDS[:3]
 MOBILE = "mobile_task:MobileSmall-v0"
+BLIND, FILTER = "storm_blind_greedy", "particle_filter"
+PPO_MARKS = (100, 200, 300, 400, 500, 600, 800, 1000, 1250, 1500, 2000, 2500, 3000)
+TRANSFERS = ("6 dB too high", "6 dB too low", "a fifth missing", "2 dB of noise", "5 users", "30 users", "128 cells")
 
 
-def ours(*configs, marks, seeds=UAV_SEEDS, **options):
+def ours(*configs, marks=(20,), seeds=THREE, **options):
     return "ours:staged", seeds, {"configs": configs, "marks": marks, **options}
 
 
-def ablation(*configs):
-    return ours(*configs, marks=(3, 20))
+def uav_peer(algorithm, scenario, marks, seeds=THREE):
+    return "peers:uav_peer", seeds, {"algorithm": algorithm, "scenario": scenario, "marks": marks}
 
 
-def uav_peer(algorithm, scenario, marks, seeds=SEEDS, **options):
-    return "peers:uav_peer", seeds, {"algorithm": algorithm, "scenario": scenario, "marks": marks, **options}
+def fair_ppo(scenario, marks=(1000,)):
+    return "ppo_search:searched", THREE, {"scenario": scenario, "marks": marks}
 
 
 def gym_task(env_id, goal, *configs, steps=10_000, **options):
@@ -41,26 +42,30 @@ def gym_task(env_id, goal, *configs, steps=10_000, **options):
 
 
 ARMS = {
-    "default": ours(marks=EARLY, skip_after=TO_80, users=(5, 30), baselines=None),
-    "default_cli": ("ours:command_line", UAV_SEEDS[:3], {}),
-    "default_cli_short": ("ours:command_line", UAV_SEEDS[:3], {"episodes": 2}),
-    "default_no_model": ours("no_model", marks=EARLY, skip_after=TO_80),
-    "default_no_model_unaveraged": ours("no_model", {"q.averaging": 0}, marks=EARLY, skip_after=TO_80, seeds=SEEDS),
-    "default_bf16": ours({"trainer.precision": "bf16-mixed"}, marks=(40,)),
-    "default_ppo": uav_peer("ppo", "default", (*range(500, 10_001, 500),)),
-    "ablation_imagination": ablation({"imagination.share": 0}),
-    "ablation_planning": ablation({"planner.kind": "none"}),
-    "ablation_memory": ablation({"model.memory": 0}),
-    "ablation_set": ablation({"model.kind": "ensemble"}),
-    "ablation_symmetry": ablation({"model.symmetry": False}),
-    "fixed": ours("fixed", marks=EARLY[:-1], skip_after=("mean_return", 990, (30,))),
-    "fixed_dqn": uav_peer("dqn", "fixed", EARLY[:-1]),
-    "turbulent": ours("turbulent", marks=(40,), baselines=None),
-    "turbulent_ppo": uav_peer("ppo", "turbulent", (2000, 4000)),
-    "city": ours("city", marks=(100,), seeds=UAV_SEEDS[:3], baselines=None),
-    "city_ppo": uav_peer("ppo", "city", (1000,), SEEDS[:3], gamma=0.95),
-    "storm_front": ours("storm_front", marks=(40,), seeds=UAV_SEEDS[:3], baselines=None),
-    "storm_front_ppo": uav_peer("ppo", "storm_front", (400,), SEEDS[:3]),
+    "default": ours(
+        marks=(1, 2, 3, 4, 6, 10, 20), seeds=SEEDS, variants=("Q alone", *TRANSFERS), baselines=[BLIND, FILTER]
+    ),
+    "default_cli": ("ours:command_line", THREE, {}),
+    "default_bf16": ours({"trainer.precision": "bf16-mixed"}),
+    "default_128": ours({"scenario.grid_size": 128}),
+    "default_ppo": fair_ppo("default", PPO_MARKS),
+    "noisy": ours(
+        "noisy", marks=(2, 4, 6, 10, 15, 20), seeds=SEEDS, variants=("Q alone", "plan alone"), baselines=[BLIND, FILTER]
+    ),
+    "noisy_4db": ours({"scenario.sensors.gain_noise_db": 4}, baselines=[BLIND, FILTER]),
+    "noisy_ppo": fair_ppo("noisy", PPO_MARKS),
+    "ablation_imagination": ours("noisy", {"imagination.share": 0}, variants=["Q alone"]),
+    "ablation_planner": ours("noisy", {"planner.kind": "none"}),
+    "ablation_memory": ours("noisy", {"model.memory": 0}),
+    "ablation_slope": ours("noisy", "structured"),
+    "fixed": ours("fixed", marks=(2, 4, 8, 30)),
+    "fixed_dqn": uav_peer("dqn", "fixed", (2, 4, 8, 30)),
+    "turbulent": ours("turbulent", baselines=[BLIND, FILTER]),
+    "turbulent_ppo": fair_ppo("turbulent"),
+    "city": ours("city", baselines=[BLIND, "mpc"]),
+    "city_ppo": fair_ppo("city"),
+    "storm_front": ours("storm_front", baselines=[BLIND]),
+    "storm_front_ppo": fair_ppo("storm_front"),
     "cartpole": gym_task("CartPole-v1", 475),
     "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model"),
     "cartpole_dqn": ("peers:gym_peer", SEEDS, {"env_id": "CartPole-v1", "goal": 475}),

@@ -4,6 +4,7 @@ import json
 import statistics
 from math import inf
 
+from learning import TRANSFERS
 from tabulate import tabulate
 
 
@@ -26,6 +27,15 @@ def first(unit, key, level):
     return lambda rows: next((row[unit] for row in rows if row[key] >= level), inf)
 
 
+def holds(unit, key, level):
+    """From when every later score is at the level. Infinite if the last is not."""
+    return lambda rows: next((row[unit] for i, row in enumerate(rows) if min(r[key] for r in rows[i:]) >= level), inf)
+
+
+def at(episodes, key):
+    return lambda rows: next(row for row in rows if row["episodes"] == episodes)[key]
+
+
 def baseline_gap(name):
     def read(rows):
         returns = rows[-1]["baselines"]
@@ -34,32 +44,29 @@ def baseline_gap(name):
     return read
 
 
-ABLATIONS = " ".join(f"ablation_{part}" for part in ("imagination", "planning", "memory", "set", "symmetry"))
-RETURN, SECONDS = final("mean_return"), final("seconds")
+ABLATIONS = " ".join(f"ablation_{part}" for part in ("imagination", "planner", "memory", "slope"))
+OTHERS = "turbulent turbulent_ppo city city_ppo storm_front storm_front_ppo"
+RETURN = final("mean_return")
 FIGURES = [
-    ("gap closed after 20 episodes, %", gap(episodes=20), "default default_no_model"),
-    (
-        "gap closed at the end, %",
-        gap(),
-        "default default_cli default_bf16 default_no_model default_ppo default_cli_short",
-    ),
-    ("particle filter's gap closed, %", baseline_gap("particle_filter"), "default turbulent"),
-    ("wall-clock, s", SECONDS, "default_cli default_cli_short default_ppo"),
-    ("seconds to 50%", first("seconds", "gap_closed", 0.5), "default_ppo"),
-    ("episodes to 80%", first("episodes", "gap_closed", 0.8), "default default_no_model default_no_model_unaveraged"),
-    ("gap closed with 5 users, %", gap("gap_5_users"), "default"),
-    ("gap closed with 30 users, %", gap("gap_30_users"), "default"),
-    ("episodes to 990", first("episodes", "mean_return", 990), "fixed fixed_dqn"),
-    ("return after 30 episodes", RETURN, "fixed fixed_dqn"),
+    ("gap closed at the end, %", gap(), "default default_cli default_bf16 default_128 default_ppo"),
+    ("gap closed at the end, %", gap(), f"noisy noisy_4db noisy_ppo {ABLATIONS} {OTHERS}"),
+    *((f"gap closed after {n} episodes, %", gap(episodes=n), "default_ppo noisy_ppo") for n in (100, 300, 1000)),
+    ("episodes to 85%", holds("episodes", "gap_closed", 0.85), "default default_ppo"),
+    ("episodes to 60%", holds("episodes", "gap_closed", 0.6), "noisy noisy_ppo"),
+    ("episodes to first reach 85%", first("episodes", "gap_closed", 0.85), "default default_ppo"),
+    ("episodes to first reach 60%", first("episodes", "gap_closed", 0.6), "noisy noisy_ppo"),
+    ("Q alone, %", gap("Q alone"), "default noisy ablation_imagination"),
+    ("plan alone, %", gap("plan alone"), "noisy"),
+    *((f"scored with {name}, %", gap(name), "default") for name in TRANSFERS),
+    ("wall-clock, s", final("seconds"), "default_cli default_ppo"),
+    ("seconds for 300 episodes", at(300, "seconds"), "default_ppo"),
+    *((f"return after {n} episodes", at(n, "mean_return"), "fixed fixed_dqn") for n in (2, 4, 8, 30)),
     ("reward error, one step", final("reward_mae", "one_step"), "fixed"),
     ("reward error, open loop", final("reward_mae", "open_loop"), "fixed"),
-    ("gap closed, %", gap(), "turbulent turbulent_ppo city city_ppo storm_front storm_front_ppo"),
-    ("storm-blind greedy's gap closed, %", baseline_gap("storm_blind_greedy"), "turbulent storm_front"),
-    ("true-reward greedy's gap closed, %", baseline_gap("storm_aware_greedy"), "city"),
-    ("MPC's gap closed, %", baseline_gap("mpc"), "city"),
+    ("particle filter, %", baseline_gap("particle_filter"), "default noisy noisy_4db turbulent"),
+    ("storm-blind greedy, %", baseline_gap("storm_blind_greedy"), "default turbulent city storm_front"),
+    ("MPC, %", baseline_gap("mpc"), "city"),
     ("landed, %", gap("landed"), "city"),
-    ("gap closed after 3 episodes, %", gap(episodes=3), f"default default_no_model {ABLATIONS}"),
-    ("gap closed after 20 episodes, %", gap(), ABLATIONS),
     ("steps to 475", first("steps", "mean_return", 475), "cartpole cartpole_no_model cartpole_dqn"),
     ("steps to −100", first("steps", "mean_return", -100), "acrobot acrobot_no_model acrobot_dqn"),
     (

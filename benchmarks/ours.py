@@ -6,13 +6,27 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from wd_lightning import evaluate, fit
 from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.environments import Stream, episode_seeds
+from wd_lightning.evaluation.trials import trials
 
 KEPT = ("mean_return", "gap_closed", "reward_mae", "landed", "baselines")
 QUIET = {"logging.progress": False}
+VARIANTS = {
+    "Q alone": {"planner.kind": "none"},
+    "plan alone": {"planner.q_weight": 0},
+    "6 dB too high": 6,
+    "6 dB too low": -6,
+    "a fifth missing": {"scenario.sensors.dropout": 0.2},
+    "2 dB of noise": {"scenario.sensors.gain_noise_db": 2},
+    "5 users": {"scenario.users.count": 5},
+    "30 users": {"scenario.users.count": 30},
+    "128 cells": {"scenario.grid_size": 128},
+}
 
 
 def score(folder, configs=(), baselines=("random",), **options):
@@ -20,10 +34,23 @@ def score(folder, configs=(), baselines=("random",), **options):
     return {key: summary[key] for key in KEPT if key in summary}
 
 
-def staged(seed, configs, marks, unit="episodes", skip_after=None, users=(), baselines=("random",), episodes=None):
+def miscalibrated(folder, offset_db):
+    """The score when every gain is read this much too high."""
+    saved = Checkpoint(folder)
+    policy, columns = saved.policy(), saved.task.structure.columns_of(saved.task.observation_size)
+    offsets, act = np.zeros(saved.task.observation_size, np.float32), policy.act
+    offsets[columns.signals] = offset_db
+    policy.act = lambda observations, memory: act(observations + offsets, memory)
+    return (
+        trials(saved.settings, None, episode_seeds(0, Stream.EVALUATION, 200), ["random"]).run(policy, False).summary()
+    )
+
+
+def staged(seed, configs, marks, unit="episodes", skip_after=None, variants=(), baselines=("random",), episodes=None):
     """A row for each budget in `marks`. A resume is exact, so the stages are one run.
 
-    Once the score named by `skip_after` is reached, only the marks from its third entry on are scored.
+    Once the score named by `skip_after` is reached, only the marks from its third entry on are scored. The last row
+    also has the `baselines`, and the gap closed under each of the `variants`: settings, or an offset in dB.
     """
     rows, reached = [], False
     modules = {k: v for c in configs if isinstance(c, dict) for k, v in c.items() if k == "env.id"}
@@ -35,10 +62,15 @@ def staged(seed, configs, marks, unit="episodes", skip_after=None, users=(), bas
             run = fit(*start, run_dir=folder, ckpt_path=folder if rows else None, **{unit: mark})
             seconds = Checkpoint(folder).contents["callbacks"]["Journal"]["seconds"]
             progress = {"episodes": run.episodes, "steps": run.steps, "seconds": seconds}
-            rows.append(progress | score(folder, baselines=baselines, episodes=episodes, **modules))
+            rows.append(
+                progress
+                | score(folder, episodes=episodes, **modules, **{"baselines": baselines} if mark == marks[-1] else {})
+            )
             reached = reached or (skip_after and rows[-1][skip_after[0]] >= skip_after[1])
-        for count in users:
-            rows[-1][f"gap_{count}_users"] = score(folder, **{"scenario.users.count": count})["gap_closed"]
+        for name in variants:
+            change = VARIANTS[name]
+            summary = score(folder, **change) if isinstance(change, dict) else miscalibrated(folder, change)
+            rows[-1][name] = summary["gap_closed"]
     return rows
 
 

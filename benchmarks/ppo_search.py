@@ -33,10 +33,11 @@ TRIED = {
 MARKS = (100, 200, 300, 500, 1000)
 
 
-def best(scenario):
-    """The candidate with the highest mean score over the marks, which rewards both speed and level."""
+def searched(seed, scenario, marks):
+    """PPO with the candidate with the highest mean score in the search, which rewards both speed and level."""
     record = pd.read_csv(RECORD).query("scenario == @scenario")
-    return CANDIDATES[record.groupby("candidate")["gap_closed"].mean().idxmax()]
+    best = record.groupby("candidate")["gap_closed"].mean().idxmax()
+    return uav_peer(seed, "ppo", scenario, marks, **CANDIDATES[best])
 
 
 if __name__ == "__main__":
