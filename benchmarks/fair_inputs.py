@@ -11,12 +11,13 @@ class Inputs:
     """The inputs of a batch of episodes that begin together.
 
     They are the users' offsets (nearest first) and their mean, the mean gain, the UAV's place and status, the time,
-    and the last `moves` moves, each with the change of the mean gain and their product.
+    and the last `moves` moves, each with the change of the mean gain and their product. `users` may
+    be "mean", to leave out each user's offset, or "gains", to add each one's gain.
     """
 
-    def __init__(self, world, moves, each_gain):
+    def __init__(self, world, moves, users):
         self.columns, self.steps = world.observer.columns, world.scenario.steps
-        self.moves, self.each_gain = moves, each_gain
+        self.moves, self.users = moves, users
 
     def __call__(self, observations, step):
         columns, count = self.columns, len(observations)
@@ -30,16 +31,17 @@ class Inputs:
             move, change = position - self.position, gain - self.gain
             self.history = np.concatenate([move, change, move * change, self.history[:, :-5]], -1)
         self.position, self.gain = position, gain
-        parts = [offsets[order].reshape(count, -1), offsets.mean(1), gain, position, observations[:, columns.status]]
-        parts += [np.full_like(gain, step / self.steps), self.history, *[gains[order] - gain] * self.each_gain]
+        parts = [offsets.mean(1), gain, position, observations[:, columns.status], np.full_like(gain, step / self.steps)]
+        parts += [self.history, *[offsets[order].reshape(count, -1)] * (self.users != "mean")]
+        parts += [gains[order] - gain] * (self.users == "gains")
         return np.concatenate(parts, -1)
 
 
 class Scales:
     """Of the inputs and the reward, from 100 wandering flights that are not counted against the peer."""
 
-    def __init__(self, world, moves, each_gain):
-        inputs, seen, generator = Inputs(world, moves, each_gain), [], np.random.default_rng(0)
+    def __init__(self, world, moves, users):
+        inputs, seen, generator = Inputs(world, moves, users), [], np.random.default_rng(0)
         liking = generator.random((len(world.airspace.moves), 100))
 
         def wander(flight):
@@ -58,9 +60,9 @@ class Scales:
 
 
 class FairEnv(gym.Wrapper):
-    def __init__(self, scenario, scales, moves, each_gain):
+    def __init__(self, scenario, scales, moves, users):
         super().__init__(WeatherAwareUAVEnv(scenario))
-        self.inputs, self.scales = Inputs(self.env.world, moves, each_gain), scales
+        self.inputs, self.scales = Inputs(self.env.world, moves, users), scales
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, scales.mean.shape)
 
     def _seen(self, observation):

@@ -42,13 +42,13 @@ class Scoring(BaseCallback):
         return bool(self.steps) and not (self.enough and self.enough(self.rows[-1]))
 
 
-def uav_peer(seed, algorithm, scenario, marks, moves=6, each_gain=False, envs=8, scored_seed=0, **changes):
+def uav_peer(seed, algorithm, scenario, marks, moves=6, users="offsets", envs=8, scored_seed=0, **changes):
     """A row for each number of training episodes in `marks`. PPO is MaskablePPO where there is a mask."""
     settings = load_settings([scenario])
     known = trials(settings, None, episode_seeds(scored_seed, Stream.EVALUATION, 200), ())
     world, steps = known.world, settings.scenario.steps
-    scales, masked = Scales(world, moves, each_gain), world.airspace.constrained
-    make = [lambda: FairEnv(settings.scenario, scales, moves, each_gain)]
+    scales, masked = Scales(world, moves, users), world.airspace.constrained
+    make = [lambda: FairEnv(settings.scenario, scales, moves, users)]
     if algorithm == "ppo":
         model = (MaskablePPO if masked else PPO)("MlpPolicy", DummyVecEnv(make * envs), seed=seed, **PPO_BASE | changes)
     else:
@@ -56,7 +56,7 @@ def uav_peer(seed, algorithm, scenario, marks, moves=6, each_gain=False, envs=8,
         model = DQN("MlpPolicy", DummyVecEnv(make), seed=seed, **DQN_TUNED, **explore)
 
     def score():
-        inputs, clock = Inputs(world, moves, each_gain), itertools.count()
+        inputs, clock = Inputs(world, moves, users), itertools.count()
 
         def pilot(flight):
             mask = {"action_masks": flight.allowed.T} if masked else {}

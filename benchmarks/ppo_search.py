@@ -1,4 +1,4 @@
-"""The search behind the fair PPO's settings: `python benchmarks/ppo_search.py [SCENARIO...]`.
+"""The search behind the fair PPO's settings: `python benchmarks/ppo_search.py [CANDIDATE...]`.
 
 Its seeds and its scored episodes are not those of any reported figure. The results are kept in ppo_search.csv.
 """
@@ -21,14 +21,18 @@ CANDIDATES = {
     "short_quick": {"gamma": 0.7, "learning_rate": 1e-3, "n_steps": 32},
     "long": {"gamma": 0.96, "gae_lambda": 0.9},
     "memory": {"moves": 16},
-    "each_gain": {"each_gain": True},
+    "each_gain": {"users": "gains"},
+    "lean": {"users": "mean"},
+    "lean_quick": {"users": "mean", "learning_rate": 1e-3, "n_steps": 64},
+    "lean_annealed": {"users": "mean", "learning_rate": lambda left: 1e-3 * left},
+    "lean_long": {"users": "mean", "gamma": 0.96, "gae_lambda": 0.9, "learning_rate": 1e-3},
 }
 TRIED = {
-    "default": ("base", "quick", "short", "short_quick"),
-    "noisy": ("base", "quick", "short", "long", "memory"),
-    "turbulent": ("base", "short", "long"),
-    "city": ("base", "quick", "long"),
-    "storm_front": ("base", "short", "each_gain"),
+    "default": ("base", "quick", "short", "short_quick", "lean", "lean_quick", "lean_annealed"),
+    "noisy": ("base", "quick", "short", "long", "memory", "lean", "lean_annealed"),
+    "turbulent": ("base", "short", "long", "lean_annealed"),
+    "city": ("base", "quick", "long", "lean_long"),
+    "storm_front": ("base", "short", "each_gain", "lean_annealed"),
 }
 MARKS = (100, 200, 300, 500, 1000)
 
@@ -41,8 +45,8 @@ def searched(seed, scenario, marks):
 
 
 if __name__ == "__main__":
-    for scenario in sys.argv[1:] or TRIED:
-        for name in TRIED[scenario]:
+    for scenario in TRIED:
+        for name in (name for name in TRIED[scenario] if name in (sys.argv[1:] or CANDIDATES)):
             rows = pd.DataFrame(uav_peer(100, "ppo", scenario, MARKS, scored_seed=100, **CANDIDATES[name]))
             rows = rows.assign(scenario=scenario, candidate=name)[["scenario", "candidate", "episodes", "gap_closed"]]
             earlier = [pd.read_csv(RECORD)] if RECORD.exists() else []

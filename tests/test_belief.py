@@ -9,14 +9,15 @@ from scipy import special, stats
 
 from wd_lightning.agent.layout import Layout, Vehicle
 from wd_lightning.agent.models.belief import kalman
-from wd_lightning.agent.models.belief.airspace import Airspace
 from wd_lightning.agent.models.belief.channel import Channel
+from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import LEAD, Forecast, Links, Probes
 from wd_lightning.agent.models.belief.reward import Reward
 from wd_lightning.agent.models.belief.site import Site
 from wd_lightning.agent.models.belief.sky import Readings, Sky
 from wd_lightning.agent.models.belief.waves import lowest_frequencies, waves
 from wd_lightning.agent.models.belief.window import Window
+from wd_lightning.agent.models.belief.zones import Zones
 from wd_lightning.agent.value_iteration import Chart, action_values
 from wd_lightning.sim.airspace import PLANAR_MOVES
 from wd_lightning.structure import Structure
@@ -153,29 +154,29 @@ def test_a_site_keeps_only_what_repeats(repeats):
     torch.testing.assert_close((site(time) * felt.flatten(0, 1)).sum(-1), value * repeats, atol=0.05, rtol=0)
 
 
-def walled_airspace():
+def walled_area():
     """5 × 5 cells, of which (2, 0) to (2, 3) are closed. Only the masks to their west have been seen."""
-    air = Airspace(Layout(Structure((0, 0), (4, 4), mask_size=9), 9, False), 9)
-    air.refresh(MOVES)
+    layout = Layout(Structure((0, 0), (4, 4), mask_size=9), 9, False)
+    lattice, zones = Lattice(layout, MOVES), Zones(layout, 9)
     own = torch.tensor([[1.0, y] for y in range(5)])
     there = (own[:, None] + MOVES).clamp(0, 4)
     allowed = ((there[..., 0] != 2) | (there[..., 1] == 4)).float()
     hurried = torch.zeros(1, 2), torch.eye(9)[3:4]  # only the way home is allowed, which says nothing of the place
-    air.absorb(Vehicle(torch.cat([own, hurried[0]]), None, None, torch.cat([allowed, hurried[1]])))
-    air.refresh(MOVES)
-    return air
+    zones.absorb(lattice, Vehicle(torch.cat([own, hurried[0]]), None, None, torch.cat([allowed, hurried[1]])), None)
+    zones.refresh(lattice)
+    return lattice, zones
 
 
 def test_refusals_close_a_cell_from_every_side():
-    closed = walled_airspace().closed_at(torch.tensor([[3.0, 1], [3, 4], [0, 0]]))
+    closed = walled_area()[1].closed_at(torch.tensor([[3.0, 1], [3, 4], [0, 0]]))
     assert [row.nonzero().flatten().tolist() for row in closed] == [[6, 7, 8], [6], []]
 
 
 def test_value_iteration_equals_brute_force():
-    air, costs, gamma = walled_airspace(), -0.1 * MOVES.square().sum(-1), 0.8
-    window, own, (now, later) = Window(air, costs), torch.tensor([[1.0, 2]]), torch.randn(2, 1, 25)
+    (lattice, zones), costs, gamma = walled_area(), -0.1 * MOVES.square().sum(-1), 0.8
+    window, own, (now, later) = Window(lattice, costs), torch.tensor([[1.0, 2]]), torch.randn(2, 1, 25)
     corner, here = window.place(own)
-    values = action_values(Chart(now, later, 2, window.destinations, window.costs(corner), here), 4, gamma)[0]
+    values = action_values(Chart(now, later, 2, window.destinations, window.costs(zones, corner), here), 4, gamma)[0]
     best = np.full(9, -np.inf)
     for actions in itertools.product(range(9), repeat=4):
         (x, y), total = (1, 2), 0.0
@@ -192,9 +193,7 @@ def test_value_iteration_equals_brute_force():
 
 @pytest.mark.parametrize(("own", "corner"), [((50, 50), (34, 34)), ((3, 98), (0, 67))])
 def test_the_window_stays_in_the_area_and_interpolates(own, corner):
-    air = Airspace(Layout(Structure((0, 0), (99, 99)), 9, False), 9)
-    air.refresh(MOVES)
-    window = Window(air, torch.zeros(9))
+    window = Window(Lattice(Layout(Structure((0, 0), (99, 99)), 9, False), MOVES), torch.zeros(9))
     found, here = window.place(torch.tensor([own]).float())
     assert found[0, :2].tolist() == list(corner) and (found[0, :2] + window.places[here[0]]).tolist() == list(own)
     knots, places = (points[:, 0] ** 2 - 3 * points[:, 1] for points in (window.knots, window.places))

@@ -41,19 +41,19 @@ def test_it_learns_from_five_episodes_and_q_alone_follows():
 
 
 def test_imagination_teaches_q(monkeypatch):
-    """If the model is made to dream that action 4 pays, Q comes to believe it. Real steps say nothing of the kind."""
+    """If the model is made to dream that hovering pays, Q comes to believe it. Real steps say nothing of the kind."""
     honest = BeliefModel.imagine
 
     def wishful(self, state, action, generator=None):
         outcome = honest(self, state, action, generator)
-        return outcome._replace(reward=outcome.reward + 20 * (action == 4))
+        return outcome._replace(reward=outcome.reward + 20 * (action == 0))
 
     monkeypatch.setattr(BeliefModel, "imagine", wishful)
     choices = []
     for share in (0.95, 0):
         settings = {"imagination.share": share, "planner.kind": "none", "q.learning_rate": 0.01, "q.averaging": 0}
         run = fit(CHEAP, settings, episodes=2)
-        choices.append((evaluate(run.folder, episodes=5, baselines=()).records["agent"].action[:10] == 4).mean())
+        choices.append((evaluate(run.folder, episodes=5, baselines=()).records["agent"].action[:10] == 0).mean())
     assert choices[0] > 0.85 and choices[1] < 0.6
 
 
@@ -114,6 +114,10 @@ def test_predict_finds_that_the_area_is_larger():
     results = evaluate("default", {"scenario": scenario}, episodes=1, baselines=())
     total, _ = flown(load_policy("default"), WeatherAwareUAVEnv(scenario), results.seeds[0])
     assert total == pytest.approx(results.summary()["mean_return"], rel=0.01)
+    env = WeatherAwareUAVEnv(scenario)
+    assert (
+        flown(load_policy("default", env), env, results.seeds[0])[1] == results.records["agent"].action[:, 0].tolist()
+    )
 
 
 def test_it_learns_another_simulator_with_no_flag(cli):
@@ -122,6 +126,27 @@ def test_it_learns_another_simulator_with_no_flag(cli):
     cli("fit", *named, *flags(CHEAP), "--episodes", 14, "--run_dir", "run")
     summary = json.loads(cli("eval", "--ckpt_path", "run", *named, "--json").out)
     assert summary["mean_return"] > 1.5 * summary["baselines"]["random"]
+
+
+class Cliff(Band):
+    """Its users draw the vehicle eastwards, where a flight ends in a crash."""
+
+    def reset(self, **options):
+        super().reset(**options)
+        self.users[:, 0], self.band = 240, -1000
+        return self._observe(), {}
+
+    def step(self, action):
+        observation, reward, _, truncated, info = super().step(action)
+        crashed = bool(self.own[0] > 110)
+        return observation, reward - 5 * crashed, crashed, truncated, info
+
+
+def test_it_stops_short_of_an_early_end_that_no_mask_warns_of():
+    run = fit(CHEAP, {"model.every": 1}, env=Cliff, steps=500)
+    assert load(run.folder)["training"]["replay"]["rows"]["terminated"].sum() > 3
+    _, actions = flown(load_policy(run.folder), env := Cliff(), 0)
+    assert len(actions) == 30 and env.own[0] >= 50
 
 
 def louder(env):
@@ -137,6 +162,8 @@ def test_a_wrapper_keeps_the_default_agent_unless_it_changes_the_meaning():
         assert settings(wrap).model_dump(exclude={"env"}) == usual
     with pytest.warns(UserWarning, match="structure"):
         assert settings(gym.wrappers.NormalizeObservation).model.kind == "ensemble"
+    with pytest.warns(UserWarning, match="structure"):  # its space has no bounds, and so is the same afterwards
+        assert new_settings([{"env.id": "mine"}], lambda: gym.wrappers.NormalizeObservation(Band())).steps == 20_000
 
 
 def test_a_structure_that_does_not_fit_is_named():

@@ -8,6 +8,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import torch
 
 import wd_lightning
@@ -138,6 +139,14 @@ class Checkpoint:
         write({key: self.contents[key] for key in (KEY, "state_dict", "pytorch-lightning_version")}, Path(path))
 
 
-def load_policy(path: str | Path) -> Policy:
-    """The policy of a checkpoint, of a run folder, or a pretrained one by name. It needs no simulator."""
-    return Checkpoint(path).policy()
+def load_policy(path: str | Path, env: gym.Env | None = None) -> Policy:
+    """The policy of a checkpoint, of a run folder, or a pretrained one by name. It needs no simulator.
+
+    Given the `env` that it is to fly in, it checks that it can, and takes the area from it.
+    """
+    policy = Checkpoint(path).policy()
+    if env is not None:
+        policy.task.require_like(task := Task.of(env), policy.model.any_users)
+        policy = policy.in_area_of(task)
+        policy.area_known = True
+    return policy

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from wd_lightning.agent.layers import uniform
 from wd_lightning.agent.records import Episodes
 from wd_lightning.structure import Columns, Structure
 
@@ -103,14 +104,18 @@ class Layout(nn.Module):
         """The scaled status values that can bear on a signal."""
         return self.scaled(own)[..., 2 : 2 + self.structure.signal_inputs]
 
+    def reach(self, points: Tensor) -> Tensor:
+        """How far any of them lies from the area's low corner, along x or y, in sides of the area."""
+        return ((points - self.low[:2]) / (2 * self.half_range[:2])).nan_to_num().max()
+
     def sample_users(self, batch: Episodes, most: int, generator: torch.Generator) -> Episodes:
-        """Each run with at most this many of its users."""
+        """Each run with at most this many of its users, those who are there coming first."""
         seen = self.vehicle(batch.observation)
         runs, length, count = seen.signals.shape
         if count <= most:
             return batch
-        chosen = torch.rand(runs, count, generator=generator, device="cpu").topk(most).indices
-        index = chosen.to(seen.signals.device)[:, None].expand(-1, length, -1)
+        chosen = (uniform(generator, seen.signals, runs, count) + seen.present.any(1)).topk(most).indices
+        index = chosen[:, None].expand(-1, length, -1)
         users = seen.users.gather(2, index[..., None].expand(-1, -1, -1, 2))
         return batch._replace(observation=self.join(seen._replace(users=users, signals=seen.signals.gather(2, index))))
 

@@ -10,7 +10,6 @@ from wd_lightning.agent.imagination import MAX_BRANCHES
 from wd_lightning.agent.layers import restrict
 from wd_lightning.agent.model_env import ModelEnv
 from wd_lightning.agent.models.base import Model
-from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.q_learner import QLearner
 from wd_lightning.agent.records import State
 from wd_lightning.agent.value_iteration import action_values
@@ -63,8 +62,7 @@ def shooting(model: Model, q: QLearner, state: State, first: Tensor, settings: P
 
 def value_iteration(model: Model, q: QLearner, state: State, first: Tensor, settings: Planner) -> Tensor:
     """The best flight over the believed map knows the way round zones, and Q knows what a measurement is worth."""
-    assert isinstance(model, BeliefModel)
-    planned = action_values(model.chart(state), settings.horizon, settings.gamma)
+    planned = action_values(model.chart(state, settings.gamma), settings.horizon, settings.gamma)
     return (planned + settings.q_weight * q(model.view(state))).gather(1, first)
 
 

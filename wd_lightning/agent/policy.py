@@ -20,8 +20,8 @@ from wd_lightning.config.run import Settings
 from wd_lightning.errors import UserError
 from wd_lightning.structure import Structure
 
-AREA_MARGIN = 0.1
-"""Users may stand this share of a side beyond the area, before it is taken to be a larger one."""
+AREA_MARGIN = 0.2
+"""Users may stand this share further out than in training, before the area is taken to be a larger one."""
 
 
 class Policy:
@@ -34,6 +34,7 @@ class Policy:
             self.world_model = WorldModel(task, settings.model)
             self.model = self.world_model.model
             self.q_learner = QLearner(self.model.view_shape, task, settings.q)
+        self.area_known = False
         self.elsewhere: dict[Structure | None, Policy] = {}
         self.generator = np.random.default_rng(settings.seed)
 
@@ -61,14 +62,16 @@ class Policy:
         return self.elsewhere[moved.structure]
 
     def _covering(self, observations: np.ndarray) -> "Policy":
-        """`predict` is not told the area, so it widens it, by halves of a side, to hold the users and the vehicle."""
-        if not (self.model.any_area and (structure := self.task.structure)):
+        """Unless it was told the area, `predict` widens it where users stand much further out than in training."""
+        if self.area_known or not (self.model.any_area and (structure := self.task.structure)):
             return self
         columns, low = structure.columns_of(observations.shape[1]), np.array(structure.low[:2])
         points = np.hstack([observations[:, columns.position], observations[:, columns.users]]).reshape(-1, 2)
         side = np.array(structure.high[:2]) - low
-        if (sides := np.ceil(2 * (np.nanmax((points - low) / side) - AREA_MARGIN)) / 2) <= 1:
+        reach = np.nanmax((points - low) / side) / float(self.model.crowd_reach)
+        if reach < 1 + AREA_MARGIN:
             return self
+        sides = np.ceil(2 * reach - 0.1) / 2
         return self.in_area_of(self.task.in_area(low.tolist(), (low + sides * side).tolist()))
 
     @property

@@ -151,17 +151,18 @@ class Task:
 
 def _declared(env: gym.Env) -> Structure | None:
     """The outermost `structure`, unless a wrapper around its owner has made the observations mean something else."""
-    owner = env
+    owner, transformed = env, False
     while not isinstance(structure := getattr(owner, "structure", None), Structure):
         if not isinstance(owner, gym.Wrapper):
             return None
-        owner = owner.env
+        owner, transformed = owner.env, transformed or isinstance(owner, gym.ObservationWrapper)
     if env.action_space == owner.action_space and env.observation_space.shape == owner.observation_space.shape:
-        if env.observation_space == owner.observation_space:
+        if env.observation_space == owner.observation_space and not transformed:
             return structure
-        # Other bounds may only allow for noise on the signals. Scaling would show in the vehicle's position.
+        # The wrapper may only add noise. Scaling would show in the vehicle's position.
         position = structure.columns_of(spaces.flatdim(env.observation_space)).position
-        if np.allclose(*(np.ravel(each.reset(seed=0)[0])[position] for each in (owner, env))):
+        inner, outer = (np.ravel(each.reset(seed=0)[0])[position] for each in (owner, env))
+        if np.allclose(inner, outer, rtol=0, atol=(structure.high[0] - structure.low[0]) / 20):
             return structure
     warnings.warn(
         "a wrapper changes the observations or actions that the environment's structure describes, so it is "

@@ -23,6 +23,8 @@ class Chart(NamedTuple):
     """(n, actions, nodes): what each move from each node adds to the reward."""
     here: Tensor
     """(n,): the vehicle's node."""
+    going_on: Tensor | None = None
+    """(n, nodes): the chance that the episode goes on after arriving at each node, if it may not."""
 
 
 def action_values(chart: Chart, horizon: int, gamma: float) -> Tensor:
@@ -30,15 +32,19 @@ def action_values(chart: Chart, horizon: int, gamma: float) -> Tensor:
     if torch.compiler.is_exporting():
         return _induct(chart, horizon, gamma)
     size = max(1, VALUES_AT_ONCE // chart.destinations.numel())
-    parts = zip(*(part.split(size) for part in (chart.now, chart.later, chart.costs, chart.here)), strict=True)
-    charts = (chart._replace(now=now, later=later, costs=costs, here=here) for now, later, costs, here in parts)
-    return torch.cat([_induct(part, horizon, gamma) for part in charts])
+    batched = {name: getattr(chart, name) for name in ("now", "later", "costs", "here", "going_on")}
+    values = []
+    for first in range(0, len(chart.here), size):
+        part = {name: whole[first : first + size] for name, whole in batched.items() if whole is not None}
+        values.append(_induct(chart._replace(**part), horizon, gamma))
+    return torch.cat(values)
 
 
 def _induct(chart: Chart, horizon: int, gamma: float) -> Tensor:
     change, destinations = chart.later - chart.now, chart.destinations.flatten()
     value = (chart.now + min(1, horizon / chart.lead) * change) / (1 - gamma)
     for move in reversed(range(horizon)):
+        value = value if chart.going_on is None else value * chart.going_on
         arrival = chart.now.add(change, alpha=min(1, move / chart.lead)).add(value, alpha=gamma)
         options = arrival.index_select(1, destinations).unflatten(1, chart.destinations.shape).add_(chart.costs)
         value = options.amax(1)

@@ -36,7 +36,7 @@ class WorldModel(LightningModule):
     def examine(self, batch: Episodes, steps: int, generator: torch.Generator) -> None:
         """The last `steps` of each run have not been trained on."""
         self.trust.absorb(self.model.errors(batch, steps))
-        self.model.select(batch, generator)
+        self.model.select(batch, steps, generator)
 
     def configure_optimizers(self, fused: bool = True) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), self.settings.learning_rate, fused=fused)

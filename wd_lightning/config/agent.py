@@ -46,7 +46,7 @@ class ModelSettings(Section):
     learning_rate: Positive = setting(0.06, "Adam's rate", le=1)
     clip_norm: Positive = setting(1.0, "largest gradient norm")
     batch_size: Batch = setting(5, "real transitions in a batch; with a belief, episodes")
-    every: Count = setting(4, "time between updates, in loop.unit")
+    every: Count = setting(5, "time between updates, in loop.unit")
     updates: Count = setting(1, "updates each time", le=1000)
 
 

@@ -38,6 +38,12 @@ def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides:
     settings = saved.settings_with(given, base)
     if "scenario" not in configured:
         saved.require_same_files(settings, [name for name in saved.files if lookup(given, name) is None])
+    zones = [each.scenario.flight.no_fly_m for each in (saved.settings, settings)]
+    if settings.model.kind == "belief" and zones[0] != zones[1]:
+        warnings.warn(
+            "scenario.flight.no_fly_m: the policy obeys these zones, but plans round those that it trained with",
+            stacklevel=1,
+        )
     return settings
 
 

@@ -9,6 +9,7 @@ from wd_lightning.agent.imagination import imagine
 from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.records import Episodes, Record, Targets, each
+from wd_lightning.config.agent import Imagination
 from wd_lightning.training.meters import Meters
 from wd_lightning.training.replay import Replay
 
@@ -16,26 +17,27 @@ MAX_VALUES_AT_ONCE = 2_000_000
 """Batches are prepared many at a time, which saves calls, up to about this many observed values."""
 DREAM_UPDATES = 100
 """A recurrent model dreams `imagination.starts` episodes for this many of Q's updates, which share them."""
-SOLVED_STEPS = 4000
-"""A model's closed-form parts are fitted to this many of the newest steps."""
-EXAMINED_RUNS = RECALLED_RUNS = 8
+SOLVED_STEPS, LEAST_SOLVED_STEPS, SOLVED_VALUES = 4000, 200, 300_000
+"""Closed-form parts are fitted to the newest steps. A large crowd's are thinned, since a reward is of all users."""
+REPLAYED_RUNS = 8
+"""The most real episodes that go through a recurrent model at a time."""
 
 
 class Batches:
+    """For a model that learns from single steps. Each batch has its own, from the replay."""
+
     def __init__(self, policy: Policy, replay: Replay, generator: torch.Generator, meters: Meters) -> None:
         self.settings, self.q, self.world_model = policy.settings, policy.q_learner, policy.world_model
         self.model, self.replay, self.generator, self.meters = policy.model, replay, generator, meters
-        self.row_values = policy.task.observation_size * (self.model.window + 1)
+        self.observation_size = policy.task.observation_size
 
     def held_out(self, count: int) -> tuple[Episodes, int]:
         """Runs that end in the newest `count` transitions, and how many steps of each are among those."""
-        device, window, stride = self.q.device, max(2, self.model.window), self.replay.stride
-        if self.model.recurrent:
-            return self.replay.newest(min(stride, EXAMINED_RUNS), window, device), count // stride
-        return self.replay.newest(count, window, device), 1
+        return self.replay.newest(count, max(2, self.model.window), self.q.device), 1
 
-    def for_solving(self) -> Episodes:
-        return self.replay.newest(SOLVED_STEPS, 2, self.q.device)
+    def for_solving(self) -> Episodes | None:
+        """For the model's closed-form parts, if it has any."""
+        return None
 
     def for_model(self, updates: int) -> Iterator[Episodes]:
         size = self.settings.model.batch_size
@@ -46,51 +48,75 @@ class Batches:
         """Each is imagined with probability ρ, scaled by the model's trust if gated; otherwise it is real."""
         dream = self.settings.imagination
         share = dream.share * (self.world_model.trust.value if dream.gated and dream.share else 1.0)
-        rows = max(self.settings.q.batch_size, dream.starts * dream.horizon)
-        for count in _in_parts(updates, DREAM_UPDATES if self.model.recurrent else self._at_once(rows)):
+        for count in _in_parts(updates, self._q_batches_at_once()):
             imagined = (torch.rand(count, generator=self.generator, device="cpu") < share).tolist()
             self.meters.add("imagined_share", sum(imagined) / count, count)
-            prepare = self._from_episodes if self.model.recurrent else self._from_steps
-            batches = {kind: prepare(kind, imagined.count(kind)) for kind in (False, True)}
+            batches = {kind: self._q_batches(kind, imagined.count(kind)) for kind in (False, True)}
             yield from (next(batches[kind]) for kind in imagined)
 
-    def _from_steps(self, imagined: bool, count: int) -> Iterator[Targets]:
-        """Each batch has its own replayed steps."""
-        each_batch = self.settings.imagination.starts if imagined else self.settings.q.batch_size
-        yield from _split(self._targets(imagined, count * each_batch), count)
+    def _q_batches_at_once(self) -> int:
+        dream = self.settings.imagination
+        return self._at_once(max(self.settings.q.batch_size, dream.starts * dream.horizon))
 
-    def _from_episodes(self, imagined: bool, count: int) -> Iterator[Targets]:
-        """An episode's steps are much alike, so the batches are drawn from the steps of many."""
-        size, dream = self.settings.q.batch_size, self.settings.imagination
-        runs = (
-            dream.starts * count / DREAM_UPDATES if imagined else min(count * size / self.model.window, RECALLED_RUNS)
-        )
-        targets = self._targets(imagined, math.ceil(runs))
-        assert targets.weight is not None
-        flown = targets.weight.amax(-1).cpu() + 1e-12
-        rows = torch.multinomial(flown, count * size, True, generator=self.generator).to(self.q.device)
-        yield from _split(each(lambda part: part[rows], targets), count)
-
-    def _targets(self, imagined: bool, runs: int) -> Targets:
+    def _q_batches(self, imagined: bool, count: int) -> Iterator[Targets]:
+        dream = self.settings.imagination
         # Symmetries stretch scarce real transitions. Imagination has no such need, and starts where flights were.
-        batch = self._sample(runs, augmented=not imagined)
+        batch = self._sample(count * (dream.starts if imagined else self.settings.q.batch_size), augmented=not imagined)
+        yield from _split(self._targets(batch, dream if imagined else None), count)
+
+    def _targets(self, batch: Episodes, dream: Imagination | None) -> Targets:
         with inference(self.q.unit):
-            if imagined:
-                start = self.model.start(batch, self.generator)
-                transitions = imagine(self.model, self.q, start, self.settings.imagination, self.generator)
+            if dream:
+                transitions = imagine(
+                    self.model, self.q, self.model.start(batch, self.generator), dream, self.generator
+                )
             else:
                 transitions = self.model.recall(batch, self.settings.q.gamma)
             targets = self.q.targets(transitions)
         return each(torch.clone, targets)  # autograd cannot keep the tensors of inference mode, but it can keep copies
 
+    def _replayed(self, runs: int) -> Episodes:
+        return self.replay.sample_steps(runs, self.model.window, self.q.device)
+
     def _sample(self, runs: int, augmented: bool = True) -> Episodes:
-        sample = self.replay.sample_episodes if self.model.recurrent else self.replay.sample_steps
         with full_precision(self.q.unit):
-            batch = self.model.subsample(sample(runs, self.model.window, self.q.device), self.generator)
+            batch = self.model.subsample(self._replayed(runs), self.generator)
             return self.model.augment(batch, self.generator) if augmented else batch
 
     def _at_once(self, rows_each: int) -> int:
-        return max(1, MAX_VALUES_AT_ONCE // (rows_each * self.row_values))
+        return max(1, MAX_VALUES_AT_ONCE // (rows_each * self.observation_size * (self.model.window + 1)))
+
+
+class EpisodeBatches(Batches):
+    """For a recurrent model. An episode's steps are much alike, so Q's batches are drawn from those of many."""
+
+    def held_out(self, count: int) -> tuple[Episodes, int]:
+        envs = self.replay.stride
+        return self.replay.newest(min(envs, REPLAYED_RUNS), self.model.window, self.q.device), count // envs
+
+    def for_solving(self) -> Episodes:
+        most = max(LEAST_SOLVED_STEPS, SOLVED_VALUES // self.observation_size)
+        return self.replay.newest(SOLVED_STEPS, 2, self.q.device, most)
+
+    def _q_batches_at_once(self) -> int:
+        return DREAM_UPDATES
+
+    def _q_batches(self, imagined: bool, count: int) -> Iterator[Targets]:
+        size, dream = self.settings.q.batch_size, self.settings.imagination
+        runs = (
+            dream.starts * count / DREAM_UPDATES if imagined else min(count * size / self.model.window, REPLAYED_RUNS)
+        )
+        batch = self._sample(math.ceil(runs))
+        if (longest := batch.valid.shape[1]) < min(dream.horizon, self.model.window):
+            dream = dream.model_copy(update={"horizon": longest})  # a dream lasts no longer than real episodes do
+        targets = self._targets(batch, dream if imagined else None)
+        assert targets.weight is not None
+        flown = targets.weight.amax(-1).cpu() + 1e-12
+        rows = torch.multinomial(flown, count * size, True, generator=self.generator).to(self.q.device)
+        yield from _split(each(lambda part: part[rows], targets), count)
+
+    def _replayed(self, runs: int) -> Episodes:
+        return self.replay.sample_episodes(runs, self.model.window, self.q.device)
 
 
 def _in_parts(total: int, most: int) -> list[int]:

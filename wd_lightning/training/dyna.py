@@ -13,7 +13,7 @@ from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
 from wd_lightning.training.actor import Actor
-from wd_lightning.training.batches import Batches
+from wd_lightning.training.batches import Batches, EpisodeBatches
 from wd_lightning.training.meters import Meters
 from wd_lightning.training.replay import Replay
 from wd_lightning.training.schedule import Clock, Round
@@ -37,7 +37,8 @@ class Dyna(LightningModule):
             settings.replay.capacity, self.actor.task.observation_size, settings.env.count, self.generator
         )
         self.meters, self.digests = Meters(), settings.digests()
-        self.batches = Batches(self.policy, self.replay, self.generator, self.meters)
+        batches = EpisodeBatches if self.policy.model.recurrent else Batches
+        self.batches = batches(self.policy, self.replay, self.generator, self.meters)
         self.learned = Clock(0, 0, 0)
         """How far the updates have caught up with the real experience."""
 
@@ -81,12 +82,13 @@ class Dyna(LightningModule):
                     self.q_learner.absorb(fresh.reward[:, 0], fresh.terminated[:, 0])
             if count and examined:
                 self.world_model.examine(*self.batches.held_out(count), self.generator)
+                model.refresh()
 
     def _fit_model(self, updates: int) -> None:
         model = self.policy.model
-        if updates and model.recurrent:
+        if updates and (recent := self.batches.for_solving()):
             with torch.no_grad(), full_precision(self.q_learner.unit):
-                model.solve(model.subsample(self.batches.for_solving(), self.generator))
+                model.solve(recent)
         for batch in self.batches.for_model(updates):
             self._update("world_model", self.world_model.loss(batch, self.generator))
             model.after_update()

@@ -7,6 +7,7 @@ from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Env, Settings, load_settings
 from wd_lightning.config.sources import Source, lookup, stack, validate
 from wd_lightning.environments import Factory, own_env_factory
+from wd_lightning.errors import UserError
 
 
 def new_settings(sources: Sequence[Source], env: Factory | None = None) -> Settings:
@@ -18,17 +19,17 @@ def new_settings(sources: Sequence[Source], env: Factory | None = None) -> Setti
 
 
 def _kind_of_weights(init_from: object) -> str | None:
-    """Only a vehicle's two models are taken from the weights. The others come with presets that must be named."""
+    """The paper's agents are not taken from the weights, as they come with presets that must be named."""
     if not isinstance(init_from, str):
         return None
     from wd_lightning.checkpoint import Checkpoint
 
-    return "structured" if Checkpoint(init_from).settings.model.kind == "structured" else None
+    kind = Checkpoint(init_from).settings.model.kind
+    return kind if kind in ("structured", "ensemble") else None
 
 
 def _kind_for_environment(section: dict, env: Factory | None) -> str | None:
-    # Whatever is wrong with the settings or the environment is reported when the run meets it.
-    with suppress(Exception):
+    with suppress(UserError):  # a wrong setting or space is reported, in its turn, when the run meets it
         if not (named := validate(Env, section)).uav:
             with closing(own_env_factory(named, env)()) as probe:
                 return "belief" if Task.of(probe).structure else None

@@ -79,8 +79,11 @@ class Replay:
             return _episodes(rows[:, None], torch.ones(count, 1, dtype=torch.bool, device="cpu"), device)
         return self._ending_at(info["index"], length, device)
 
-    def newest(self, count: int, length: int, device: torch.device) -> Episodes:
-        index = torch.arange(self.written - min(count, len(self)), self.written, device="cpu") % self.capacity
+    def newest(self, count: int, length: int, device: torch.device, most: int | None = None) -> Episodes:
+        """The newest steps, or at `most` so many that are spread over them, each with its past."""
+        count = min(count, len(self))
+        kept = min(count, most or count)
+        index = (self.written - count + torch.arange(kept, device="cpu") * count // kept) % self.capacity
         return self._ending_at(index, length, device)
 
     def _ending_at(self, index: Tensor, length: int, device: torch.device) -> Episodes:

@@ -9,6 +9,7 @@ from wd_lightning.agent.layers import RunningScale
 from wd_lightning.agent.records import Episodes, Outcome, State, Transitions
 from wd_lightning.agent.task import Task
 from wd_lightning.agent.trust import Errors
+from wd_lightning.agent.value_iteration import Chart
 from wd_lightning.config.agent import ModelSettings
 
 
@@ -35,6 +36,8 @@ class Model(nn.Module):
     """Whether one model serves any number of users."""
     any_area = False
     """Whether its weights serve an area of another size."""
+    crowd_reach: Tensor
+    """If so, how far users have stood from the area's low corner, in sides of it, and at least 1."""
     takes_missing = False
     """Whether users and signals may be NaN."""
     tolerance = 1.0
@@ -76,6 +79,10 @@ class Model(nn.Module):
 
     def imagine(self, state: State, action: Tensor, generator: torch.Generator | None = None) -> Outcome:
         """`action`: (n, k). A model with a source of chance draws from `generator`, or without it gives the mean."""
+        raise NotImplementedError
+
+    def chart(self, state: State, gamma: float) -> Chart:
+        """The expected rewards around the vehicle, from a model that keeps a map."""
         raise NotImplementedError
 
     def potential(self, state: State, gamma: float) -> Tensor | float:
@@ -127,8 +134,8 @@ class Model(nn.Module):
     def refresh(self) -> None:
         """Bring whatever is derived from the weights up to date with them."""
 
-    def select(self, batch: Episodes, generator: torch.Generator) -> None:
-        """Choose among the model's variants, by runs that have not been trained on."""
+    def select(self, batch: Episodes, steps: int, generator: torch.Generator) -> None:
+        """Choose among the model's variants, by the last `steps` of each run, which have not been trained on."""
 
     def errors(self, batch: Episodes, steps: int) -> Errors:
         """Of the forecasts of the last `steps` of each run, beside "the reward stays as it was"."""

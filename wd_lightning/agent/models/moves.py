@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from wd_lightning.agent.layout import Layout
 from wd_lightning.agent.records import Episodes
 
+AT_BOUND = 2.0**-7
+
 
 class Moves(nn.Module):
     sums: Tensor
@@ -37,7 +39,7 @@ class Moves(nn.Module):
         for symmetry in range(len(layout.matrices)):
             image = layout.reflect(last, torch.full_like(last.action[:, 0], symmetry))
             before, after = layout.vehicle(image.observation).own.unbind(1)
-            # A value that stays at its bound may have been stopped there, and says nothing.
-            telling = (after != before) | ((after > layout.low) & (after < layout.high))
-            self.sums.index_add_(1, image.action[:, 0], torch.stack([after - before, telling.float()]))
-        self.effects.copy_(self.sums[0] / self.sums[1].clamp(min=1))
+            # A value that ends at its bound may have been stopped short, and one that stays there says nothing.
+            weight = torch.where((after > layout.low) & (after < layout.high), 1.0, AT_BOUND * (after != before))
+            self.sums.index_add_(1, image.action[:, 0], torch.stack([(after - before) * weight, weight]))
+        self.effects.copy_(self.sums[0] / self.sums[1].clamp(min=AT_BOUND))

@@ -4,20 +4,22 @@ from collections import deque
 from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from wd_lightning.agent.layers import full_precision, mlp, normal, uniform
+from wd_lightning.agent.layers import full_precision, normal, uniform
 from wd_lightning.agent.layout import Vehicle
 from wd_lightning.agent.models.base import ViewShape
 from wd_lightning.agent.models.belief import kalman
-from wd_lightning.agent.models.belief.airspace import Airspace
+from wd_lightning.agent.models.belief.ending import Ending
 from wd_lightning.agent.models.belief.kalman import Belief
+from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import LEAD
 from wd_lightning.agent.models.belief.outlook import VIEW_SIZE, Memory, Outlook
 from wd_lightning.agent.models.belief.radio import DrawnSky, Radio, Sight
 from wd_lightning.agent.models.belief.reward import Reward
 from wd_lightning.agent.models.belief.sky import Readings
+from wd_lightning.agent.models.belief.zones import Zones
 from wd_lightning.agent.models.vehicle import VehicleModel
 from wd_lightning.agent.records import Episodes, Outcome, State, Transitions, each
 from wd_lightning.agent.task import Task
@@ -34,16 +36,12 @@ CROWD_SHIFT = 0.08
 class BeliefModel(VehicleModel):
     window = 100
     recurrent = any_area = takes_missing = True
-    longest: Tensor
-    """The most steps that an episode has had."""
 
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__(task, settings)
         self.radio, self.reward = Radio(self.layout, settings.waves), Reward()
-        self.airspace = Airspace(self.layout, task.actions)
-        self.ending = mlp([len(self.layout.low), settings.hidden, 1], nn.SiLU)
-        nn.init.constant_(self.ending[-1].bias, -5.0)  # type: ignore[arg-type]
-        self.register_buffer("longest", torch.zeros(()))
+        self.zones, self.ending = Zones(self.layout, task.actions), Ending(self.layout, settings.hidden)
+        self.register_buffer("crowd_reach", torch.ones(()))
         self.memory_size, self.view_shape = sum(kalman.sizes(self.radio.weights)), ViewShape(VIEW_SIZE, per_action=True)
         self.refresh()
         self.register_load_state_dict_post_hook(lambda module, _: module.refresh())
@@ -51,8 +49,10 @@ class BeliefModel(VehicleModel):
     @torch.no_grad()
     def refresh(self) -> None:
         self.radio.refresh(self.moves.stride)
-        self.airspace.refresh(self.moves.effects)
-        self.outlook = Outlook(self.radio, self.reward, self.airspace, self.moves.effects, self.reward_scale.deviation)
+        self.lattice = Lattice(self.layout, self.moves.effects)
+        self.zones.refresh(self.lattice)
+        parts = self.radio, self.reward, self.zones, self.ending, self.lattice
+        self.outlook = Outlook(*parts, self.moves.effects, self.reward_scale.deviation)
 
     # Acting.
 
@@ -65,12 +65,12 @@ class BeliefModel(VehicleModel):
     def view(self, state: State) -> Tensor:
         return self.outlook.view(self.layout.vehicle(state.observation), state.memory)
 
-    def chart(self, state: State) -> Chart:
-        return self.outlook.chart(self.layout.vehicle(state.observation), state.memory)
+    def chart(self, state: State, gamma: float) -> Chart:
+        return self.outlook.chart(self.layout.vehicle(state.observation), state.memory, gamma)
 
     def allowed(self, state: State) -> Tensor:
         """A move out of the area is left out too, unless the environment allows no other."""
-        inside = self.airspace.contains(self.layout.vehicle(state.observation).own[:, None] + self.moves.effects)
+        inside = self.lattice.contains(self.layout.vehicle(state.observation).own[:, None] + self.moves.effects)
         if (declared := super().allowed(state)) is None:
             return inside
         return declared & (inside | ~(declared & inside).any(-1, keepdim=True))
@@ -116,21 +116,23 @@ class BeliefModel(VehicleModel):
             following = self._dream(seen, sight, belief, state.hidden, generator)
         else:
             following = State(self.layout.join(seen), memory._replace(belief=belief))
-        terminated = (self.ending(self.layout.scaled(seen.own)) > 0).float().view_as(action)
+        terminated = (self.ending(seen.own) > 0).float().view_as(action)
         trust, level = torch.ones_like(terminated), memory.level.view_as(action)
-        return Outcome(following, reward.view_as(action), terminated, trust, level=level)
+        return Outcome(
+            following, reward.view_as(action) + terminated * self.ending.prize, terminated, trust, level=level
+        )
 
     def _expect(self, state: State, action: Tensor) -> tuple[Vehicle, Sight, Memory, Tensor]:
         """What a move leads to, and earns, before any signal is read. The memory's belief is left as it was."""
         seen, memory = self.layout.vehicle(state.observation), state.memory
         moved = seen._replace(own=self.moves(self.layout, seen.own, action))
-        if self.airspace.masked:
-            moved = moved._replace(allowed=1 - self.airspace.closed_at(moved.position).float())
+        if self.zones.declared:
+            moved = moved._replace(allowed=1 - self.zones.closed_at(moved.position).float())
         sight = self.radio.sight(moved, memory.belief.time + 1)
         sky = memory.sky._replace(now=memory.sky.now.lerp(memory.sky.later, 1 / LEAD))
         signals = self.radio.signals(sight, sky.now)
         level = self.reward.level(signals, sight.present)
-        reward = level + self.reward.cost(self.airspace.in_strides(moved.own - seen.own))
+        reward = level + self.reward.cost(self.lattice.in_strides(moved.own - seen.own))
         return moved._replace(signals=signals), sight, memory._replace(sky=sky, level=level), reward
 
     def _dream(self, seen: Vehicle, sight: Sight, belief: Belief, sky: DrawnSky, generator: torch.Generator) -> State:
@@ -147,8 +149,8 @@ class BeliefModel(VehicleModel):
         An early end forfeits the part of Φ′ that the rest of the episode would have earned.
         """
         assert outcome.level is not None
-        lost = outcome.terminated * (1 - gamma ** (self.longest - state.memory.belief.time).clamp(min=0))
-        return outcome.reward + gamma * (1 - lost) * outcome.level / (1 - gamma) - self.potential(state, gamma)[:, None]
+        lost = outcome.terminated * self.ending.forfeit(outcome.level, state.memory.belief.time, gamma)
+        return outcome.reward + gamma * outcome.level / (1 - gamma) - lost - self.potential(state, gamma)[:, None]
 
     # Learning.
 
@@ -200,34 +202,39 @@ class BeliefModel(VehicleModel):
 
     def absorb(self, batch: Episodes) -> None:
         super().absorb(batch)
-        self.longest.copy_(self.longest.maximum(batch.age.max() + 1))
+        self.ending.longest.clamp_(min=batch.age.max() + 1)
+        users = self.layout.vehicle(batch.observation[:, -1]).users
+        self.crowd_reach.clamp_(min=self.layout.reach(users))
 
     def solve(self, batch: Episodes) -> None:
-        runs = self.layout.vehicle(batch.observation)
-        self.airspace.absorb(each(lambda part: part[:, -2], runs))
-        after = each(lambda part: part[:, 1:], runs)
+        runs, age = self.layout.vehicle(batch.observation), batch.age[:, -1]
+        self.zones.absorb(self.lattice, each(lambda part: part[:, -2], runs), age < self.ending.longest / 2)
+        after, moves = each(lambda part: part[:, 1:], runs), self.lattice.in_strides(runs.own.diff(dim=1))
         heard = after.heard.any(-1)
         if (last := heard[:, -1]).any():
-            self.radio.fit(each(lambda part: part[last, -1], after), batch.age[last, -1:] + 2.0)
+            self.radio.fit(each(lambda part: part[last, -1], after), age[last, None] + 2.0)
             self.refresh()
+        steps = self.radio.denoised(after), after.present.float(), moves, batch.reward
         # An episode's last reward may hold a prize or a penalty that the signals do not explain.
         if (telling := (heard & batch.valid & (batch.terminated == 0)).all(1)).any():
-            after, moves = (
-                each(lambda part: part[telling], after),
-                self.airspace.in_strides(runs.own[telling].diff(dim=1)),
-            )
-            self.reward.fit(self.radio.denoised(after), after.present.float(), moves, batch.reward[telling])
+            self.reward.fit(*(part[telling] for part in steps))
+        signals, present, _, reward = (part[:, -1] for part in steps)
+        self.ending.fit(reward - self.reward.level(signals, present), batch.terminated[:, -1], age)
 
     def loss(self, batch: Episodes, generator: torch.Generator) -> Tensor:
-        """The sky's negative log posterior for a reading, and the cross-entropy of the episode's end."""
-        with full_precision(batch.reward):
-            runs_seen = (self.reward_scale.count / self.longest.clamp(1, self.window)).clamp(min=1)
-            sky = self.radio.loss(self._readings(batch, generator), runs_seen, generator)
-        logits = self.ending(self.layout.scaled(self.layout.vehicle(batch.observation[:, 1:]).own)).float()[..., 0]
-        return sky + F.binary_cross_entropy_with_logits(logits, batch.terminated, batch.valid.float())
+        """The skies' negative log posteriors for a reading, and the cross-entropy of the episode's end."""
+        radio, own = self.radio, self.layout.vehicle(batch.observation[:, 1:]).own
+        with full_precision(own):
+            runs = (self.reward_scale.count / self.ending.longest.clamp(1, self.window)).clamp(min=1)
+            skies = radio.climate.loss(radio.pace, radio.scatter, self._readings(batch, generator), runs, generator)
+        return skies + self.ending.loss(own, batch.terminated, batch.valid)
 
-    def select(self, batch: Episodes, generator: torch.Generator) -> None:
-        self.radio.judge(self._readings(self.subsample(batch, generator), generator))
+    def select(self, batch: Episodes, steps: int, generator: torch.Generator) -> None:
+        new = batch._replace(observation=batch.observation[:, -steps - 1 :])
+        new = new._replace(**{name: getattr(batch, name)[:, -steps:] for name in Episodes._fields[1:]})
+        self.radio.climate.judge(
+            self.radio.pace, self.radio.scatter, self._readings(self.subsample(new, generator), generator)
+        )
 
     def _readings(self, batch: Episodes, generator: torch.Generator) -> Readings:
         steps = uniform(generator, batch.reward, batch.age.shape[1]).argsort()[:SCORED_STEPS].sort().values
@@ -237,7 +244,7 @@ class BeliefModel(VehicleModel):
 
     @torch.no_grad()
     def after_update(self) -> None:
-        self.radio.average()
+        self.radio.climate.average()
 
 
 def _start_time(batch: Episodes) -> Tensor:

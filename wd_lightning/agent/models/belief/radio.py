@@ -1,6 +1,5 @@
 """Each user's signal: the channel, the site, the sky and the sensor together. It reads signals, and draws them."""
 
-from copy import deepcopy
 from typing import NamedTuple
 
 import torch
@@ -11,10 +10,11 @@ from wd_lightning.agent.layers import normal, uniform
 from wd_lightning.agent.layout import Layout, Vehicle
 from wd_lightning.agent.models.belief import kalman
 from wd_lightning.agent.models.belief.channel import Channel
+from wd_lightning.agent.models.belief.climate import Climate
 from wd_lightning.agent.models.belief.kalman import Belief, Posterior
 from wd_lightning.agent.models.belief.links import LEAD, Forecast, Links
 from wd_lightning.agent.models.belief.site import Site
-from wd_lightning.agent.models.belief.sky import DRAWS, TRACKS, Readings, Sky
+from wd_lightning.agent.models.belief.sky import TRACKS, Readings
 from wd_lightning.agent.models.belief.waves import rotate, waves
 
 SECTORS = 6
@@ -23,9 +23,6 @@ LEAST_ALONG = 0.25
 """With less weight than this along the links, all users make one reading, which is as good and far cheaper."""
 USUAL_SCATTER = 3.0
 """Signals that scatter more than this many times as much as in training come from a noisier sensor."""
-AVERAGED_UPDATES = 50
-LARGEST_LEAD, EVIDENCE_KEPT = 3.0, 0.9
-"""One flight adds at most this many nats to the evidence, of which each comparison keeps this share."""
 
 
 class Sight(NamedTuple):
@@ -57,22 +54,18 @@ class Radio(nn.Module):
     """Its variance among the signals of a step, in that unit."""
     missing: Tensor
     """The share of signals that are missing."""
-    updates: Tensor
-    evidence: Tensor
-    """How much better the prevailing sky has predicted new flights than the isotropic one."""
 
     def __init__(self, layout: Layout, wave_count: int) -> None:
         super().__init__()
         self.layout, self.weights = layout, 2 * wave_count
         self.channel, self.site = Channel(layout.side, layout.structure.signal_inputs), Site(wave_count)
-        self.skies = nn.ModuleList(Sky(wave_count, isotropic) for isotropic in (True, False))
-        self.average_skies = deepcopy(self.skies).requires_grad_(False)
-        for name, value in {"unit": 1.0, "scatter": 1.0, "missing": 0.0, "updates": 0.0, "evidence": 0.0}.items():
+        self.climate = Climate(wave_count)
+        for name, value in {"unit": 1.0, "scatter": 1.0, "missing": 0.0}.items():
             self.register_buffer(name, torch.tensor(value))
 
     def refresh(self, stride: Tensor) -> None:
         self.pace = stride / self.layout.side
-        self.statistics = self.average_skies[int(self.evidence > 0)](self.pace, self.scatter)
+        self.statistics = self.climate(self.pace, self.scatter)
         self.along, self.repeats = bool(self.statistics.along > LEAST_ALONG), bool(self.site.weights.any())
 
     def links(self, position: Tensor, users: Tensor, time: Tensor | float) -> Links:
@@ -185,26 +178,6 @@ class Radio(nn.Module):
         shares = groups / count.clamp(min=1)[..., None]
         value = (shares * _or_zero(seen.signals - expected)[:, :, None]).sum(-1) / self.unit
         return Readings(value, count, overhead, shares @ along, time)
-
-    def loss(self, readings: Readings, runs_seen: Tensor, generator: torch.Generator) -> Tensor:
-        """Both skies' negative log posteriors, for a reading."""
-        shift, total = uniform(generator, self.unit, DRAWS), 0
-        for sky in self.skies:
-            total += sky.penalty() / runs_seen - sky(self.pace, self.scatter, shift).log_likelihood(readings).mean()
-        return total / readings.value[0].numel()
-
-    def judge(self, readings: Readings) -> None:
-        """Compare the skies on flights that neither has trained on."""
-        isotropic, prevailing = (sky(self.pace, self.scatter).log_likelihood(readings) for sky in self.average_skies)
-        lead = (prevailing - isotropic).nan_to_num().clamp(-LARGEST_LEAD, LARGEST_LEAD)
-        self.evidence.mul_(EVIDENCE_KEPT).add_(lead.sum())
-
-    def average(self) -> None:
-        """Follow the trained skies. Their gradients are noisy, and the agent acts on a running mean."""
-        self.updates += 1
-        share = (4 / (self.updates + 3)).clamp(min=1 / AVERAGED_UPDATES)
-        for average, trained in zip(self.average_skies.parameters(), self.skies.parameters(), strict=True):
-            average.lerp_(trained, share)
 
 
 def _or_zero(values: Tensor) -> Tensor:

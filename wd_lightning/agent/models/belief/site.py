@@ -38,5 +38,5 @@ class Site(nn.Module):
         roughness = (1 + frequencies.square().sum(0).cpu() / 50).repeat(2) ** 4
         penalty = ((1 + torch.arange(TERMS, device="cpu")[:, None] ** 2) ** 2 * roughness).flatten().double().diag()
         fitted, error = curves.least_squares(design, value, [ridge * penalty for ridge in RIDGES])
-        repeats = len(time) > 1.5 * time.max() and error < (1 - LEAST_EXPLAINED) * value.var(correction=0)
+        repeats = (time.diff(dim=0) < 0).any() and error < (1 - LEAST_EXPLAINED) * value.var(correction=0)
         self.weights.copy_(fitted.view_as(self.weights) * repeats)

@@ -19,6 +19,7 @@ TRACKS = 128
 """Hypotheses about where the motif starts, how it lies and drifts, and how strong it is."""
 DRAWS = 6
 """Numbers that tell one track from another."""
+RECENT_TIMES = 200
 FASTEST_RENEWAL = 0.5
 LEAST_NOISE = 0.01
 LEAST_SCATTER = 0.01
@@ -53,11 +54,22 @@ class Statistics(NamedTuple):
     """Of the noise that a step's signals share."""
     offset_variance: Tensor
     """Of an offset on all of an episode's signals."""
+    recent_tracks: dict[float, Tensor]
+    """By time. Episodes that began together share them, and each is needed several times."""
 
     def tracks(self, time: Tensor) -> Tensor:
         """(n or 1, ..., tracks, weights): the waves at each track's place, at times of shape (n, ..., 1)."""
         if not torch.compiler.is_exporting() and time.is_cpu and (time == time[:1]).all():
-            time = time[:1]  # episodes that began together share the costliest part of a step
+            if time.ndim > 2 or torch.is_grad_enabled():
+                return self._tracks(time[:1])
+            if (key := float(time[0])) not in self.recent_tracks:
+                if len(self.recent_tracks) > RECENT_TIMES:
+                    self.recent_tracks.clear()
+                self.recent_tracks[key] = self._tracks(time[:1])
+            return self.recent_tracks[key]
+        return self._tracks(time)
+
+    def _tracks(self, time: Tensor) -> Tensor:
         free = self.starts + time[..., None] * self.velocities
         places = torch.lerp(free.clamp(-0.5, 0.5), free, self.onward) - time[..., None] * self.wind
         return self.envelopes * waves(places @ self.frequencies)
@@ -72,7 +84,7 @@ class Statistics(NamedTuple):
 
     def log_likelihood(self, readings: "Readings") -> Tensor:
         """(n,): exact, as that of a Gaussian process for each track."""
-        heard = (readings.count > 0).float()
+        heard = (readings.users > 0).float()
         felt = self.overhead * readings.overhead + self.along * readings.along
         felt = rotate(felt, waves(readings.time * (self.wind @ self.frequencies))[:, :, None]) * heard[..., None]
         effects = self.motif_effects(felt, self.tracks(readings.time))
@@ -83,7 +95,7 @@ class Statistics(NamedTuple):
         lower = ((scaled / ageing).flatten(1, 2) @ (scaled * ageing).flatten(1, 2).mT).tril()
         time, heard = readings.time.expand_as(heard).flatten(1)[..., None], heard.flatten(1)
         shared = (self.offset_variance + self.common_variance * (time == time.mT)) * heard[..., None] * heard[:, None]
-        noise = heard * self.user_variance / readings.count.flatten(1).clamp(min=1) + (1 - heard)
+        noise = heard * self.user_variance / readings.users.flatten(1).clamp(min=1) + (1 - heard)
         covariance = lower + lower.tril(-1).mT + shared + noise.diag_embed()
         # Clean signals make the matrix too nearly singular for float32, and not every accelerator has float64.
         root = torch.linalg.cholesky_ex(covariance.cpu().double()).L.to(misses)
@@ -96,8 +108,8 @@ class Readings(NamedTuple):
     """Means over groups of links, at some steps of n runs, in order of time. Each is (n, steps, groups) or as noted."""
 
     value: Tensor
-    count: Tensor
-    """Links in the group. A reading of none says nothing."""
+    users: Tensor
+    """How many the group has. A reading of none says nothing."""
     overhead: Tensor
     """(n, steps, 1, weights): the waves at the vehicle, as if there were no wind."""
     along: Tensor
@@ -186,6 +198,7 @@ class Sky(nn.Module):
             user_variance=user_variance + LEAST_SCATTER * scatter,
             common_variance=common_variance,
             offset_variance=offset_variance,
+            recent_tracks={},
         )
 
     def penalty(self) -> Tensor:

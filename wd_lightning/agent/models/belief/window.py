@@ -5,7 +5,8 @@ import torch
 from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
-from wd_lightning.agent.models.belief.airspace import Airspace
+from wd_lightning.agent.models.belief.lattice import Lattice
+from wd_lightning.agent.models.belief.zones import Zones
 
 NODES = 33
 """Along x and y, at most."""
@@ -18,15 +19,15 @@ BARRED = -1e9
 class Window:
     """Nodes are numbered along y, then x, then the levels."""
 
-    def __init__(self, airspace: Airspace, move_costs: Tensor) -> None:
-        self.airspace, device, strides = airspace, move_costs.device, airspace.strides
-        width, height, self.levels = min(airspace.nodes[0], NODES), min(airspace.nodes[1], NODES), airspace.nodes[2]
+    def __init__(self, lattice: Lattice, move_costs: Tensor) -> None:
+        self.lattice, device, strides = lattice, move_costs.device, lattice.strides
+        width, height, self.levels = min(lattice.nodes[0], NODES), min(lattice.nodes[1], NODES), lattice.nodes[2]
         (east, self.across), (north, self.upward) = _interpolation(width, device), _interpolation(height, device)
         self.last = move_costs.new_tensor([width, height, self.levels]) - 1
         self.numbering = torch.tensor([height, 1, width * height], device=device)
         nodes = torch.cartesian_prod(*(torch.arange(size, device=device) for size in (self.levels, width, height)))
         nodes = nodes.roll(-1, 1)
-        there = nodes + airspace.steps[:, None]
+        there = nodes + lattice.steps[:, None]
         self.move_costs = torch.where(((there < 0) | (there > self.last)).any(-1), BARRED, move_costs[:, None])
         self.destinations = (there * self.numbering).sum(-1) % len(nodes)
         self.knots = torch.cartesian_prod(east, north) * strides[:2]
@@ -36,30 +37,35 @@ class Window:
 
     def place(self, own: Tensor) -> tuple[Tensor, Tensor]:
         """The window's corner, (n, 3), and the vehicle's node. It is central, unless that would leave the area."""
-        air = self.airspace
+        lattice, layout = self.lattice, self.lattice.layout
         below, above = (
-            (air.in_strides(room) + 0.25).floor().clamp(min=0) for room in (own - air.layout.low, air.layout.high - own)
+            (lattice.in_strides(room) + 0.25).floor().clamp(min=0) for room in (own - layout.low, layout.high - own)
         )
         node = (self.last / 2).floor().maximum(self.last - above).minimum(below)
-        return air.coordinates(own) - node * air.strides, (node.long() * self.numbering).sum(-1)
+        return lattice.coordinates(own) - node * lattice.strides, (node.long() * self.numbering).sum(-1)
 
     def on_each_level(self, own: Tensor, corner: Tensor) -> Tensor:
         """(n, levels, own): the vehicle's state, were it on that level."""
         own = own[:, None].expand(-1, self.levels, -1)
         if self.levels == 1:
             return own
-        heights = corner[:, 2:] + self.airspace.strides[2] * torch.arange(self.levels, device=own.device)
+        heights = corner[:, 2:] + self.lattice.strides[2] * torch.arange(self.levels, device=own.device)
         return torch.cat([own[..., :2], heights[..., None], own[..., 3:]], -1)
+
+    def at_each_node(self, own: Tensor, corner: Tensor) -> Tensor:
+        """(n, nodes, own): the vehicle's state, were it at that node."""
+        levels = self.on_each_level(own, corner).repeat_interleave(len(self.places), 1)
+        return torch.cat([corner[:, None, :2] + self.places.repeat(self.levels, 1), levels[..., 2:]], -1)
 
     def fill(self, values: Tensor) -> Tensor:
         """From (n, levels, knots) to (n, nodes)."""
         return (self.across @ values.unflatten(-1, (self.across.shape[1], -1)) @ self.upward.T).flatten(1)
 
-    def costs(self, corner: Tensor) -> Tensor:
+    def costs(self, zones: Zones, corner: Tensor) -> Tensor:
         """(n, actions, nodes): what each move from each node adds to the reward."""
-        if not self.airspace.masked:
+        if not zones.declared:
             return self.move_costs.expand(corner.shape[0], -1, -1)
-        closed = self.airspace.closed_at(corner[:, None, :2] + self.places).mT
+        closed = zones.closed_at(corner[:, None, :2] + self.places).mT
         return self.move_costs + (BARRED * closed.float()).repeat(1, 1, self.levels)
 
 

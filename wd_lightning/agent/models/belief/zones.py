@@ -1,0 +1,64 @@
+"""A map of the moves that the environment's mask has refused."""
+
+import torch
+from torch import Tensor, nn
+
+from wd_lightning.agent.layout import Layout, Vehicle
+from wd_lightning.agent.models.belief.lattice import Lattice
+
+MAP_CELLS = 128
+"""Along a side, at most."""
+UNKNOWN, REFUSED, ALLOWED = range(3)
+
+
+class Zones(nn.Module):
+    """Call `refresh` before use, and after any change."""
+
+    evidence: Tensor
+    """(cells², actions). A move that was once allowed is open, as a mask may also keep a way home."""
+    pitch: Tensor
+    """The size of a cell of that map."""
+
+    def __init__(self, layout: Layout, actions: int) -> None:
+        super().__init__()
+        self.layout, self.declared = layout, bool(layout.structure.mask_size)
+        self.register_buffer("evidence", torch.zeros(MAP_CELLS**2 * self.declared, actions, dtype=torch.uint8))
+        self.register_buffer("pitch", torch.zeros(2))
+
+    def refresh(self, lattice: Lattice) -> None:
+        """Close the refused moves, and any move into a cell that was only ever refused. All else is open."""
+        if not self.declared:
+            return
+        cells, planar = torch.arange(MAP_CELLS, device=self.pitch.device), lattice.steps[:, :2]
+        destination = self._cell(
+            torch.cartesian_prod(cells, cells)[:, None] * self.pitch + planar * lattice.strides[:2]
+        )
+        entered = self.evidence.amax(-1).eq(ALLOWED).to(torch.uint8) * ALLOWED
+        entered.scatter_reduce_(0, destination.flatten(), self.evidence.flatten(), "amax")
+        self.closed = (self.evidence == REFUSED) | ((entered[destination] == REFUSED) & planar.any(-1))
+
+    def closed_at(self, position: Tensor) -> Tensor:
+        """(..., actions)"""
+        return self.closed[self._cell(position - self.layout.low[:2])]
+
+    def absorb(self, lattice: Lattice, seen: Vehicle, early: Tensor) -> None:
+        """Take in the masks of recent steps, which replace older evidence. `early`: in an episode's first half."""
+        if not self.declared or min(lattice.nodes[:2]) == 1:
+            return
+        pitch = lattice.strides[:2].clamp(min=self.layout.side / (MAP_CELLS - 1))
+        if not torch.allclose(pitch, self.pitch, rtol=0.1):
+            self.pitch.copy_(pitch)
+            self.evidence.zero_()
+        allowed, planar, staying = seen.allowed > 0.5, lattice.steps[:, :2], ~lattice.steps.any(-1)
+        # Where even staying is refused, the time or the battery is the reason, and not the place.
+        unhurried = allowed[:, staying].all(-1) if staying.any() else early
+        inside = lattice.contains(seen.position[:, None] + planar * lattice.strides[:2])
+        found = torch.where(allowed, ALLOWED, REFUSED * (unhurried[:, None] & inside & planar.any(-1))).to(torch.uint8)
+        cells = self._cell(seen.position - self.layout.low[:2])
+        found = torch.zeros_like(self.evidence).scatter_reduce(0, cells[:, None].expand_as(found), found, "amax")
+        self.evidence.copy_(found.where(found != UNKNOWN, self.evidence))
+
+    def _cell(self, offset: Tensor) -> Tensor:
+        """The map's cell at an offset from the area's corner."""
+        x, y = (offset / self.pitch.clamp(min=1e-6)).round().clamp(0, MAP_CELLS - 1).long().unbind(-1)
+        return x * MAP_CELLS + y
