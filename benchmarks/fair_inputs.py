@@ -31,7 +31,13 @@ class Inputs:
             move, change = position - self.position, gain - self.gain
             self.history = np.concatenate([move, change, move * change, self.history[:, :-5]], -1)
         self.position, self.gain = position, gain
-        parts = [offsets.mean(1), gain, position, observations[:, columns.status], np.full_like(gain, step / self.steps)]
+        parts = [
+            offsets.mean(1),
+            gain,
+            position,
+            observations[:, columns.status],
+            np.full_like(gain, step / self.steps),
+        ]
         parts += [self.history, *[offsets[order].reshape(count, -1)] * (self.users != "mean")]
         parts += [gains[order] - gain] * (self.users == "gains")
         return np.concatenate(parts, -1)

@@ -138,7 +138,7 @@ def test_the_reward_and_the_cost_of_moving_are_found(pool):
     level = pool(torch.log2(1 + 10 ** (signals / 10 + 11)).where(present, torch.nan), -1)
     reward = Reward()
     for _ in range(2):
-        reward.fit(signals, present.float(), move, level - 0.1 * move.square().sum(-1))
+        reward.fit(signals, present.float(), move, level - 0.1 * move.square().sum(-1), torch.arange(900) // 100)
     assert (reward.level(signals[:, 0], present[:, 0].float()) - level[:, 0]).abs().mean() < 0.01
     assert reward.cost(torch.tensor([[0.0, 0, 0], [1, 0, 0], [1, -1, 0]])).tolist() == pytest.approx(
         [0, -0.1, -0.2], abs=0.01
@@ -198,3 +198,13 @@ def test_the_window_stays_in_the_area_and_interpolates(own, corner):
     assert found[0, :2].tolist() == list(corner) and (found[0, :2] + window.places[here[0]]).tolist() == list(own)
     knots, places = (points[:, 0] ** 2 - 3 * points[:, 1] for points in (window.knots, window.places))
     torch.testing.assert_close(window.fill(knots[None, None])[0], places, atol=1e-2, rtol=0)
+
+
+def test_an_offset_in_each_episode_does_not_flatten_the_reward():
+    signals, episode = torch.randn(600, 2, 1) + torch.randn(600, 2, 4), torch.arange(600) // 100
+    reward, present = Reward(), torch.ones(600, 2, 4)
+    reward.fit(
+        signals + 4 * torch.randn(6)[episode, None, None], present, torch.zeros(600, 2, 3), signals.mean(-1), episode
+    )
+    low, high = reward.level(torch.tensor([[-1.0], [1.0]]), torch.ones(2, 1))
+    assert float(high - low) == pytest.approx(2, rel=0.2)

@@ -18,6 +18,8 @@ class Episodes(NamedTuple):
     terminated: Tensor
     age: Tensor
     """Steps of the episode before this one."""
+    episode: Tensor
+    """Its number."""
     valid: Tensor
     """False where a short run is padded, at either end, with copies of its nearest step."""
 

@@ -55,7 +55,9 @@ class Climate(nn.Module):
         lead = (prevailing - isotropic).nan_to_num().clamp(-LARGEST_LEAD, LARGEST_LEAD)
         self.evidence.mul_(EVIDENCE_KEPT).add_(lead.sum())
         if self.evidence < LOST and self.updates - self.begun >= UPDATES_TO_PROVE:
-            start = {name: values * (not name.endswith(DIRECTED)) for name, values in self.averages[0].state_dict().items()}
+            start = {
+                name: values * (not name.endswith(DIRECTED)) for name, values in self.averages[0].state_dict().items()
+            }
             for sky in (self.prevailing, self.averages[1]):
                 sky.load_state_dict(start)
             self.begun.copy_(self.updates)

@@ -217,7 +217,7 @@ class BeliefModel(VehicleModel):
         steps = self.radio.denoised(after), after.present.float(), moves, batch.reward
         # An episode's last reward may hold a prize or a penalty that the signals do not explain.
         if (telling := (heard & batch.valid & (batch.terminated == 0)).all(1)).any():
-            self.reward.fit(*(part[telling] for part in steps))
+            self.reward.fit(*(part[telling] for part in (*steps, batch.episode[:, -1])))
         signals, present, _, reward = (part[:, -1] for part in steps)
         self.ending.fit(reward - self.reward.level(signals, present), batch.terminated[:, -1], age)
 

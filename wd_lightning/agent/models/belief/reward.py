@@ -8,6 +8,7 @@ from wd_lightning.agent.models.belief import curves
 KNOTS = 16
 SLACK = 0.15
 """Noisy signals flatten a curve's ends, which fits them a little better and misleads a plan: so prefer a smooth one."""
+BETWEEN_WEIGHT = 0.1
 UNUSED = 1e4
 """A ridge that turns a curve off."""
 
@@ -44,24 +45,24 @@ class Reward(nn.Module):
         """What a move adds to the reward. `move` is (..., 3): along x, y and the levels, each from −1 to 1."""
         return (_efforts(move) * self.move_weights).sum(-1)
 
-    def fit(self, signals: Tensor, present: Tensor, move: Tensor, reward: Tensor) -> None:
+    def fit(self, signals: Tensor, present: Tensor, move: Tensor, reward: Tensor, episode: Tensor) -> None:
         """From pairs of steps that follow each other, along axis 1.
 
         The moves' costs are taken from the differences within the pairs. A vehicle moves more where its reward is
         poor, and with noisy signals one regression would take that for a cost.
         """
-        self._fit_level(signals[:, 1], present[:, 1], reward[:, 1] - self.cost(move[:, 1]))
+        self._fit_level(signals[:, 1], present[:, 1], reward[:, 1] - self.cost(move[:, 1]), episode)
         unexplained = (reward - self.level(signals.mT, present.mT)).diff()[:, 0]
         ridges = [weight * torch.eye(len(self.move_weights), device="cpu") for weight in curves.SMOOTHINGS]
         self.move_weights.copy_(curves.least_squares(_efforts(move).diff(dim=1)[:, 0], unexplained, ridges)[0])
 
-    def _fit_level(self, signals: Tensor, present: Tensor, level: Tensor) -> None:
+    def _fit_level(self, signals: Tensor, present: Tensor, level: Tensor, episode: Tensor) -> None:
+        """Mainly from differences within each episode, in which an offset of its signals cancels."""
         low, high = signals[present > 0].aminmax()
         self.span.copy_(torch.stack([low, (KNOTS - 1) / (high - low).clamp(min=1e-3)]))
         places, least, count = self._places(signals, present)
         mean = (curves.basis(places, KNOTS) * present[..., None]).sum(1) / count[:, None]
-        crowd = count.log() - count.log().mean()
-        design = torch.cat([mean, curves.basis(least, KNOTS), crowd[:, None]], -1)
+        design = torch.cat([mean, curves.basis(least, KNOTS), count.log()[:, None]], -1)
         bending, identity = curves.bending(KNOTS), torch.eye(KNOTS, device="cpu")
         penalties = [
             torch.block_diag(
@@ -70,10 +71,14 @@ class Reward(nn.Module):
             for weight in curves.SMOOTHINGS[2:]
             for first, second in ((UNUSED, 0), (0, UNUSED))
         ]
-        fitted, _ = curves.least_squares(design, level - level.mean(), penalties, SLACK)
+        rows = torch.cat([design, level[:, None]], -1)
+        _, group, sizes = episode.unique(return_inverse=True, return_counts=True)
+        means = rows.new_zeros(len(sizes), rows.shape[1]).index_add(0, group, rows) / sizes[:, None]
+        rows = rows - means[group].lerp(rows.mean(0), BETWEEN_WEIGHT)
+        fitted, _ = curves.least_squares(rows[:, :-1], rows[:, -1], penalties, SLACK)
         self.curves.copy_(fitted[:-1].view_as(self.curves))
         self.crowd_weight.copy_(fitted[-1])
-        self.curves[1] += level.mean() - self.crowd_weight * count.log().mean()
+        self.curves[1] += (level - self.level(signals, present)).mean()
 
 
 def _efforts(move: Tensor) -> Tensor:
