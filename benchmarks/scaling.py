@@ -53,7 +53,7 @@ def predicting(batch):
 
 def reading(rows):
     np.savetxt("users.csv", np.random.default_rng(0).uniform(0, 256, (rows, 2)), "%.2f", ",", header="x,y", comments="")
-    import_module("wd_lightning.sim.user_file")
+    import_module("wd_lightning.formats.users")
     return lambda: gym.make(ID, scenario={"users.file": "users.csv"})
 
 

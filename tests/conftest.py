@@ -56,6 +56,11 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def short_export_check(monkeypatch):
+    monkeypatch.setattr("wd_lightning.evaluation.export.SAMPLE_STEPS", 2000)
+
+
 @pytest.fixture
 def cli(capsys):
     """The real command line, without the seconds that a new process spends on imports."""

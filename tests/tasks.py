@@ -89,6 +89,31 @@ class Noise(gym.Env):
         return self._draw(), float(self._draw()[0]), False, False, {}
 
 
+class Quirky(gym.Env):
+    """Action 1 earns 1, in an environment that is awkward in one way."""
+
+    observation_space, open_now = spaces.Discrete(1), 0
+
+    def __init__(self, quirk):
+        if quirk == "alone" and Quirky.open_now:
+            raise RuntimeError("the simulator is already running")
+        Quirky.open_now += quirk == "alone"
+        self.quirk, self.info = quirk, {"action_mask": np.int8([0, 1, 0])} if quirk == "mask" else {}
+        self.action_space = spaces.MultiBinary(2) if quirk == "switches" else spaces.Discrete(3)
+
+    def close(self):
+        Quirky.open_now = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, self.info
+
+    def step(self, action):
+        reward = float(np.all(action == (self.np_random.integers(3) if self.quirk == "guess" else 1)))
+        reward = {"array": np.array([reward]), "vector": np.array([reward, 0])}.get(self.quirk, reward)
+        return (0, reward, False, {}) if self.quirk == "old" else (0, reward, False, False, self.info)
+
+
 class Band(gym.Env):
     """Not our simulator: metres, five moves, users who walk, come and go, and a band of loss across the area."""
 
@@ -126,4 +151,5 @@ class Band(gym.Env):
 gym.register("Counting-v0", Counting, disable_env_checker=True)
 gym.register("Matching-v0", Matching, max_episode_steps=10)
 gym.register("Noise-v0", Noise, max_episode_steps=20)
+gym.register("Quirky-v0", Quirky, max_episode_steps=10)
 gym.register("Band-v0", Band)

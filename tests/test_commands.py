@@ -135,15 +135,19 @@ def test_fine_tuning_starts_from_the_weights(cli):
     assert "q.hidden" in cli("fit", "--init_from", "default", "--q.hidden", "[8]", status=2).err
 
 
-@pytest.mark.parametrize("source", ["default", "city", "paper", "matching"])
+@pytest.mark.parametrize("source", ["city", "structured", "paper", "matching"])
 def test_export_agrees(cli, source):
+    import onnx
     import onnxruntime
 
     named = ["--env.id", "tasks:Matching-v0", "--env.kwargs.multi", "true"] * (source == "matching")
-    if source in ("paper", "matching"):
-        cli("fit", *(named or ["--config", "paper"]), "--steps", 100, "--run_dir", source, *flags(QUIET))
-    assert "% of a sample" in cli("export", "--ckpt_path", source, "--out", "p.onnx", *named).out
-    session = onnxruntime.InferenceSession("p.onnx")
+    if source != "city":
+        cli("fit", *(named or ["--config", source]), "--steps", 100, "--run_dir", source, *flags(QUIET))
+    gaps = ["--scenario.sensors.dropout", 0.3] * (source == "city")
+    assert "% of a sample" in cli("export", "--ckpt_path", source, "--out", "p.onnx", *named, *gaps).out
+    session, model = onnxruntime.InferenceSession("p.onnx"), onnx.load("p.onnx")
+    onnx.checker.check_model(model)
+    assert (model.ir_version, [opset.version for opset in model.opset_import]) == (8, [18])
     assert [port.name for port in (*session.get_inputs(), *session.get_outputs())] == [
         "observation",
         "state",

@@ -12,6 +12,7 @@ from tasks import Band
 from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_policy
 from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.errors import UserError
+from wd_lightning.structure import Structure, Symmetry
 from wd_lightning.training.new_run import new_settings
 
 CHEAP = UNCHECKED | {"imagination.starts": 16, "imagination.horizon": 30, "q.batch_size": 64}
@@ -201,3 +202,26 @@ def test_it_plans_by_rollouts_too(planner):
 def test_the_smallest_worlds_train(scenario):
     run = fit(SMALL, {"scenario": scenario}, steps=40)
     assert np.isfinite(run.validations[-1]["return"]) and load(run.folder)["optimizer_states"][1]["state"]
+
+
+def test_a_structure_of_numpy_values_can_be_saved():
+    class Typed(Band):
+        mirror = Symmetry(np.diag([-1, 1]), np.array([1, 0, 2, 3, 4]))
+        structure = Structure(np.array([-250, 1000]), np.float32([250, 1400]), np.int64(0), np.int64(0), [mirror])
+
+    assert load_policy(fit(UNCHECKED, env=Typed, steps=1).folder).task.structure == Typed.structure
+
+
+def test_a_structure_that_the_flights_contradict_is_named():
+    class InKilometres(Band):
+        structure = Structure((-0.25, 1), (0.25, 1.4))
+
+    class WronglyMirrored(Band):
+        structure = Structure(
+            (-250, 1000), (250, 1400), symmetries=[Symmetry(-np.eye(2), range(5)), Symmetry(np.eye(2), range(5))]
+        )
+
+    with pytest.raises(UserError, match=r"value 1 of the vehicle from 1 to 1\.4, but it is 1200"):
+        fit(UNCHECKED, env=InKilometres)
+    with pytest.warns(UserWarning, match="symmetries"):
+        fit(CHEAP, {"exploration.hold_steps": 1}, env=WronglyMirrored, steps=100)

@@ -104,6 +104,9 @@ def test_tune_prunes_resumes_and_writes_a_config(cli):
     ]
     cli(*command, "--trials", 3)
     finished = stamps("out/*/last.ckpt")
+    Path("out/study.log.lock").symlink_to("out/study.log")  # a kill can leave Optuna's lock, and half a line
+    with Path("out/study.log").open("a") as log:
+        log.write('{"op_code": 4, "wor')
     cli(*command, "--trials", 9)
     assert finished.items() < stamps("out/*/last.ckpt").items()
     trials, best = pd.read_csv("out/trials.csv"), load_settings(["out/best.yaml"])
@@ -120,6 +123,28 @@ def test_tune_prunes_resumes_and_writes_a_config(cli):
     ]:
         Path("space.yaml").write_text(text)
         assert message in cli(*command, "--trials", 9, status=2).err
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_a_lost_cluster_stops_a_search_that_then_resumes(cli, monkeypatch):
+    import distributed
+
+    def lost(*_):
+        raise distributed.comm.CommClosedError
+
+    Path("space.yaml").write_text("q.gamma: [0.5]")
+    command = "tune", "--space", "space.yaml", "--out", "out", "--trials", 1, "--episodes", 1, *flags(SMALL)
+    options = {
+        "processes": False,
+        "protocol": "inproc://",
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "n_workers": 1,
+    }
+    with monkeypatch.context() as patch, distributed.LocalCluster(**options) as cluster:
+        patch.setattr(distributed.Future, "result", lost)
+        assert "resumes it" in cli(*command, "--scheduler", cluster.scheduler_address, status=2).err
+    assert "1 complete" in cli(*command).out
 
 
 def until(condition, seconds=100):

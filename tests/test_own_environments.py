@@ -1,5 +1,6 @@
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from conftest import QUIET, flags, load
@@ -87,3 +88,38 @@ def test_a_factory_must_make_new_environments():
 def test_an_unscaled_ensemble_predicts_rewards():
     run = fit(QUICK, {"model.normalise": False}, env=Counting, steps=400)
     assert evaluate(run.folder, env=Counting, episodes=1).summary()["reward_mae"]["one_step"] < 2
+
+
+def quirky(quirk):
+    return {"env.id": "tasks:Quirky-v0", "env.kwargs.quirk": quirk}
+
+
+@pytest.mark.parametrize("quirk", ["array", "switches"])
+def test_awkward_environments_are_learned(quirk):
+    run = fit(QUICK, quirky(quirk), {"q.gamma": 0.5}, steps=300)
+    assert evaluate(run.folder, episodes=1, **quirky(quirk)).summary()["mean_return"] == 10
+
+
+@pytest.mark.parametrize(
+    ("quirk", "message"), [("alone", "second one"), ("vector", "one finite number"), ("old", "five values")]
+)
+def test_awkward_environments_are_refused_with_the_reason(cli, quirk, message):
+    assert message in cli("fit", *flags(QUIET | quirky(quirk)), "--steps", 5, status=2).err
+
+
+def test_an_action_mask_in_info_is_obeyed():
+    run = fit(QUICK, quirky("mask"), steps=50)
+    assert set(load(run.folder)["training"]["replay"]["rows"]["action"].tolist()) == {1}
+    summary = evaluate(run.folder, episodes=1, **quirky("mask")).summary()
+    assert summary["mean_return"] == summary["baselines"]["random"] == 10
+    assert [load_policy(run.folder).predict(0, action_masks=mask)[0] for mask in np.eye(3)] == [0, 1, 2]
+
+
+def test_an_agent_that_trained_with_no_mask_still_acts_where_there_is_one():
+    run = fit(QUICK, env=lambda: gym.make("tasks:Quirky-v0", quirk="none"), steps=30)
+    assert fit(ckpt_path=run.folder, env=lambda: gym.make("tasks:Quirky-v0", quirk="mask"), steps=40).steps == 40
+
+
+def test_the_random_baseline_does_not_share_the_environments_numbers():
+    run = fit(QUICK, quirky("guess"), steps=1)
+    assert evaluate(run.folder, episodes=1, **quirky("guess")).summary()["baselines"]["random"] < 8

@@ -1,6 +1,10 @@
+import os
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
+from conftest import SMALL, flags, process
 
 from wd_lightning.config.run import load_settings
 from wd_lightning.config.sources import presets
@@ -55,7 +59,13 @@ def test_later_sources_win():
         ("--scenario.users.count 1e6", "10000"),
         ("--scenario.steps 1e9", "100000"),
         ("--scenario.grid_size 2000 --scenario.steps 1000", "limit is 200,000,000"),
-        ("--replay.capacity 1e12", "limit is 8 GiB"),
+        ("--scenario.grid_size 2048 --scenario.flight.levels 32 --scenario.steps 1", "limit is 4,194,304"),
+        ("--replay.capacity 3e7", "limit is 1 GiB"),
+        ("--validation.episodes 1e4 --scenario.steps 201", "limit of 2,000,000"),
+        ("--scenario.weather.sigma_cells 1e-200", "sigma_cells"),
+        ("--scenario.flight.start middle", "centre, random or a cell"),
+        ("--scenario.users.file ~$users.csv", "~$users.csv"),
+        ("--trainer.devices [0]", "devices"),
         ("--trainer.devices 2", "single replay"),
         ("--trainer.accelerator mps", "trainer.accelerator"),
         ("--trainer.precision 8", "trainer.precision"),
@@ -91,11 +101,67 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 3
         ("a: &a [*a]", "limit of 16"),
         ("a" + ".a" * 400 + ": 1", "limit of 16"),
         (BOMB, "limit of 200,000"),
+        ("a: [" + "1," * 490_000 + "]", "limit of 200,000"),
         ("#" * 2_000_000, "limit of 1,000,000"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_files(text, message):
     Path("bad.yaml").write_text(text)
     with pytest.raises(ValueError, match=message):
         load_settings(["bad.yaml"])
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"model.members": 9},
+        {"planner.sequences": 99},
+        {"planner.optimism": 1},
+        {"scenario.users.clusters": 5},
+        {"scenario.users.speed_mps": 0.5},
+        {"scenario.weather.rain_mm_h": 5},
+        {
+            "scenario.weather.rain_mm_h": 5,
+            "scenario.weather.file": "rain.nc",
+            "scenario.channel.model": "line_of_sight",
+        },
+        {"scenario.weather.intensity": 0.1, "scenario.weather.file": "rain.nc"},
+        {"imagination.starts": 3, "imagination.share": 0},
+    ],
+    ids=str,
+)
+def test_a_setting_that_does_nothing_is_named(given):
+    with pytest.warns(UserWarning, match=f"{next(iter(given))} has no effect"):
+        load_settings([given])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("preset", presets())
+def test_a_presets_own_settings_are_not_blamed_on_the_user(preset):
+    load_settings([load_settings([preset, "no_model"]).tree()])
+
+
+def test_the_home_folder_and_odd_names_in_paths(cli, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd() / "home"))
+    out = cli("fit", *flags(SMALL), "--steps", 1, "--run_dir=-dash").out
+    cli(*shlex.split(out.partition("Evaluate:")[2].splitlines()[0])[3:], "--episodes", 1)
+    shutil.copytree("-dash", "home/run")
+    cli("fit", *flags(SMALL), "--steps", 1, "--init_from", "~/run", "--run_dir", "~/tuned")
+    assert Path("home/tuned/last.ckpt").exists()
+
+
+def test_a_folder_that_may_not_be_entered(cli, monkeypatch):
+    def refuse(path, stat=Path.stat, **options):
+        if path.name == "shut":
+            raise PermissionError(13, "Permission denied", str(path))
+        return stat(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "stat", refuse)
+        error = cli("eval", "--ckpt_path", "shut", status=2).err
+    assert "shut: Permission denied" in error
+
+
+def test_help_prints_on_any_console():
+    assert "imagination.share" in process("fit", "--help", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout

@@ -182,3 +182,11 @@ def test_bad_actions_are_refused(action):
     env.reset()
     with pytest.raises(UserError, match="action"):
         env.step(action)
+
+
+def test_info_after_a_partial_reset_is_of_those_that_were_reset():
+    envs = gym.make_vec("wd_lightning/WeatherAwareUAV-v0", 3, autoreset_mode="Disabled")
+    envs.reset(seed=0)
+    assert envs.reset(options={"reset_mask": np.array([False, True, False])})[1]["_coverage"].tolist() == [0, 1, 0]
+    with pytest.raises(ValueError, match=r"scenario\.steps"):
+        gym.make_vec("wd_lightning/WeatherAwareUAV-v0", 3, max_episode_steps=50)

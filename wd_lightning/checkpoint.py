@@ -1,7 +1,7 @@
 """The checkpoint format: tensors and primitives, opened without importing or running anything they name."""
 
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from io import BytesIO
@@ -14,10 +14,10 @@ import torch
 import wd_lightning
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
-from wd_lightning.config.run import Settings
-from wd_lightning.config.sources import Tree, bundled, lookup, merge, validate
+from wd_lightning.config.run import Settings, settings_over
+from wd_lightning.config.sources import Source, Tree, bundled, lookup, merge, stack, validate
 from wd_lightning.errors import UserError
-from wd_lightning.files import write_atomically
+from wd_lightning.files import expand, write_atomically
 from wd_lightning.migration import from_format_1
 
 KEY = "wd_lightning"
@@ -52,7 +52,7 @@ def pretrained() -> dict[str, Path]:
 
 def locate(name: str | Path) -> Path:
     """A checkpoint file, a run folder's last one, or a pretrained policy by name."""
-    path = Path(name)
+    path = expand(name)
     if path.is_dir():
         path /= "last.ckpt"
     if not path.is_file() and str(name) not in pretrained():
@@ -118,9 +118,12 @@ class Checkpoint:
         self.restore_weights(policy)
         return policy
 
-    def settings_with(self, given: Tree, base: Tree | None = None) -> Settings:
+    def settings_with(self, sources: Sequence[Source], base: Tree | None = None) -> Settings:
         """The saved settings under the user's. A module is imported only if the user names it again."""
-        settings = validate(Settings, merge([self.settings.tree() if base is None else base, given]))
+        given, own, saved = stack(sources), stack(sources, with_presets=False), self.settings.tree()
+        if base is None and lookup(saved, "scenario.users.file"):  # the file may only have moved
+            own = merge([{"scenario.users.count": self.settings.scenario.users.count}, own])
+        settings = settings_over(merge([saved if base is None else base, given]), own)
         for name, module in settings.imports().items():
             if lookup(given, name) is None:
                 raise UserError(
@@ -146,6 +149,8 @@ def load_policy(path: str | Path, env: gym.Env | None = None) -> Policy:
     """
     policy = Checkpoint(path).policy()
     if env is not None:
+        if not isinstance(env, gym.Env):
+            raise UserError(f"env: should be one Gymnasium environment, not a {type(env).__name__}")
         policy.task.require_like(task := Task.of(env), policy.model.any_users)
         policy = policy.in_area_of(task)
         policy.area_known = True

@@ -22,7 +22,7 @@ def device_of(settings: Trainer) -> torch.device:
         return Fabric(
             accelerator=settings.accelerator, devices=devices(settings), plugins=[LightningEnvironment()]
         ).device
-    except (RuntimeError, MisconfigurationException) as error:
+    except (RuntimeError, TypeError, MisconfigurationException) as error:
         raise UserError(f"trainer.accelerator {settings.accelerator}, devices {settings.devices}: {error}") from error
 
 

@@ -9,6 +9,7 @@ from weakref import WeakSet
 import gymnasium as gym
 import numpy as np
 
+from wd_lightning.agent.declarations import present_api, reset
 from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Env, Settings
 from wd_lightning.errors import UserError
@@ -43,27 +44,37 @@ def factory_source(factory: Factory | None) -> dict[str, str]:
     return {"env.id": FACTORY_ID} if factory else {}
 
 
-def env_factory(settings: Settings, given: Factory | None = None) -> Factory:
+def env_factory(settings: Settings, given: Factory | None = None, trained: Task | None = None) -> Factory:
+    """`trained` is the task of the checkpoint that will act in the environments, if there is one."""
     if settings.uav and not given:
         return partial(WeatherAwareUAVEnv, settings.scenario)
-    return own_env_factory(settings.env, given)
+    make = _several(own_env_factory(settings.env, given))
+    return (lambda: WithoutMask(make())) if trained and not trained.info_mask else make
 
 
 def own_env_factory(named: Env, given: Factory | None) -> Factory:
     if isinstance(given, gym.Env):
         raise UserError("env: should be a function that makes an environment, since a run needs several")
     if given:
-        return _always_new(partial(given, **named.kwargs))
+        return partial(given, **named.kwargs)
     if named.id == FACTORY_ID:
         raise UserError("this run's environment came from a Python factory: pass it again as env=, or give --env.id")
     return partial(_make, named.id, **named.kwargs)
 
 
-def _always_new(factory: Factory) -> Factory:
+def _several(factory: Factory) -> Factory:
     made: WeakSet[gym.Env] = WeakSet()
 
     def make() -> gym.Env:
-        env = factory()
+        try:
+            env = factory()
+        except Exception as error:
+            if not made:
+                raise
+            raise UserError(
+                f"env: a second one cannot be made while the first is open ({error!r}). Validation and evaluation "
+                "need their own; with one at a time, set validation.episodes 0, and evaluate with --episodes 1"
+            ) from error
         if env.unwrapped in made:
             raise UserError("env: must make a new environment each time, or validation would disturb training's")
         made.add(env.unwrapped)
@@ -83,6 +94,13 @@ def _make(env_id: str, /, **kwargs: Any) -> gym.Env:
         raise UserError(f"env.kwargs: {error}") from error
 
 
+class WithoutMask(gym.Wrapper):
+    """For an agent that was trained without `info["action_mask"]`, and has no place for it."""
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        return reset(self.env, seed, options)[0], {}
+
+
 class FlatEnv(gym.Wrapper):
     """An environment as the agent sees it. It stops at the first value that cannot be used."""
 
@@ -93,16 +111,19 @@ class FlatEnv(gym.Wrapper):
         self.action_space = gym.spaces.Discrete(self.task.actions)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
-        return self._flat(self.env.reset(seed=seed, options=options)[0]), {}
+        return self._flat(*reset(self.env, seed, options)), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        observation, reward, terminated, truncated, _ = self.env.step(self.task.decode(int(action)))
-        if not abs(reward := float(reward)) < 1e38:
-            raise UserError(f"the environment returned a reward of {reward}")
-        return self._flat(observation), reward, bool(terminated), bool(truncated), {}
+        with present_api("step", "five values: (observation, reward, terminated, truncated, info)"):
+            observation, reward, terminated, truncated, info = self.env.step(self.task.decode(int(action)))
+        if np.size(reward) != 1 or not abs(reward := float(np.ravel(reward)[0])) < 1e38:
+            raise UserError(f"the environment returned a reward of {reward}, and not one finite number")
+        return self._flat(observation, info), reward, bool(terminated), bool(truncated), {}
 
-    def _flat(self, observation: Any) -> np.ndarray:
+    def _flat(self, observation: Any, info: dict) -> np.ndarray:
         flat = self.task.flatten(observation)
+        if self.task.info_mask:  # a last step may have none
+            flat = np.hstack([flat, info.get("action_mask", np.ones(self.task.actions))], dtype=np.float32)
         if flat.shape != self.observation_space.shape:
             raise UserError(f"the environment returned {flat.size} values for {self.task.observation_space}")
         self.task.require_usable(flat)

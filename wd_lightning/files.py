@@ -1,7 +1,12 @@
-"""Writing so that a crash leaves either the old file or the new, and no two runs share a folder."""
+"""Finding files, and writing so that a crash leaves either the old file or the new, and no two runs share a folder."""
 
+import glob
+import hashlib
 import os
-from collections.abc import Iterator, Mapping
+import re
+import shlex
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -45,3 +50,35 @@ def hold(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def expand(path: str | Path) -> Path:
+    """With ~ as the home folder. A name that only begins with it, as Excel's lock files do, stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for such a name)
+
+
+def matching(names: str | Sequence[str], setting: str) -> list[Path]:
+    """The files that paths, folders and patterns stand for. Those of each come in the order of their numbers."""
+    paths: list[Path] = []
+    for name in [names] if isinstance(names, str) else names:
+        pattern = f"{glob.escape(name)}/*" if Path(name).is_dir() else name
+        found = [name] if Path(name).is_file() else [path for path in glob.glob(pattern) if Path(path).is_file()]  # noqa: PTH207
+        if not found:
+            raise UserError(f"{setting}: {name} is missing. If it has moved, give its place with --{setting}")
+        paths += map(Path, sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)))
+    return paths
+
+
+def digest(paths: Sequence[Path]) -> str:
+    """A file's SHA-256; of several, that of theirs."""
+    each = []
+    for path in paths:
+        with path.open("rb") as file:
+            each.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return each[0] if len(each) == 1 else hashlib.sha256("".join(each).encode()).hexdigest()
+
+
+def command_line(*words: str | Path) -> str:
+    """Quoted for this system's shell. A path that begins with a dash would be taken for a flag."""
+    texts = [f".{os.sep}{word}" if isinstance(word, Path) and str(word)[0] == "-" else str(word) for word in words]
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)

@@ -11,6 +11,10 @@ MODEL = "world_model.model."
 def from_format_1(contents: dict[str, Any], header: dict[str, Any]) -> None:
     """Format 1 had no belief model, kept trust inside the model, and optimized one flat tensor for each learner."""
     header["settings"]["q"]["trace"] = 0.0
+    header["task"]["info_mask"] = False
+    users = header["settings"]["scenario"]["users"]
+    if users["count"] == 10:  # the default, which stood for all the users of a file too
+        users["count"] = None
     contents["state_dict"] = weights = _split_world_model(contents["state_dict"], header["settings"]["model"]["kind"])
     learners = "q_learner.online.", MODEL
     for optimizer, prefix in zip(contents.get("optimizer_states", ()), learners, strict=False):

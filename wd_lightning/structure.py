@@ -4,6 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
+def _set(record: object, **values: object) -> None:
+    """NumPy's arrays and numbers become Python's, which are all that a checkpoint may hold."""
+    for name, value in values.items():
+        object.__setattr__(record, name, value)
+
+
 @dataclass(frozen=True)
 class Symmetry:
     """A map of the plane, about the middle of the vehicle's range, that leaves the task unchanged."""
@@ -11,6 +17,9 @@ class Symmetry:
     matrix: tuple[tuple[int, int], tuple[int, int]]
     actions: tuple[int, ...]
     """The action that each action becomes."""
+
+    def __post_init__(self) -> None:
+        _set(self, matrix=tuple(tuple(map(int, row)) for row in self.matrix), actions=tuple(map(int, self.actions)))
 
 
 class Columns(NamedTuple):
@@ -40,6 +49,12 @@ class Structure:
     mask_size: int = 0
     """The number of actions if the observation ends with a flag for each allowed one; otherwise 0."""
     symmetries: tuple[Symmetry, ...] = ()
+
+    def __post_init__(self) -> None:
+        _set(
+            self, low=tuple(map(float, self.low)), high=tuple(map(float, self.high)), symmetries=tuple(self.symmetries)
+        )
+        _set(self, signal_inputs=int(self.signal_inputs), mask_size=int(self.mask_size))
 
     @property
     def status_size(self) -> int:

@@ -13,7 +13,7 @@ class Explorer:
     """Random actions that last reach states which a jitter of single ones averages away from."""
 
     def __init__(self, task: Task, count: int, longest_hold: int, generator: np.random.Generator) -> None:
-        self.actions, self.structure, self.generator = task.actions, task.structure, generator
+        self.task, self.generator = task, generator
         self.holds = np.arange(1, longest_hold + 1)
         self.chances = 1 / self.holds / (1 / self.holds).sum()
         self.mean_hold = float(self.holds @ self.chances)
@@ -22,10 +22,8 @@ class Explorer:
     def draw(self, observations: np.ndarray, epsilon: float) -> list[int]:
         """A random action, or GREEDY, for each environment. A share ε of all steps is random."""
         chance = epsilon / (epsilon + (1 - epsilon) * self.mean_hold)
-        mask = self.structure.columns_of(observations.shape[1]).allowed if self.structure else slice(0)
-        for i, observation in enumerate(observations):
-            allowed = np.flatnonzero(observation[mask] > 0.5)
-            options = allowed if len(allowed) else range(self.actions)
+        for i, allowed in enumerate(self.task.allowed(observations)):
+            options = np.flatnonzero(allowed)
             if self.left[i] and self.held[i] in options:
                 self.left[i] -= 1
             elif self.generator.random() < chance:

@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from wd_lightning.agent.policy import Policy
 from wd_lightning.errors import import_extra
 
+OPSET, IR_VERSION = 18, 8
+"""Those of onnxruntime 1.14, since the runtimes of edge boards are often years old."""
+
 
 class Graph(nn.Module):
     actions: Tensor
@@ -21,6 +24,8 @@ class Graph(nn.Module):
 
     def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         model = self.policy.model
+        if model.takes_missing:  # the file cannot refuse an input, and 10 log₁₀ 0 is a gain that was not heard
+            observation = observation.masked_fill(observation.isinf(), torch.nan)
         known = model.observe(observation, state)
         action = self.actions[self.policy.decide(known, self.planned)]
         return action, model.remember(known) if model.memory_size else state.clone()
@@ -28,7 +33,7 @@ class Graph(nn.Module):
 
 def to_onnx(policy: Policy, observation_size: int) -> bytes:
     """An agent with no memory gets a state of one unused value, as runtimes differ on empty tensors."""
-    import_extra("onnxscript", "export")
+    optimizer = import_extra("onnxscript.optimizer", "export")
     example = torch.zeros(3, observation_size), torch.zeros(3, max(1, policy.model.memory_size))
     batch = {0: torch.export.Dim("batch")}
     for library in ("torch.onnx", "onnxscript"):
@@ -40,10 +45,14 @@ def to_onnx(policy: Policy, observation_size: int) -> bytes:
             input_names=["observation", "state"],
             output_names=["action", "next_state"],
             dynamic_shapes=(batch, batch),
-            optimize=False,  # it takes as long as the export, and a runtime does the same on loading
+            opset_version=OPSET,
+            optimize=False,  # its rewriting takes as long as the export, and a runtime does the same on loading
             verbose=False,
         )
     assert program
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
+    program.model.ir_version = IR_VERSION
     return program.model_proto.SerializeToString()

@@ -110,14 +110,27 @@ class Policy:
 
     @torch.inference_mode()
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Any, np.ndarray]:
         """Stable-Baselines3's `predict`, for one raw observation or a batch.
 
         `state` is the whole memory: pass back the one returned. It is cleared where `episode_start` is
-        true. Unless `deterministic`, actions are random as often as at the end of training.
+        true. Unless `deterministic`, actions are random as often as at the end of training. `action_masks` is
+        `info["action_mask"]`, for an agent that was trained with it.
         """
         observations, batched = self._flatten(observation)
+        if self.task.info_mask:
+            allowed = np.broadcast_to(
+                1 if action_masks is None else action_masks, (len(observations), self.task.actions)
+            )
+            observations = np.hstack([observations, allowed], dtype=np.float32)
+        elif action_masks is not None:
+            raise UserError("action_masks: this agent was trained with none, or reads it from the observation")
         self.task.require_usable(observations)
         memory = self.blank_memory(len(observations))
         if state is not None:
@@ -139,8 +152,8 @@ class Policy:
         space, structure = self.task.observation_space, self.task.structure
         if isinstance(space, spaces.Box):
             values = np.array(observation, np.float32)
-            shape = space.shape
-            if self.model.any_users and structure and values.ndim and structure.users(values.shape[-1]):
+            shape, appended = space.shape, self.task.actions * self.task.info_mask
+            if self.model.any_users and structure and values.ndim and structure.users(values.shape[-1] + appended):
                 shape = values.shape[-1:]
             if shape not in (values.shape, values.shape[1:]):
                 raise UserError(f"expected observations of shape {shape}, or a batch of them; got {values.shape}")

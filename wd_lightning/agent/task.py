@@ -1,6 +1,5 @@
 """An environment's spaces and declared structure: all that an agent is built from."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -12,12 +11,15 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import TypeAdapter
 
+from wd_lightning.agent.declarations import declared_structure, reset, warn_if_unlike
+from wd_lightning.agent.spaces import MAX_OBSERVATION, describe_space, rebuild_space
 from wd_lightning.errors import UserError
 from wd_lightning.structure import Structure
 
+LARGEST_DECLARED = 1e15
+"""Of a position or a signal. Its square must fit in float32."""
 MAX_ACTIONS = 4096
 MAX_JOINT_ACTIONS = 64
-MAX_OBSERVATION = 4096
 
 
 @dataclass(frozen=True)
@@ -27,17 +29,27 @@ class Task:
     observation_space: spaces.Space
     action_space: Any
     structure: Structure | None = None
+    info_mask: bool = False
+    """Whether `info["action_mask"]` says which actions are allowed. It is then appended to each observation."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.action_space, spaces.Discrete | spaces.MultiDiscrete):
+        if not isinstance(self.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise UserError(
-                f"the action space is {self.action_space}, but Q-learning takes a maximum over actions "
-                "and needs Discrete or MultiDiscrete ones; continuous actions must be discretised first"
+                f"the action space is {self.action_space}, but Q-learning takes a maximum over actions and needs "
+                "Discrete, MultiDiscrete or MultiBinary ones"
+                + "; continuous actions must be discretised first"
+                * isinstance(self.action_space, spaces.Box)
             )
         if self.structure:
             self._require_fitting(self.structure)
         if self.actions > MAX_ACTIONS:
             raise UserError(f"{self.action_space} has {self.actions:,} actions; the limit is {MAX_ACTIONS:,}")
+        if self.structure and self.observation_size > MAX_OBSERVATION:
+            most = (MAX_OBSERVATION - len(self.structure.low) - self.structure.mask_size) // 3
+            raise UserError(
+                f"{self.structure.users(self.observation_size):,} users; an agent's limit here is {most:,} users. "
+                "scenario.users.count takes a sample of a larger file"
+            )
         if self.observation_size > MAX_OBSERVATION:
             raise UserError(
                 f"an observation has {self.observation_size:,} values; the limit is {MAX_OBSERVATION:,}, "
@@ -65,17 +77,46 @@ class Task:
 
     @classmethod
     def of(cls, env: gym.Env) -> "Task":
-        _describe(env.observation_space)
-        return cls(env.observation_space, env.action_space, _declared(env))
+        describe_space(env.observation_space)
+        structure, actions = declared_structure(env), env.action_space
+        cls(env.observation_space, actions, structure)  # refuses what cannot be used, before any reset
+        observation, info = reset(env, 0)
+        if structure:
+            warn_if_unlike(structure, np.ravel(observation))
+        unmasked = isinstance(actions, spaces.Discrete) and not (structure and structure.mask_size)
+        info_mask = unmasked and np.shape(info.get("action_mask")) == (actions.n,)  # type: ignore[attr-defined]
+        if structure and info_mask:
+            structure = replace(structure, mask_size=len(info["action_mask"]))
+        return cls(env.observation_space, actions, structure, info_mask)
 
     @cached_property
     def observation_size(self) -> int:
-        return int(spaces.flatdim(self.observation_space))
+        return int(spaces.flatdim(self.observation_space)) + self.actions * self.info_mask
 
     @cached_property
     def actions(self) -> int:
+        return prod(self._choices)
+
+    @cached_property
+    def _choices(self) -> list[int]:
+        """How many there are in each dimension of an action."""
         space = self.action_space
-        return int(space.n) if isinstance(space, spaces.Discrete) else prod(space.nvec.ravel().tolist())
+        if isinstance(space, spaces.MultiBinary):
+            return [2] * prod(space.shape)
+        return [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.ravel().tolist()
+
+    def mask_columns(self, observation_size: int) -> slice | None:
+        """Where a flat observation says which actions are allowed, if it does."""
+        if self.structure and self.structure.mask_size:
+            return self.structure.columns_of(observation_size).allowed
+        return slice(-self.actions, None) if self.info_mask else None
+
+    def allowed(self, observations: np.ndarray) -> np.ndarray:
+        """(n, actions). Where none is allowed, all are."""
+        if not (columns := self.mask_columns(observations.shape[-1])):
+            return np.ones((len(observations), self.actions), bool)
+        allowed = observations[:, columns] > 0.5
+        return allowed | ~allowed.any(-1, keepdims=True)
 
     @cached_property
     def action_parts(self) -> np.ndarray | None:
@@ -85,7 +126,7 @@ class Task:
         """
         if self.actions <= MAX_JOINT_ACTIONS or isinstance(self.action_space, spaces.Discrete):
             return None
-        sizes = self.action_space.nvec.ravel()
+        sizes = self._choices
         digits = np.unravel_index(np.arange(self.actions), sizes)
         return np.hstack([np.eye(size, dtype=np.float32)[digit] for size, digit in zip(sizes, digits, strict=True)])
 
@@ -95,13 +136,13 @@ class Task:
 
     def require_usable(self, observations: np.ndarray) -> None:
         """Only a user's position and signal may be NaN, for one who is away or not heard."""
-        if np.isfinite(observations).all():
+        wrong = ~(np.abs(observations) < (LARGEST_DECLARED if self.structure else np.inf))
+        if not wrong.any():
             return
-        wrong = ~np.isfinite(observations)
         if self.structure:
             columns = self.structure.columns_of(observations.shape[-1])
             for part in (columns.users, columns.signals):
-                wrong[..., part] = np.isinf(observations[..., part])
+                wrong[..., part] &= ~np.isnan(observations[..., part])
         for *_, index in np.argwhere(wrong):
             raise UserError(f"an observation has {observations[wrong][0]} at index {index}")
 
@@ -116,32 +157,36 @@ class Task:
         space = self.action_space
         if isinstance(space, spaces.Discrete):
             return action + int(space.start)
-        digits = np.stack(np.unravel_index(action, space.nvec.ravel()), axis=-1)
-        return (digits.reshape(np.shape(action) + space.shape) + space.start).astype(space.dtype)
+        digits = np.stack(np.unravel_index(action, self._choices), axis=-1)
+        return (digits.reshape(np.shape(action) + space.shape) + getattr(space, "start", 0)).astype(space.dtype)
 
     def describe(self) -> dict[str, Any]:
         """As primitives, for a checkpoint."""
         return {
-            "observation_space": _describe(self.observation_space),
-            "action_space": _describe(self.action_space),
+            "observation_space": describe_space(self.observation_space),
+            "action_space": describe_space(self.action_space),
             "structure": self.structure and asdict(self.structure),
+            "info_mask": self.info_mask,
         }
 
     @classmethod
     def rebuild(cls, description: Mapping[str, Any]) -> "Task":
         structure: Structure | None = TypeAdapter(Structure | None).validate_python(description["structure"])
-        return cls(_rebuild(description["observation_space"]), _rebuild(description["action_space"]), structure)
+        observed, acted = (rebuild_space(description[key]) for key in ("observation_space", "action_space"))
+        return cls(observed, acted, structure, bool(description["info_mask"]))
 
     def require_like(self, other: "Task", any_users: bool = False) -> None:
         """Refuse an environment, `other`, that an agent built for this task cannot act in."""
-        if _describe(self.action_space) != _describe(other.action_space):
+        if describe_space(self.action_space) != describe_space(other.action_space):
             raise UserError(
                 f"the checkpoint's action space is {self.action_space}; the environment's is {other.action_space}"
             )
+        if self.info_mask and not other.info_mask:
+            raise UserError("the checkpoint was trained with info['action_mask'], which the environment does not give")
         if any_users and self.structure and other.structure:
             fits = len({(s.status_size, s.signal_inputs, s.mask_size) for s in (self.structure, other.structure)}) == 1
         else:
-            fits = _describe(self.observation_space) == _describe(other.observation_space)
+            fits = describe_space(self.observation_space) == describe_space(other.observation_space)
         if not fits:
             raise UserError(
                 f"the checkpoint's observation space ({_outline(self)}) does not match the environment's "
@@ -149,66 +194,6 @@ class Task:
             )
 
 
-def _declared(env: gym.Env) -> Structure | None:
-    """The outermost `structure`, unless a wrapper around its owner has made the observations mean something else."""
-    owner, transformed = env, False
-    while not isinstance(structure := getattr(owner, "structure", None), Structure):
-        if not isinstance(owner, gym.Wrapper):
-            return None
-        owner, transformed = owner.env, transformed or isinstance(owner, gym.ObservationWrapper)
-    if env.action_space == owner.action_space and env.observation_space.shape == owner.observation_space.shape:
-        if env.observation_space == owner.observation_space and not transformed:
-            return structure
-        # The wrapper may only add noise. Scaling would show in the vehicle's position.
-        position = structure.columns_of(spaces.flatdim(env.observation_space)).position
-        inner, outer = (np.ravel(each.reset(seed=0)[0])[position] for each in (owner, env))
-        if np.allclose(inner, outer, rtol=0, atol=(structure.high[0] - structure.low[0]) / 20):
-            return structure
-    warnings.warn(
-        "a wrapper changes the observations or actions that the environment's structure describes, so it is "
-        "ignored; give the wrapper a `structure` of its own to use the default agent",
-        stacklevel=1,
-    )
-    return None
-
-
 def _outline(task: Task) -> str:
     status = f", {task.structure.status_size} of them status" if task.structure else ""
     return f"{type(task.observation_space).__name__} of {task.observation_size} values{status}"
-
-
-def _describe(space: spaces.Space) -> list[Any]:
-    match space:
-        case spaces.Box():
-            return ["Box", list(space.shape)]
-        case spaces.Discrete():
-            return ["Discrete", int(space.n), int(space.start)]
-        case spaces.MultiDiscrete():
-            return ["MultiDiscrete", space.nvec.tolist(), space.start.tolist()]
-        case spaces.MultiBinary():
-            return ["MultiBinary", list(space.shape)]
-        case spaces.Tuple():
-            return ["Tuple", [_describe(part) for part in space.spaces]]
-        case spaces.Dict():
-            return ["Dict", [[key, _describe(part)] for key, part in space.spaces.items()]]
-    raise UserError(
-        f"{type(space).__name__} observations have no fixed size; use Box, Discrete, MultiDiscrete, "
-        "MultiBinary, Dict or Tuple"
-    )
-
-
-def _rebuild(description: list[Any]) -> spaces.Space:
-    match description:
-        case ["Box", shape] if prod(shape) <= MAX_OBSERVATION:
-            return spaces.Box(-np.inf, np.inf, tuple(shape))
-        case ["Discrete", n, start]:
-            return spaces.Discrete(n, start=start)
-        case ["MultiDiscrete", nvec, start]:
-            return spaces.MultiDiscrete(nvec, start=start)
-        case ["MultiBinary", shape]:
-            return spaces.MultiBinary(shape)
-        case ["Tuple", parts]:
-            return spaces.Tuple(map(_rebuild, parts))
-        case ["Dict", parts]:
-            return spaces.Dict([(key, _rebuild(part)) for key, part in parts])
-    raise ValueError(f"not a space: {description}")

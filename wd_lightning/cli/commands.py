@@ -1,15 +1,14 @@
 """Each command calls the library and prints. Imports are late, so that --help and mistakes are quick."""
 
 import json
-import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 
 from wd_lightning.config.sources import dump_yaml
+from wd_lightning.files import command_line
 from wd_lightning.training.new_run import new_settings
 
 Overrides = dict[str, Any]
@@ -42,7 +41,7 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     print(f"Run folder:  {run.folder}")
     print(f"Evaluate:    {run.command('eval')}")
     print(f"Resume:      {run.command('fit')} {more}")
-    print(f"Curves:      tensorboard --logdir {shlex.quote(str(run.folder))}")
+    print(f"Curves:      {command_line('tensorboard', '--logdir', run.folder)}")
 
 
 def evaluate(args: Namespace, overrides: Overrides) -> None:
@@ -55,7 +54,7 @@ def evaluate(args: Namespace, overrides: Overrides) -> None:
         if args.out:
             from wd_lightning.reports.evaluation_files import write_evaluation
 
-            print(f"Wrote to {args.out}: {', '.join(write_evaluation(results, Path(args.out)))}")
+            print(f"Wrote to {args.out}: {', '.join(write_evaluation(results, args.out))}")
     print(json.dumps(results.summary()) if args.json else describe(results.summary()))
 
 
@@ -65,9 +64,9 @@ def compare(args: Namespace, overrides: Overrides) -> int:
 
     arms = parse_arms(args.arms, args.sweep, overrides)
     options = {name: getattr(args, name) for name in ("seeds", "eval_episodes", "threshold", "workers", "scheduler")}
-    outcome = compare(arms, Path(args.out), **options)
+    outcome = compare(arms, args.out, **options)
     if outcome.text:
-        print(f"{outcome.text}\nReport: {Path(args.out, 'report.html')}")
+        print(f"{outcome.text}\nReport: {args.out / 'report.html'}")
     for run, failure in outcome.failures.items():
         print(f"error: {run} failed: {failure}", file=sys.stderr)
     return int(bool(outcome.failures))
@@ -77,10 +76,10 @@ def tune(args: Namespace, overrides: Overrides) -> int:
     from wd_lightning.experiments.tune import tune
 
     options = {name: getattr(args, name) for name in ("trials", "batch", "workers", "scheduler")}
-    outcome = tune([*args.config, overrides], Path(args.space), Path(args.out), **options)
+    outcome = tune([*args.config, overrides], args.space, args.out, **options)
     print(", ".join(f"{count} {state}" for state, count in outcome.states.items()))
     print(f"Best validation return {outcome.score:.2f}, with:\n{dump_yaml(outcome.best)}", end="")
-    print(f"Train with it: python -m wd_lightning fit --config {shlex.quote(str(Path(args.out, 'best.yaml')))}")
+    print(f"Train with it: {command_line('python', '-m', 'wd_lightning', 'fit', '--config', args.out / 'best.yaml')}")
     return int("failed" in outcome.states)
 
 

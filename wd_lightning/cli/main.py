@@ -19,6 +19,9 @@ def run(argv: Sequence[str]) -> int:
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except PermissionError as error:
+        print(f"error: {error.filename}: {error.strerror}", file=sys.stderr)
+        return 2
     except Interrupted as stop:
         print(stop.message, file=sys.stderr)
         return 128 + stop.signal
@@ -39,5 +42,6 @@ def _warn_once(message: str) -> None:
 
 def main() -> None:
     sys.path.append("")  # the console script finds the user's modules just as `python -m` does
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # not every console has ρ
     warnings.showwarning = lambda message, *_, **__: _warn_once(str(message))
     sys.exit(run(sys.argv[1:]))

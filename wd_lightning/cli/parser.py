@@ -8,6 +8,7 @@ from wd_lightning.config.fields import leaves
 from wd_lightning.config.run import Settings, setting_value
 from wd_lightning.config.sources import presets, suggest
 from wd_lightning.errors import UserError
+from wd_lightning.files import expand
 
 
 class Parser(argparse.ArgumentParser):
@@ -55,7 +56,7 @@ def build() -> Parser:
         meaning = "a checkpoint, a run folder" + (" to resume" if command is fit else ", or a pretrained policy's name")
         command.add_argument("--ckpt_path", required=command is not fit, metavar="FILE", help=meaning)
     for command in (compare, tune):
-        command.add_argument("--out", required=True, metavar="DIR", help="where the runs and results go")
+        command.add_argument("--out", type=expand, required=True, metavar="DIR", help="where the runs and results go")
         command.add_argument("--workers", type=count, metavar="N", help="local processes (default: one a core)")
         command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run on instead")
 
@@ -65,7 +66,7 @@ def build() -> Parser:
     evaluate.add_argument("--seed", type=natural, metavar="N", help="picks the episodes (default: 0)")
     evaluate.add_argument("--validation", action="store_true", help="use the run's validation episodes")
     evaluate.add_argument("--baselines", nargs="*", metavar="NAME", help="only these, random, hover and optimum")
-    evaluate.add_argument("--out", metavar="DIR", help="also write CSV files, figures and a GIF")
+    evaluate.add_argument("--out", type=expand, metavar="DIR", help="also write CSV files, figures and a GIF")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     compare.add_argument(
         "arms", nargs="+", metavar="ARM", help="presets, files or name=value, joined by +; or a run folder"
@@ -76,10 +77,10 @@ def build() -> Parser:
     compare.add_argument(
         "--threshold", type=float, metavar="X", help="gap closed (default: 0.8), or your task's return"
     )
-    tune.add_argument("--space", required=True, metavar="FILE", help="the YAML search space")
+    tune.add_argument("--space", type=expand, required=True, metavar="FILE", help="the YAML search space")
     tune.add_argument("--trials", type=count, required=True, metavar="N", help="the total, earlier ones included")
     tune.add_argument("--batch", type=count, default=4, metavar="N", help="trials proposed at a time (default: 4)")
-    export.add_argument("--out", required=True, metavar="FILE", help="the ONNX file")
+    export.add_argument("--out", type=expand, required=True, metavar="FILE", help="the ONNX file")
     parser.set_defaults(flags=[flag for c in commands.choices.values() for flag in c._option_string_actions])
     return parser
 

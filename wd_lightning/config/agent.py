@@ -35,9 +35,7 @@ class ModelSettings(Section):
     hidden: Width = setting(32, "width of the hidden layers")
     latent: Width = setting(16, "published: width of the encoder")
     members: Count = setting(4, "ensemble: number of networks", ge=2, le=32)
-    memory: Natural = setting(
-        12, "structured: past steps that it keeps; 0 also makes a belief forget at each step", le=128
-    )
+    memory: Natural = setting(12, "structured: past steps that it keeps. A belief keeps all, or with 0 none", le=128)
     waves: Count = setting(31, "belief: plane waves in the map of the sky; more show finer weather", le=128)
     batch_users: Count = setting(
         64, "belief, structured: of more users than this, each training sample takes a random part"
@@ -52,7 +50,7 @@ class ModelSettings(Section):
 
 class Imagination(Section):
     share: Fraction = setting(0.95, "ρ: the chance that a Q batch is imagined")
-    starts: Batch = setting(128, "rollouts in an imagined batch; with a belief, episodes for every 100 updates")
+    starts: Batch = setting(128, "rollouts in an imagined batch; belief: episodes dreamt for each 100 updates of Q")
     horizon: Count = setting(100, "steps imagined from each", le=100)
     random_actions: Fraction = setting(0.25, "share of random actions in a rollout; the rest are greedy")
     all_actions: bool = setting(False, "imagine every action from each state of a rollout")

@@ -1,6 +1,5 @@
 """All settings of a run, and how they are put together."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from math import inf
 from operator import attrgetter
@@ -11,14 +10,15 @@ from pydantic import JsonValue, model_validator
 
 from wd_lightning.config.agent import Exploration, Imagination, ModelSettings, Planner, Q, Unit
 from wd_lightning.config.fields import Count, Natural, Positive, Section, leaves, setting
+from wd_lightning.config.idle import warn_of_idle
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import DATA_FILES, Source, Tree, lookup, merge, parse_yaml, stack, validate
-from wd_lightning.errors import UserError
+from wd_lightning.files import digest, matching
 
 UAV_ID = "wd_lightning/WeatherAwareUAV-v0"
 FIXED_ID = "wd_lightning/WeatherAwareUAVFixed-v0"
 MAX_IMAGINED = 65_536
-MAX_SCORED_STEPS = 10_000_000
+MAX_SCORED_STEPS = 2_000_000
 """Of all the episodes of one validation or evaluation."""
 
 ScenarioSource = Scenario | str | Path | Mapping[str, Any] | None
@@ -117,15 +117,15 @@ class Settings(Section):
         if self.model.kind == "none" and (self.uses_model or self.uses_trust):
             raise ValueError("model.kind none needs imagination.share 0, planner.kind none and q.untrusted_pace 1")
         if self.planner.kind == "value_iteration" and self.model.kind != "belief":
-            raise ValueError("planner.kind value_iteration needs a map, which only model.kind belief has")
+            raise ValueError(
+                "planner.kind value_iteration needs a map, which only model.kind belief has; use lookahead"
+            )
         if self.scenario.sensors.dropout and self.model.kind != "belief":
             raise ValueError(
                 f"scenario.sensors.dropout makes gains NaN, which model.kind {self.model.kind} cannot take"
             )
         if not self.uav and self.env.id.startswith("wd_lightning/"):
             raise ValueError(f"env.id {self.env.id} should be {UAV_ID} or {FIXED_ID}")
-        if self.validation.episodes * self.longest_episode > MAX_SCORED_STEPS:
-            raise ValueError(f"validation.episodes × an episode's steps is over the limit of {MAX_SCORED_STEPS:,}")
         if self.uav and self.env.kwargs:
             raise ValueError("env.kwargs is for your own environments; the UAV's settings are under scenario")
         if not self.uav and self.scenario != Scenario():
@@ -150,24 +150,20 @@ class Settings(Section):
         """The settings that make Python import a module."""
         return self._given("scenario.weather.plugin", "scenario.channel.plugin", *["env.id"] * (":" in self.env.id))
 
-    def data_files(self) -> dict[str, str]:
-        return self._given(*(f"scenario.{section}.file" for section in DATA_FILES))
+    def data_files(self) -> dict[str, list[Path]]:
+        """By the name of their setting."""
+        given = self._given(*(f"scenario.{section}.file" for section in DATA_FILES))
+        return {name: matching(files, name) for name, files in given.items()}
 
     def digests(self) -> dict[str, str]:
-        """The SHA-256 of each data file, by the name of its setting."""
-        found = {}
-        for name, path in self.data_files().items():
-            if not Path(path).is_file():
-                raise UserError(f"{name}: {path} is missing. If it has moved, give its place with --{name}")
-            with Path(path).open("rb") as file:
-                found[name] = hashlib.file_digest(file, "sha256").hexdigest()
-        return found
+        return {name: digest(paths) for name, paths in self.data_files().items()}
 
 
 def setting_value(name: str, text: str) -> Any:
     """A typed value as YAML reads it, except that paths and names stay as they are."""
     field = dict(leaves(Settings)).get(name)
-    return text if field and field.annotation in (str, str | None) and text != "null" else parse_yaml(text, name)
+    is_text = field and (field.annotation in (str, str | None) or (name.endswith(".file") and text[:1] != "["))
+    return text if is_text and text != "null" else parse_yaml(text, name)
 
 
 def load_settings(sources: Sequence[Source], kind: str | None = None) -> Settings:
@@ -177,7 +173,17 @@ def load_settings(sources: Sequence[Source], kind: str | None = None) -> Setting
     uav = env_id in (UAV_ID, FIXED_ID)
     kind = str(lookup(given, "model.kind") or kind or ("belief" if uav else "ensemble")).lower()
     agent = [] if kind == "belief" else ["structured" if uav or kind == "structured" else "general"]
-    return validate(Settings, merge([stack([*agent, *["fixed"] * (env_id == FIXED_ID)]), given]))
+    defaults = stack([*agent, *["fixed"] * (env_id == FIXED_ID)])
+    return settings_over(merge([defaults, given]), stack(sources, with_presets=False))
+
+
+def settings_over(base: Tree, own: Tree) -> Settings:
+    """What the user said, over what presets or a checkpoint say."""
+    other_users = [lookup(own, f"scenario.users.{name}") for name in ("file", "positions_m")]
+    uncounted = {"scenario.users.count": None} if any(other_users) and not lookup(own, "scenario.users.count") else {}
+    settings = validate(Settings, merge([base, uncounted, own]))
+    warn_of_idle(settings, own)
+    return settings
 
 
 def load_scenario(source: ScenarioSource) -> Scenario:

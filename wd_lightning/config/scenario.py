@@ -23,18 +23,31 @@ MAX_CELL_STEPS = 200_000_000
 
 Moment = Annotated[str, BeforeValidator(str)]
 """Seconds or a date, either of which YAML would otherwise turn into an object."""
+TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "days", "hh:mm", "mm:ss", "hhmmss"]
 
 
 class Users(Section):
-    count: Count = setting(10, "number of users, unless positions or a file give them", le=MAX_USERS)
+    count: Count | None = setting(
+        None, "number of users; null: 10, or all that are given. Fewer are a sample", le=MAX_USERS
+    )
     placement: Literal["uniform", "grid", "clustered"] = setting("uniform", "how users are placed")
     clusters: Count = setting(3, "number of clusters", le=MAX_USERS)
     cluster_spread_m: NonNegative = setting(20.0, "standard deviation of a user around its cluster")
     positions_m: tuple[Point, ...] | None = setting(
         None, "given positions, [[x, y], ...] from the south-west corner", min_length=1, max_length=MAX_USERS
     )
-    file: str | None = setting(None, "CSV of positions, or of tracks if it has user and time columns")
-    start_time: Moment | None = setting(None, "when the episode starts in the tracks; null: once all have begun")
+    file: str | None = setting(None, "GPX, or a table of positions, or of tracks if it has user and time columns")
+    x_column: str | None = setting(None, "the file's column of metres east; null: by its name")
+    y_column: str | None = setting(None, "the file's column of metres north; null: by its name")
+    lat_column: str | None = setting(None, "the file's column of latitudes; null: by its name")
+    lon_column: str | None = setting(None, "the file's column of longitudes; null: by its name")
+    user_column: str | None = setting(None, "the file's column of users; null: by its name; none: it is one track")
+    time_column: str | None = setting(None, "the file's column of times; null: by its name; none: users stand still")
+    time_unit: TimeUnit | Positive | None = setting(
+        None, "the times' unit or form, or the seconds in one; null: by their look"
+    )
+    corner_m: Point = setting((0.0, 0.0), "the area's south-west corner, in the file's x and y")
+    start_time: Moment | None = setting(None, "when the episode starts in the tracks; null: when most are there")
     align_starts: bool = setting(False, "shift each track to start at time 0, to join separate recordings")
     only: tuple[str, ...] | None = setting(None, "the users of the file to keep, by name", min_length=1)
     max_gap_s: Positive = setting(180.0, "longest gap in a track that is interpolated")
@@ -52,22 +65,25 @@ class Users(Section):
         if self.align_starts and self.start_time:
             raise ValueError("give align_starts or start_time, not both")
         if not self.file:
-            self.refuse_unused("start_time align_starts only max_gap_s day_first", "without a file")
+            columns = "x_column y_column lat_column lon_column user_column time_column time_unit corner_m"
+            self.refuse_unused(f"start_time align_starts only max_gap_s day_first {columns}", "without a file")
         return self
 
 
 class Weather(Section):
     storms: Natural = setting(1, "number of Gaussian storm cells; 0 is a clear sky", le=100)
     intensity: Fraction = setting(0.7, "weather W at a storm's centre")
-    sigma_cells: Positive | None = setting(None, "a storm's width; null: a fifth of the grid")
+    sigma_cells: Positive | None = setting(None, "a storm's width; null: a fifth of the grid", ge=1e-3, le=1e100)
     centres: tuple[Point, ...] | None = setting(None, "where each storm starts, in cells; null: anywhere")
     drift_cells: Point = setting((0.3, 0.2), "a storm's velocity, per step")
     jitter_cells: NonNegative = setting(0.2, "deviation of the noise added to a storm's centre each step")
     gust_cells: NonNegative = setting(0.0, "deviation of the noise added to a storm's velocity each step")
     speckle: NonNegative = setting(0.0, "deviation of the noise added to every cell, anew each step")
     blur_cells: NonNegative = setting(1.0, "deviation of the Gaussian blur of the field; 0 is none", le=8)
-    rain_mm_h: Positive = setting(50.0, "the rain rate that W = 1 stands for")
-    file: str | None = setting(None, "gridded rain (NetCDF or .npy) in place of the storms")
+    rain_mm_h: Positive = setting(50.0, "the rain rate that W = 1 stands for", ge=1e-3, le=1e4)
+    file: str | tuple[str, ...] | None = setting(
+        None, "gridded rain (NetCDF or .npy) in place of the storms: a file, a folder, a pattern or a list"
+    )
     variable: str | None = setting(None, "the NetCDF variable; null: the only one on a space-time grid")
     units: str | None = setting(None, "the rain's units, where the file does not say")
     pixel_m: Positive | None = setting(None, "a pixel's size, where the file does not say")
@@ -81,6 +97,8 @@ class Weather(Section):
     def _consistent(self) -> Self:
         if self.centres is not None and len(self.centres) != self.storms:
             raise ValueError(f"centres has {len(self.centres)} entries but storms is {self.storms}")
+        if 0 < self.blur_cells < 1e-3:
+            raise ValueError("blur_cells should be 0, or at least 0.001")
         if self.file and self.plugin:
             raise ValueError("give file or plugin, not both")
         if not (self.file or self.plugin):
@@ -91,7 +109,7 @@ class Weather(Section):
 class Channel(Section):
     model: Literal["paper", "line_of_sight"] = setting("paper", "the path-loss model and link budget")
     frequency_hz: Real = setting(28e9, "carrier; the paper's channel does not depend on it", ge=1e9, le=1e12)
-    bandwidth_hz: Positive = setting(100e6, "bandwidth shared by all users")
+    bandwidth_hz: Positive = setting(100e6, "bandwidth shared by all users", ge=1, le=1e13)
     subcarriers: Count = setting(64, "split evenly, with the remainder to the first users", le=10**9)
     power_dbm: Real = setting(30.0, "transmit power", ge=-100, le=200)
     noise_dbm: Real = setting(-94.0, "paper: noise power, whatever a user's share", ge=-300, le=100)
@@ -118,11 +136,21 @@ class Channel(Section):
         return self
 
 
+def _start(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    if (word := given.replace("center", "centre")) not in ("centre", "random"):
+        raise ValueError("should be centre, random or a cell [x, y]")
+    return word
+
+
 class Flight(Section):
     altitude_m: Real = setting(100.0, "altitude, or the lowest level's", ge=1, le=1e5)
     levels: Count = setting(1, "altitude levels; more than one adds climb and descent actions", le=32)
     level_m: Positive = setting(20.0, "height from one level to the next", le=1e4)
-    start: Cell | Literal["centre", "random"] = setting("centre", "starting cell, on the lowest level")
+    start: Annotated[Cell | Literal["centre", "random"], BeforeValidator(_start)] = setting(
+        "centre", "starting cell, on the lowest level"
+    )
     no_fly_m: tuple[tuple[Real, Real, Real, Real], ...] = setting(
         (), "no-fly rectangles, [[west, south, east, north], ...]", max_length=10_000
     )
@@ -149,12 +177,12 @@ class Sensors(Section):
 
 class Scenario(Section):
     grid_size: Count = setting(64, "cells along each side", ge=2, le=2048)
-    cell_m: Positive = setting(4.0, "a cell's side", le=1e5)
+    cell_m: Positive = setting(4.0, "a cell's side", ge=1e-3, le=1e5)
     origin_deg: tuple[Annotated[Real, Field(ge=-90, le=90)], Real] | None = setting(
         None, "latitude and longitude of the south-west corner; null: centre the area on the users"
     )
     steps: Count = setting(100, "steps in an episode", le=100_000)
-    step_s: Positive = setting(1.0, "a step's duration")
+    step_s: Positive = setting(1.0, "a step's duration", ge=1e-4, le=1e7)
     layout_seed: Natural | None = setting(None, "draw one layout for all episodes; null: a new one each")
     users: Users = Users()
     weather: Weather = Weather()

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from wd_lightning.config.fields import Section, leaves
 from wd_lightning.errors import UserError
+from wd_lightning.files import expand
 
 Tree = dict[str, Any]
 Source = str | Path | Mapping[str, Any]
@@ -37,6 +38,9 @@ def presets() -> dict[str, Path]:
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
     """Parse YAML 1.2, in which 1e-3 is a number, into plain values of bounded size."""
+    # Parsing so many values would take long, and each needs a comma or a line.
+    if sum(map(text.count, (b",", b"\n") if isinstance(text, bytes) else (",", "\n"))) > MAX_VALUES:  # type: ignore[arg-type]
+        raise UserError(f"{origin}: more than the limit of {MAX_VALUES:,} values")
     reader = YAML(typ="safe", pure=True)
     reader.max_depth = MAX_DEPTH
     try:
@@ -78,12 +82,14 @@ def read_mapping(path: Path) -> Tree:
     return tree
 
 
-def read(source: Source) -> Tree:
+def read(source: Source, with_presets: bool = True) -> Tree:
     """The settings in a preset, file or mapping. Its data files are found relative to it."""
+    if not with_presets and isinstance(source, str) and source in presets():
+        return {}
     if isinstance(source, Mapping):
         tree, folder = merge([source]), Path()
     else:
-        path = presets().get(source, Path(source)) if isinstance(source, str) else source
+        path = presets().get(source, expand(source)) if isinstance(source, str) else source
         if not path.exists():
             raise UserError(f"{source}: no such file or preset; the presets are {', '.join(presets())}")
         if path.suffix.lower() == ".csv":
@@ -92,16 +98,17 @@ def read(source: Source) -> Tree:
     if (base := tree.pop("include", None)) is not None:
         if not isinstance(base, str) or base not in presets():
             raise UserError(f"include: {base!r} is not a preset; the presets are {', '.join(presets())}")
-        tree = _stack([read(base), tree])
+        tree = _stack([read(base, with_presets), tree])
     for name in DATA_FILES:
-        if isinstance(file := lookup(tree, f"scenario.{name}.file"), str):
-            tree["scenario"][name]["file"] = str((folder / Path(file).expanduser()).resolve())
+        if isinstance(file := lookup(tree, f"scenario.{name}.file"), str | list | tuple):
+            found = [str((folder / expand(str(one))).resolve()) for one in ([file] if isinstance(file, str) else file)]
+            tree["scenario"][name]["file"] = found[0] if isinstance(file, str) else found
     return tree
 
 
-def stack(sources: Iterable[Source]) -> Tree:
+def stack(sources: Iterable[Source], with_presets: bool = True) -> Tree:
     """What the sources say, the later ones winning."""
-    return _stack(map(read, sources))
+    return _stack(read(source, with_presets) for source in sources)
 
 
 def _stack(trees: Iterable[Tree]) -> Tree:

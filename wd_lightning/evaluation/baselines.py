@@ -38,7 +38,7 @@ def hover(flight: Flight) -> np.ndarray:
 
 
 def centroid(flight: Flight) -> np.ndarray:
-    return towards(flight, *flight.users[:2].mean(axis=1))
+    return towards(flight, *(flight.world.mean(axis, axis) for axis in flight.users[:2]))
 
 
 def circle(flight: Flight) -> np.ndarray:
@@ -82,9 +82,9 @@ def available(world: World) -> list[str]:
 def fly_baselines(
     world: World, layouts: Layouts, seeds: Sequence[int], names: Sequence[str]
 ) -> tuple[dict[str, Record], np.ndarray]:
-    """The flights, and each episode's optimum. With a battery that is a bound, which has no flight."""
+    """The flights, and each episode's optimum. If the battery can run out, that is a bound, which has no flight."""
     best, plans = [], {name: [] for name in ("mpc", "optimum") if name in names}  # type: ignore[var-annotated]
-    if world.scenario.flight.battery_j:
+    if world.airspace.battery_binds:
         plans.pop("optimum", None)
     copies = len(seeds) if world.scenario.layout_seed is not None else 1
     for episode in range(len(seeds) // copies):

@@ -1,7 +1,7 @@
 """Scoring a checkpoint."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
 from wd_lightning.checkpoint import Checkpoint
-from wd_lightning.config.fields import flatten, leaves
+from wd_lightning.config.fields import differences, flatten, leaves
 from wd_lightning.config.run import FIXED_ID, MAX_SCORED_STEPS, Settings
+from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import Source, lookup, merge, stack, suggest
 from wd_lightning.devices import device_of, threads
 from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, episode_seeds, factory_source
@@ -18,6 +19,17 @@ from wd_lightning.errors import UserError
 from wd_lightning.evaluation.trials import Results, trials
 
 ADJUSTABLE = ("scenario.", "env.id", "env.kwargs", "planner.", "trainer.", "validation.max_steps")
+UNSENSED = (
+    "cell_m",
+    "channel.",
+    "reward.",
+    "flight.altitude_m",
+    "flight.level",
+    "flight.no_fly_m",
+    "weather.rain_mm_h",
+)
+HARMLESS = ("subcarriers", "bandwidth_hz", "shadowing", "stranding_penalty")
+"""These leave the best place where it was."""
 
 
 def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides: dict[str, Any]) -> Settings:
@@ -30,21 +42,34 @@ def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides:
     for name in stack(configs).keys() - Settings.model_fields.keys():
         raise UserError(f"{name}: no such setting{suggest(name, [known for known, _ in leaves(Settings)])}")
     fixed = ["fixed"] * (lookup(stack([*configs, overrides]), "env.id") == FIXED_ID)
-    configured = {key: part for key, part in stack([*fixed, *configs]).items() if key in ("scenario", "env", "planner")}
-    base: dict[str, Any] = (
-        saved.settings.tree() | {"trainer": {}} | ({"scenario": {}} if "scenario" in configured else {})
+    presets, own = (
+        {key: part for key, part in stack([*fixed, *configs], whole).items() if key in ("scenario", "env", "planner")}
+        for whole in (True, False)
     )
-    given = stack([configured, overrides])
-    settings = saved.settings_with(given, base)
-    if "scenario" not in configured:
-        saved.require_same_files(settings, [name for name in saved.files if lookup(given, name) is None])
-    zones = [each.scenario.flight.no_fly_m for each in (saved.settings, settings)]
-    if settings.model.kind == "belief" and zones[0] != zones[1]:
+    base = merge(
+        [saved.settings.tree() | {"trainer": {}} | ({"scenario": {}} if "scenario" in presets else {}), presets]
+    )
+    settings = saved.settings_with([own, overrides], base)
+    if saved.settings.scenario != Scenario() and any(
+        isinstance(c, Mapping) and "scenario" in merge([c]) for c in configs
+    ):
+        warnings.warn("a mapping replaces the checkpoint's whole scenario; to adjust it, pass **mapping", stacklevel=1)
+    if "scenario" not in presets:
+        saved.require_same_files(settings, [name for name in saved.files if lookup(stack([overrides]), name) is None])
+    _warn_of_unsensed_changes(saved.settings, settings)
+    return settings
+
+
+def _warn_of_unsensed_changes(trained: Settings, scored: Settings) -> None:
+    """An observation shows the users and the gains, and not the physics or the goal that the policy has learned."""
+    unsensed = UNSENSED + ("grid_size",) * (trained.model.kind != "belief")
+    changes = differences(trained.scenario.model_dump(), scored.scenario.model_dump())
+    if names := [f"scenario.{name}" for name in changes if name.startswith(unsensed) and not name.endswith(HARMLESS)]:
         warnings.warn(
-            "scenario.flight.no_fly_m: the policy obeys these zones, but plans round those that it trained with",
+            f"{', '.join(names)}: the policy cannot sense this change, and flies as it learned to; "
+            "for a fair score, train there, as with --init_from",
             stacklevel=1,
         )
-    return settings
 
 
 def task_for(policy: Policy, make_env: Factory) -> Task:
@@ -74,7 +99,7 @@ def evaluate(
         raise UserError(f"episodes: should be from 1 to the limit of {most:,} (given: {episodes})")
     if seed is None:
         seed = settings.seed if validation else 0
-    make_env, policy = env_factory(settings, env), saved.policy(settings)
+    make_env, policy = env_factory(settings, env, saved.task), saved.policy(settings)
     policy = policy.in_area_of(task_for(policy, make_env))
     policy.to(device_of(settings.trainer))
     seeds = episode_seeds(seed, Stream.VALIDATION if validation else Stream.EVALUATION, episodes)

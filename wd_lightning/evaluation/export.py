@@ -14,7 +14,7 @@ from wd_lightning.errors import UserError, import_extra
 from wd_lightning.evaluation.agent import Agent
 from wd_lightning.evaluation.evaluate import evaluation_settings, task_for
 from wd_lightning.evaluation.trials import ENVS_AT_ONCE, play
-from wd_lightning.files import write_atomically
+from wd_lightning.files import expand, write_atomically
 
 REQUIRED_AGREEMENT = 0.999
 SAMPLE_STEPS = 10_000
@@ -54,7 +54,7 @@ def export(ckpt_path: str | Path, out: str | Path, env: Factory | None = None, *
     if Path(out).suffix.lower() != ".onnx":
         raise UserError(f"out: {out} should end in .onnx")
     settings = evaluation_settings(saved, [], overrides | factory_source(env))
-    make_env, policy = env_factory(settings, env), saved.policy(settings)
+    make_env, policy = env_factory(settings, env, saved.task), saved.policy(settings)
     task = task_for(policy, make_env)
     policy = policy.in_area_of(task)
     with threads(settings.trainer.threads):
@@ -65,5 +65,5 @@ def export(ckpt_path: str | Path, out: str | Path, env: Factory | None = None, *
             f"the ONNX model picks the checkpoint's action on {share:.2%} of steps, "
             f"under the {REQUIRED_AGREEMENT:.1%} required; nothing was written"
         )
-    write_atomically(Path(out), model)
+    write_atomically(expand(out), model)
     return share

@@ -58,7 +58,7 @@ def fly(world: World, layouts: Layouts, pilot: Pilot) -> Record:
         action = pilot(flight)
         reward, terminated, _ = flight.advance(action, None if flying.all() else flying)
         rates = flight.radio.rates_mbps
-        mean, square = rates.mean(axis=0), (rates**2).mean(axis=0)
+        mean, square = world.mean(rates, rates), world.mean(rates**2, rates)
         fairness = np.divide(mean**2, square, out=np.ones_like(mean), where=square > 0)
         info = flight.info()
         measures = mean, info["coverage"], fairness, info["weather"], flight.battery_j, flight.landed

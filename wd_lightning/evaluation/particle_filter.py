@@ -29,7 +29,13 @@ class ParticleFilter:
     def applies(world: World) -> bool:
         channel, weather = world.scenario.channel, world.scenario.weather
         one_storm = isinstance(world.weather, Storms) and weather.storms == 1
-        return one_storm and channel.model == "paper" and not channel.plugin and channel.weather_loss_db > 0
+        return (
+            one_storm
+            and not world.crowd.come_and_go
+            and channel.model == "paper"
+            and not channel.plugin
+            and channel.weather_loss_db > 0
+        )
 
     def __init__(self, world: World, seeds: Sequence[int]) -> None:
         self.world, self.settings = world, world.scenario.weather

@@ -63,7 +63,7 @@ class Results:
             rows[name] = row | {key: float(value.mean()) for key, value in self.measures(name).items()}
         agent = self.records["agent"]
         errors = self.forecasts and scores.reward_errors(self.forecasts, agent.reward, agent.flying)
-        bound = {"optimum_is_bound": bool(self.world.scenario.flight.battery_j)} if self.world else {}
+        bound = {"optimum_is_bound": self.world.airspace.battery_binds} if self.world else {}
         return {
             "episodes": len(self.seeds),
             **rows["agent"],
@@ -129,14 +129,15 @@ class GymTrials:
 
     def run(self, policy: Policy, forecast: bool) -> Results:
         agents: list[Agent] = []
-        generator = np.random.default_rng(self.seeds[0])
+        generator = np.random.default_rng([self.seeds[0], 1])  # the seed alone would repeat the environment's numbers
 
         def greedy(count: int) -> Chooser:
             agents.append(Agent(policy, count, forecast))
             return agents[-1]
 
         def random(count: int) -> Chooser:
-            return lambda _: generator.integers(policy.task.actions, size=count)
+            shape = count, policy.task.actions
+            return lambda observations: (generator.random(shape) + policy.task.allowed(observations)).argmax(-1)
 
         records = {"agent": self._play(greedy)} | ({"random": self._play(random)} if self.with_random else {})
         return Results(self.seeds, records, _join([agent.forecasts() for agent in agents]), make_env=self.make_env)

@@ -7,12 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from wd_lightning.config.fields import differences
 from wd_lightning.config.run import Settings, setting_value
-from wd_lightning.config.sources import Source, Tree, parse_yaml, presets
+from wd_lightning.config.sources import Source, Tree, merge, parse_yaml, presets
 from wd_lightning.errors import UserError
+from wd_lightning.files import expand
 from wd_lightning.training.new_run import new_settings
 
 ALIASES = {"users": "scenario.users.count"}
+INCIDENTAL = ("seed", "logging.", "validation.", "trainer.accelerator", "trainer.devices", "trainer.threads")
+"""Settings in which the runs of one arm may differ."""
 MAX_ARMS = 200
 QUIET = {"logging.progress": False, "logging.images": False}
 
@@ -47,7 +51,25 @@ def _existing_runs(folder: Path) -> tuple[Path, ...]:
     runs = [folder] if (folder / "last.ckpt").exists() else sorted(p.parent for p in folder.glob("*/last.ckpt"))
     if not runs:
         raise UserError(f"{folder}: neither a run folder nor a folder of them")
+    _require_seeds_of_one_arm(runs)
     return tuple(runs)
+
+
+def _require_seeds_of_one_arm(runs: Sequence[Path]) -> None:
+    from wd_lightning.checkpoint import Checkpoint
+
+    trees, seeds = [], {}
+    for run in runs if len(runs) > 1 else ():
+        saved = Checkpoint(run)
+        spent = saved.settings.spent(saved.episodes, saved.steps)
+        trees.append(merge([saved.settings.tree(), saved.files, {"budget spent": spent}]))
+        for name, (first, other) in differences(trees[0], trees[-1]).items():
+            if not name.startswith(INCIDENTAL):
+                raise UserError(
+                    f"{runs[0]} and {run} are not seeds of one arm: {name} is {first} and {other}. Give each as an arm"
+                )
+        if (twin := seeds.setdefault(saved.settings.seed, run)) != run:
+            raise UserError(f"{twin} and {run} have one seed, {saved.settings.seed}, and would count twice")
 
 
 def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list[Arm]:
@@ -63,13 +85,13 @@ def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list
         raise UserError(f"{len(texts) * len(values):,} arms; the limit is {MAX_ARMS}")
     arms = []
     for text in texts:
-        if text not in presets() and Path(text).is_dir():
+        if text not in presets() and expand(text).is_dir():
             if sweep:
                 raise UserError(f"sweep: {text} has been trained already, so it cannot be swept")
             scoring = {name: value for name, value in overrides.items() if name.startswith(("env.id", "scenario."))}
-            arms.append(Arm(text, runs=_existing_runs(Path(text)), overrides=scoring))
+            arms.append(Arm(text, runs=_existing_runs(expand(text)), overrides=scoring))
             continue
-        parts = [text] if Path(text).is_file() else [_source(part) for part in text.split("+")]
+        parts = [text] if expand(text).is_file() else [_source(part) for part in text.split("+")]
         files, inline = [p for p in parts if isinstance(p, str)], [p for p in parts if not isinstance(p, str)]
         for value in values:
             point = [{ALIASES.get(swept, swept): value}] if sweep else []

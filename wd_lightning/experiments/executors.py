@@ -4,7 +4,9 @@ import multiprocessing
 import os
 import queue
 import signal
+import sys
 import threading
+from asyncio import CancelledError
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -16,7 +18,7 @@ from uuid import uuid4
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.experiments.jobs import Job, pack, pack_inputs, perform, perform_apart, unpack
 
-DIED = "its process died; running the command again resumes it"
+DIED = "its process or its cluster went away; running the command again resumes it"
 
 
 class Executor(Protocol):
@@ -111,8 +113,11 @@ class DaskExecutor:
             job = futures.pop(future)
             try:
                 failure, files = future.result()
-            except Exception as error:  # the cluster's own faults, such as a job that kills its workers
-                failure, files = f"{type(error).__name__}: {error}", {}
+            except self.dask.KilledWorker as error:  # it has killed several in turn, so it is the job's own fault
+                failure, files = f"KilledWorker: {error}", {}
+            except (Exception, CancelledError) as error:  # a job reports its own errors, so this is the cluster's
+                print(f"scheduler: {error!r}", file=sys.stderr)
+                failure, files = DIED, {}
             unpack(files, job.folder)
             yield job, failure
 

@@ -11,7 +11,7 @@ from typing import Any
 from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Tree, dump_yaml, lookup, merge
 from wd_lightning.errors import Interrupted, UserError
-from wd_lightning.files import write_files
+from wd_lightning.files import expand, write_files
 
 RESULT = "result.json"
 Files = dict[str, bytes]
@@ -58,13 +58,15 @@ def pack(folder: Path) -> Files:
     return {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
 
 
-def pack_inputs(job: Job) -> dict[str, tuple[str, bytes]]:
-    """The name and contents of each file that the settings name. A pretrained policy is on every worker."""
+def pack_inputs(job: Job) -> dict[str, Files]:
+    """The files that each setting names, in their order. A pretrained policy is on every worker."""
     assert job.settings
-    paths = {setting: Path(path) for setting, path in job.settings.data_files().items()}
-    if job.settings.init_from and (start := Path(job.settings.init_from)).exists():
-        paths["init_from"] = start / "last.ckpt" if start.is_dir() else start
-    return {setting: (path.name, path.read_bytes()) for setting, path in paths.items()}
+    paths = job.settings.data_files()
+    if job.settings.init_from and (start := expand(job.settings.init_from)).exists():
+        paths["init_from"] = [start / "last.ckpt" if start.is_dir() else start]
+    return {
+        name: {f"{i}-{path.name}": path.read_bytes() for i, path in enumerate(files)} for name, files in paths.items()
+    }
 
 
 def unpack(files: Files, folder: Path) -> None:
@@ -73,15 +75,15 @@ def unpack(files: Files, folder: Path) -> None:
     write_files(folder, {Path(name).name: files[name] for name in order})
 
 
-def perform_apart(job: Job, run_files: Files, data_files: dict[str, tuple[str, bytes]]) -> tuple[str | None, Files]:
+def perform_apart(job: Job, run_files: Files, data_files: dict[str, Files]) -> tuple[str | None, Files]:
     """`perform` on a machine that shares no files with the caller: they come and go by value."""
     assert job.settings
     with tempfile.TemporaryDirectory() as scratch:
         folder, moved = Path(scratch, "run"), {}
         unpack(run_files, folder)
-        for setting, (name, data) in data_files.items():
-            unpack({name: data}, Path(scratch, setting))
-            moved[setting] = str(Path(scratch, setting, name))
+        for setting, files in data_files.items():
+            unpack(files, Path(scratch, setting))
+            moved[setting] = str(Path(scratch, setting, *files if len(files) == 1 else ()))
         settings = Settings.model_validate(merge([job.settings.tree(), moved]))
         failure = perform(replace(job, folder=folder, settings=settings))
         rename_inputs(folder, {name: lookup(job.settings.tree(), name) for name in moved})

@@ -7,14 +7,19 @@ from wd_lightning.config.fields import differences
 from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Tree, dump_yaml, merge, read_mapping
 from wd_lightning.errors import UserError
-from wd_lightning.files import write_files
+from wd_lightning.files import digest, write_files
 
 PINNED = "settings.yaml"
 
 
 def identity(settings: Settings) -> Tree:
-    """What decides a run's result, the seed apart. A data file counts by its contents, not by its place."""
-    tree = merge([settings.tree(), settings.digests()])
+    """What decides a run's result, the seed apart. A file counts by its contents, not by its place."""
+    start = {}
+    if settings.init_from:
+        from wd_lightning.checkpoint import locate
+
+        start["init_from"] = digest([locate(settings.init_from)])
+    tree = merge([settings.tree(), settings.digests(), start])
     return {key: value for key, value in tree.items() if key not in ("seed", "logging")}
 
 

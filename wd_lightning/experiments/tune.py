@@ -52,7 +52,7 @@ def tune(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with executor(workers, scheduler) as pool, hold(out):
         pin({out: identity(settings) | {"seed": settings.seed, "space": space.tree}})
-        storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(out / "study.log")))
+        storage = _storage(optuna, out / "study.log")
         pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
         study = optuna.create_study(
             storage=storage, pruner=pruner, study_name="tune", direction="maximize", load_if_exists=True
@@ -74,6 +74,22 @@ def tune(
         chosen = new_settings([*configs, best]).tree()
         write_atomically(out / "best.yaml", dump_yaml({k: v for k, v in chosen.items() if k != "seed"}).encode())
     return Search(best, study.best_value, dict(states))
+
+
+class _Held:
+    """The search holds its folder already. Optuna's own lock is a link, which a kill leaves and Windows refuses."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+def _storage(optuna: Any, path: Path) -> Any:
+    if path.exists() and not (log := path.read_bytes()).endswith(b"\n"):
+        write_atomically(path, log[: log.rfind(b"\n") + 1])  # a kill has torn the last line
+    return optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path), _Held()))
 
 
 def _table(trials: Sequence[Any]) -> bytes:

@@ -32,6 +32,7 @@ def write_comparison(arms: Sequence[ArmRuns], failures: Mapping[str, str], thres
         curves=_embedded(curves),
         seeds=seeds,
         failures=failures,
+        fixed=[arm.name for arm in arms if arm.results[0]["settings"]["scenario"]["layout_seed"] is not None],
         min_seeds=MIN_SEEDS,
         arms=[(arm, _embedded(arm.pictures), dump_yaml(arm.results[0]["settings"])) for arm in arms],
     )

@@ -1,5 +1,7 @@
 """Where the UAV can go, what each move costs, and the way home."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from wd_lightning.config.scenario import Scenario
@@ -9,6 +11,7 @@ from wd_lightning.sim.propulsion import energy_j
 
 PLANAR_MOVES = ((0, 0), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
 HOVER = 0
+MAX_PLACES = 2048**2
 
 
 class Airspace:
@@ -17,6 +20,8 @@ class Airspace:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, flight = scenario, scenario.flight
         self.shape = (scenario.grid_size, scenario.grid_size, flight.levels)
+        if (places := scenario.grid_size**2 * flight.levels) > MAX_PLACES:
+            raise UserError(f"scenario.grid_size² × flight.levels is {places:,}; the limit is {MAX_PLACES:,}")
         vertical = [(0, 0, 1), (0, 0, -1)] if flight.levels > 1 else []
         self.moves = np.array([(dx, dy, 0) for dx, dy in PLANAR_MOVES] + vertical)
         self.x, self.y, self.level = np.indices(self.shape).reshape(3, -1)
@@ -34,6 +39,8 @@ class Airspace:
         reward = scenario.reward
         self.cost = reward.move_penalty * cells2 + reward.energy_price_per_kj * self.energy_j / 1000
         self.constrained = bool(flight.no_fly_m or flight.battery_j or flight.landing)
+        self.battery_binds = bool(flight.battery_j and flight.battery_j < scenario.steps * self.energy_j.max())
+        """Whether any flight could run out of it."""
         self.site = None if flight.landing is None else self._free_place(flight.landing, "flight.landing")
         self.steps_home, self.energy_home_j = self._ways_home()
         self.starts = self._starts()
@@ -113,3 +120,9 @@ class Airspace:
         """(actions, ...): moves that enter no zone, that the battery pays for, and that leave a way home."""
         left_j = battery_j - self.energy_j[self.made[:, place]]
         return ~self.blocked[:, place] & self.can_return(self.destination[:, place], step + 1, left_j)
+
+
+@lru_cache(maxsize=1)
+def airspace_of(scenario: Scenario) -> Airspace:
+    """The tables are large and never change, so a run's environments share them."""
+    return Airspace(scenario)

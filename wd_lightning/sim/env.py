@@ -47,10 +47,10 @@ class WeatherAwareUAVEnv(gym.Env):
     def optimum(self) -> tuple[float, list[int]]:
         """The best return of the current episode in hindsight, and actions that earn it.
 
-        With a battery the return is an upper bound, and the actions may overdraw the battery.
+        If the battery can run out, the return is an upper bound, and there are no actions.
         """
         hindsight = Hindsight(self.world, self.flight.layouts)
-        return hindsight.best_return, hindsight.actions()
+        return hindsight.best_return, [] if self.world.airspace.battery_binds else hindsight.actions()
 
     def render(self) -> Array:
         if self.render_mode != "rgb_array":

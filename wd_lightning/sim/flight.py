@@ -91,7 +91,7 @@ class Flight:
         info = {
             "rates_mbps": rates.T,
             "covered_users": covered,
-            "coverage": covered / len(rates),
+            "coverage": self.world.mean(rates > self.scenario.reward.coverage_mbps, rates),
             "weather": self.radio.weather,
         }
         if self.airspace.constrained:

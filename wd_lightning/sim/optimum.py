@@ -33,7 +33,7 @@ def utility_maps(world: World, layouts: Layouts) -> Array:
 
 
 class Hindsight:
-    """Exact without a battery. With one, `best_return` is an upper bound.
+    """The best flight that keeps to the mask. If the battery can run out, `best_return` is an upper bound.
 
     The bound lets the UAV overdraw the battery at a price per joule, and refunds what it leaves.
     That can only help it, at any price, so the least return over several prices is still a bound.
@@ -45,7 +45,8 @@ class Hindsight:
         self.price = 0.0
         self.values = self.induct(0, self.scenario.steps, self.price)
         self.best_return = float(self.values[0, self.start])
-        if battery_j := self.scenario.flight.battery_j:
+        battery_j = self.scenario.flight.battery_j or np.inf
+        if self.air.battery_binds:
             full_flight_j = self.air.energy_j.min() * self.scenario.steps
             for price in np.multiply(PRICES, abs(self.best_return) / full_flight_j):
                 bound = float(self.induct(0, self.scenario.steps, price)[0, self.start] + price * battery_j)
@@ -57,14 +58,14 @@ class Hindsight:
         """(last − first + 1, places): the most that can be earned from each step until `last`."""
         air = self.air
         cost = (air.cost + price * air.energy_j)[air.made] if price or air.cost.any() else None
-        stranding = self.scenario.reward.stranding_penalty
+        first_end = (self.scenario.flight.battery_j or np.inf) / air.energy_j.max() - 1
         values = np.empty((last - first + 1, air.x.size))
-        values[-1] = -stranding * (air.steps_home > self.scenario.steps - last)
+        values[-1] = np.where(air.steps_home > self.scenario.steps - last, -np.inf, 0)
         for i in reversed(range(last - first)):
             options = (self.utility[first + i] + values[i + 1]).take(air.destination, mode="clip")
             values[i] = (options if cost is None else options - cost).max(axis=0)
-            if self.scenario.flight.battery_j and first + i and last == self.scenario.steps:
-                values[i] = np.maximum(values[i], values[-1])  # a battery can end the flight early
+            if first + i > max(0, first_end) and last == self.scenario.steps:
+                values[i] = np.maximum(values[i], values[-1])  # an empty battery ends the flight early
         return values
 
     def action_values(self, place: int, step: int, later: Array, price: float = 0.0) -> Array:
@@ -75,6 +76,7 @@ class Hindsight:
     def actions(self) -> list[int]:
         place, actions = self.start, []
         for step in range(self.scenario.steps):
-            actions.append(int(self.action_values(place, step, self.values[step + 1]).argmax()))
+            values = self.action_values(place, step, self.values[step + 1])
+            actions.append(int(np.where(self.air.blocked[:, place], -np.inf, values).argmax()))
             place = self.air.destination[actions[-1], place]
         return actions

@@ -51,11 +51,11 @@ def render(flight: Flight, episode: int | None = None, trail: Sequence[int] = ()
     if scenario.flight.landing:
         pen.circle(pixel(*scenario.flight.landing), 9, "white", "black")
         pen.text(pixel(*scenario.flight.landing), "H", "black", anchor="mm", font_size=12)
-    for x, y, rate in zip(users[0], users[1], rates, strict=True):
+    for x, y, rate in np.transpose([users[0], users[1], rates])[~np.isnan(rates)]:
         pen.circle(pixel(x, y), 4, COVERED if rate > scenario.reward.coverage_mbps else "white", UNCOVERED)
     pen.line([pixel(air.x[past], air.y[past]) for past in trail], UAV, 2)
     pen.regular_polygon((pixel(air.x[place], air.y[place]), 9), 3, fill=UAV, outline="white")
-    caption = f"step {step}    {rates.mean():.1f} Mbit/s    {air.altitude_m[place]:.0f} m"
+    caption = f"step {step}    {flight.world.mean(rates, rates):.1f} Mbit/s    {air.altitude_m[place]:.0f} m"
     if scenario.flight.battery_j:
         caption += f"    battery {max(battery_j, 0) / scenario.flight.battery_j:.0%}"
     pen.rectangle((0, SIDE, SIDE, SIDE + BAR), "white")

@@ -2,18 +2,22 @@
 
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
-from scipy.ndimage import map_coordinates
+from scipy.ndimage import map_coordinates, uniform_filter1d
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
+from wd_lightning.formats.rain_grid import open_rain
+from wd_lightning.formats.rain_units import mm_per_hour
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.rain_file import mm_per_hour, open_rain
 
-MAX_VALUES = 200_000_000
+MAX_VALUES = 100_000_000
+HEAVIEST_MM_H = 3000
+"""Above the heaviest minute on record, so more than this is a code for a missing pixel."""
+WET_MM_H, LEAST_WET_SHARE = 0.1, 0.25
+"""A frame is wet if the area's mean reaches this, and a window is dry if under this share of its frames is."""
 
 
 class Radar:
@@ -23,42 +27,62 @@ class Radar:
     """
 
     def __init__(self, scenario: Scenario) -> None:
-        settings, self.cell_m = scenario.weather, scenario.cell_m
-        self.path, grid = Path(settings.file or ""), open_rain(settings)
-        first, last = settings.frames or (0, len(grid.seconds) - 1)
-        if not first < last < len(grid.seconds):
-            raise UserError(f"scenario.weather.frames: need two or more of 0 to {len(grid.seconds) - 1} in {self.path}")
-        self.seconds = grid.seconds[first : last + 1]
-        self.elapsed_s = scenario.step_s * np.arange(scenario.steps + 1)
-        frame_s = self._check_times(first)
-        side_m, (west, south) = scenario.grid_size * scenario.cell_m, settings.corner_m
-        rows, columns = self._span(grid.y_m, south, side_m, "y"), self._span(grid.x_m, west, side_m, "x")
-        self.y_m, self.x_m = grid.y_m[rows] - south, grid.x_m[columns] - west
+        self.settings = settings = scenario.weather
+        self.cell_m, side_m, (west, south) = scenario.cell_m, scenario.grid_size * scenario.cell_m, settings.corner_m
+        self.name, self.grid = settings.file, open_rain(settings, side_m)
+        times, y_m, x_m = (axis.values for axis in self.grid[:3])
+        first, last = settings.frames or (0, len(times) - 1)
+        if not first < last < len(times):
+            raise UserError(f"scenario.weather.frames: need two or more of 0 to {len(times) - 1} in {self.name}")
+        self.seconds, self.elapsed_s = times[first : last + 1], scenario.step_s * np.arange(scenario.steps + 1)
+        self.frame_s = self._check_times(first)
+        self.rows, self.columns = self._span(y_m, south, side_m, "y"), self._span(x_m, west, side_m, "x")
+        self.y_m, self.x_m = y_m[self.rows] - south, x_m[self.columns] - west
         if (size := len(self.seconds) * len(self.y_m) * len(self.x_m)) > MAX_VALUES:
             raise UserError(f"scenario.weather.frames: {size:,} rain values; the limit is {MAX_VALUES:,}")
-        scale = mm_per_hour(settings.units or grid.units, frame_s, self.path)
-        rain = np.array(grid.read(slice(first, last + 1), rows, columns), np.float32) * scale
-        missing = ~((rain >= 0) & (rain < 1e4))
-        if missing.any() and settings.missing_mm_h is None:
-            frame, row, column = np.argwhere(missing)[0]
+        rain = self._read(slice(first, last + 1))
+        for frame, row, column in np.argwhere(np.isnan(rain))[: settings.missing_mm_h is None]:
             raise UserError(
-                f"{self.path}: frame {first + frame} has no valid rain at x = {self.x_m[column]:g} m, y = "
+                f"{self.name}: frame {first + frame} has a missing pixel at x = {self.x_m[column]:g} m, y = "
                 f"{self.y_m[row]:g} m. Choose other scenario.weather.frames, or set scenario.weather.missing_mm_h"
             )
-        self.field = np.where(missing, settings.missing_mm_h or 0, rain) / np.float32(settings.rain_mm_h)
+        self._warn_of_little_weather(rain)
+        self.field = np.nan_to_num(rain, False, settings.missing_mm_h or 0) / np.float32(settings.rain_mm_h)
+
+    def _read(self, frames: slice) -> Array:
+        """The area's rain in mm/h, and NaN where it is missing."""
+        grid, index = self.grid, self.grid.seconds.index[frames]
+        values = grid.read(index, grid.y_m.index[self.rows], grid.x_m.index[self.columns])
+        summed_s = None if grid.summed_s is None else grid.summed_s[index]
+        try:
+            rain = mm_per_hour(values, self.settings.units or grid.units, self.frame_s, summed_s)
+        except UserError as error:
+            raise UserError(f"{self.name}: {error}") from None
+        return np.where((rain >= 0) & (rain < HEAVIEST_MM_H), rain, np.nan).astype(np.float32)
+
+    def _warn_of_little_weather(self, rain: Array) -> None:
         if len(self.x_m) < 8:
             warnings.warn(
-                f"{self.path}: the area is under 8 pixels across, so its rain is nearly even; "
+                f"{self.name}: the area is under 8 pixels across, so its rain is nearly even; "
                 "the storm_front preset has a fitting size",
                 stacklevel=1,
             )
+        if (wet := (np.nan_to_num(rain).mean((1, 2)) >= WET_MM_H).mean()) < LEAST_WET_SHARE:
+            frames = len(self.grid.seconds.values)
+            whole = self._read(slice(MAX_VALUES // rain[0].size)) if len(rain) < frames else rain
+            means = np.nan_to_num(whole).mean((1, 2))
+            length = min(len(means), int(np.ceil(2 * self.elapsed_s[-1] / self.frame_s)) + 1)
+            first = int(np.clip(uniform_filter1d(means, length).argmax() - length // 2, 0, len(means) - length))
+            wettest = f"[{first}, {first + length - 1}], with {means[first : first + length].mean():.2g} mm/h"
+            advice = f"the wettest are {wettest}" if means.max() >= WET_MM_H else "no frame of the file is wet there"
+            warnings.warn(f"scenario.weather.frames: the area is dry in {1 - wet:.0%} of them; {advice}", stacklevel=1)
 
     def _check_times(self, first: int) -> float:
         intervals = np.diff(self.seconds)
         usual = float(np.median(intervals))
         for i in np.flatnonzero(~((intervals > 0) & (intervals <= 3 * usual))):
             raise UserError(
-                f"{self.path}: frames {first + i} and {first + i + 1} are {intervals[i]:g} s apart, against "
+                f"{self.name}: frames {first + i} and {first + i + 1} are {intervals[i]:g} s apart, against "
                 f"the usual {usual:g}; choose scenario.weather.frames on one side"
             )
         if intervals.sum() < self.elapsed_s[-1]:
@@ -73,7 +97,7 @@ class Radar:
         if start_m < -reach or start_m + side_m - self.cell_m > centres_m[-1] + reach:
             raise UserError(
                 f"scenario.weather.corner_m: the area runs from {start_m:g} to {start_m + side_m:g} m in {axis}, "
-                f"but {self.path} covers {-reach:g} to {centres_m[-1] + reach:g}"
+                f"but {self.name} covers {-reach:g} to {centres_m[-1] + reach:g}"
             )
         low = max(0, int(np.searchsorted(centres_m, start_m, "right")) - 1)
         return slice(low, int(np.searchsorted(centres_m, start_m + side_m)) + 1)

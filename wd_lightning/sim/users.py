@@ -9,17 +9,21 @@ from wd_lightning.config.scenario import Scenario, Users
 from wd_lightning.errors import UserError
 from wd_lightning.sim.arrays import Array
 
+USUAL_COUNT = 10
+
 
 class Crowd:
-    """Draws users: their x and y in cells, and each one's shadowing."""
+    """Draws users: their x and y in cells, which are NaN while one is away, and each one's shadowing."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.settings, self.grid = scenario, scenario.users, scenario.grid_size
         self.given = self._given()
         """(1 or steps + 1, 2, users), or None where users are drawn."""
-        self.count = self.settings.count if self.given is None else self.given.shape[-1]
-        if self.settings.count not in (self.count, Users().count):
-            raise UserError(f"scenario.users.count: is {self.settings.count}, but {self.count} users are given")
+        offered = None if self.given is None else self.given.shape[-1]
+        self.count = self.settings.count or offered or USUAL_COUNT
+        if offered and self.count > offered:
+            raise UserError(f"scenario.users.count: is {self.count}, but {offered} users are given")
+        self.come_and_go = self.given is not None and bool(np.isnan(self.given).any())
         self.walking = self.settings.mobility == "gauss_markov"
         tracked = self.given is not None and len(self.given) > 1
         if self.walking and tracked:
@@ -28,9 +32,9 @@ class Crowd:
 
     def _given(self) -> Array:
         if self.settings.file:
-            from wd_lightning.sim.user_file import read_users
+            from wd_lightning.formats.users import read_users
 
-            return read_users(self.scenario)
+            return read_users(self.scenario) / self.scenario.cell_m
         if self.settings.positions_m:
             cells = np.array(self.settings.positions_m).T / self.scenario.cell_m
             for i in np.flatnonzero(((cells < 0) | (cells > self.grid)).any(axis=0)):
@@ -40,8 +44,9 @@ class Crowd:
                 )
             return cells[None]
         if self.settings.placement == "grid":
-            side = int(np.ceil(np.sqrt(self.settings.count)))
-            row, column = np.divmod(np.arange(self.settings.count), side)
+            count = self.settings.count or USUAL_COUNT
+            side = int(np.ceil(np.sqrt(count)))
+            row, column = np.divmod(np.arange(count), side)
             return self.grid * np.array([[(column + 0.5) / side, (row + 0.5) / (row[-1] + 1)]])
         return None
 
@@ -49,6 +54,9 @@ class Crowd:
         """(1 or steps + 1, 3, users, episodes)."""
         if self.given is None:
             positions = np.array([self._place(g) for g in generators]).transpose(1, 2, 0)[None]
+        elif self.count < self.given.shape[-1]:
+            chosen = [np.sort(g.choice(self.given.shape[-1], self.count, replace=False)) for g in generators]
+            positions = self.given[..., np.transpose(chosen)]
         else:
             positions = self.given[..., None]
         if pinned is not None:

@@ -23,7 +23,12 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
         scenario: ScenarioSource = None,
         render_mode: str | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
     ) -> None:
+        if max_episode_steps is not None:
+            raise UserError(
+                f"max_episode_steps: set the length by scenario.steps, as in scenario={{'steps': {max_episode_steps}}}"
+            )
         single = WeatherAwareUAVEnv(scenario)
         self.world, self.structure = single.world, single.structure
         self.world.check_size(num_envs)
@@ -38,7 +43,8 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Array, dict]:
         pins = dict(options or {})
-        chosen = np.flatnonzero(pins.pop("reset_mask", np.ones(self.num_envs)))
+        mask = np.array(pins.pop("reset_mask", np.ones(self.num_envs)), bool)
+        chosen = np.flatnonzero(mask)
         if seed is not None:
             seeds = seed if np.ndim(seed) else range(seed, seed + self.num_envs)
             for i in chosen:
@@ -46,7 +52,7 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
                     self.generators[i] = np.random.default_rng(seeds[i])
         if chosen.size:
             self._restart(chosen, pins)
-        return self.flight.observation(), self._info()
+        return self.flight.observation(), self._info(mask)
 
     def _restart(self, chosen: Array, pins: dict[str, Any] | None = None) -> None:
         layouts = self.world.draw([self.generators[i] for i in chosen.tolist()], pins)

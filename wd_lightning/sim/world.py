@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
-from wd_lightning.sim.airspace import Airspace
+from wd_lightning.sim.airspace import airspace_of
 from wd_lightning.sim.arrays import Array, leading
 from wd_lightning.sim.channel import Links
 from wd_lightning.sim.observation import Observer
@@ -20,7 +20,7 @@ from wd_lightning.sim.storms import Storms
 from wd_lightning.sim.users import Crowd
 
 NEPERS_PER_DB = float(np.log(10) / 10)
-MAX_LAYOUT_VALUES = 500_000_000
+MAX_LAYOUT_VALUES = 100_000_000
 
 
 class Layouts(NamedTuple):
@@ -48,7 +48,7 @@ class Radio(NamedTuple):
 class World:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self.airspace, self.crowd, self.sensors = Airspace(scenario), Crowd(scenario), Sensors(scenario)
+        self.airspace, self.crowd, self.sensors = airspace_of(scenario), Crowd(scenario), Sensors(scenario)
         self.weather, self.channel = weather_model(scenario), channel_model(scenario)
         self.clear_sky = isinstance(self.weather, Storms) and not (scenario.weather.storms or scenario.weather.speckle)
         radio, count = scenario.channel, self.crowd.count
@@ -58,12 +58,18 @@ class World:
                 f"only the first {remainder} of {count} users get a subcarrier; see scenario.channel.subcarriers",
                 stacklevel=1,
             )
-        share = (each + (np.arange(count) < remainder)) / radio.subcarriers
-        self.mbps_per_nat = share * radio.bandwidth_hz / 1e6 / np.log(2)
-        self.budget = np.zeros(count)
-        self.budget[share > 0] = np.exp(NEPERS_PER_DB * self.channel.budget_db(share[share > 0]))
+        self.mbps_per_nat, self.budget = self._allot(np.ones(count, bool))
         self.check_size(1)
         self.observer = Observer(self)
+
+    def _allot(self, present: Array) -> tuple[Array, Array]:
+        """Split the subcarriers among the users who are there: each one's Mbit/s for a nat, and SNR at no loss."""
+        radio = self.scenario.channel
+        each, remainder = np.divmod(radio.subcarriers, np.maximum(present.sum(axis=0), 1))
+        share = present * (each + (present.cumsum(axis=0) <= remainder)) / radio.subcarriers
+        budget = np.zeros(share.shape)
+        budget[share > 0] = np.exp(NEPERS_PER_DB * self.channel.budget_db(share[share > 0]))
+        return share * radio.bandwidth_hz / 1e6 / np.log(2), budget
 
     def check_size(self, episodes: int) -> None:
         steps = self.scenario.steps + 1
@@ -106,7 +112,9 @@ class World:
         return checked
 
     def radio(self, users: Array, weather: Array, x: Array, y: Array, altitude_m: Array) -> Radio:
-        """Every link of a UAV at (x, y). With `weather` None, the sky is clear."""
+        """Every link of a UAV at (x, y). With `weather` None, the sky is clear. NaN for a user who is away."""
+        away = np.isnan(users[0]) if self.crowd.come_and_go else None
+        users = users if away is None else np.nan_to_num(users)
         dx, dy = users[0] - x, users[1] - y
         ground_m2 = (dx * dx + dy * dy) * self.scenario.cell_m**2
         clear = weather is None or self.clear_sky
@@ -114,23 +122,37 @@ class World:
         links = Links(x, y, altitude_m, dx, dy, ground_m2, users[2], overhead)
         path_db = self.channel.path_loss_db(links)
         weather_db = 0.0 if clear else self.channel.weather_loss_db(links, partial(self.weather.intensity, weather))
-        return Radio(path_db, weather_db, self.rates_mbps(path_db, weather_db), overhead)
+        path_db = path_db if away is None else np.where(away, np.nan, path_db)
+        return Radio(path_db, weather_db, self.rates_mbps(path_db, weather_db, away), overhead)
 
-    def rates_mbps(self, path_db: Array, weather_db: Array) -> Array:
+    def rates_mbps(self, path_db: Array, weather_db: Array, away: Array = None) -> Array:
+        if away is None:
+            mbps_per_nat, budget = leading(self.mbps_per_nat, path_db), leading(self.budget, path_db)
+        else:
+            mbps_per_nat, budget = self._allot(~away)
         # Two factors, since over a map the first is the same at all times and the second for all users.
-        clear = leading(self.budget, path_db) * np.exp(-NEPERS_PER_DB * path_db)
+        clear = budget * np.exp(-NEPERS_PER_DB * path_db)
         rates = clear * np.exp(-NEPERS_PER_DB * weather_db)
         np.log1p(rates, out=rates)
-        rates *= leading(self.mbps_per_nat, rates)
+        rates *= mbps_per_nat
         return rates
 
     def utility(self, rates_mbps: Array) -> Array:
         """What a step earns, before the costs of flying."""
         reward = self.scenario.reward
         if reward.objective == "worst_rate":
-            return rates_mbps.min(axis=0)
+            return (
+                np.nan_to_num(np.fmin.reduce(rates_mbps, axis=0)) if self.crowd.come_and_go else rates_mbps.min(axis=0)
+            )
         if reward.objective == "proportional_fair":
-            rates_mbps = np.log(rates_mbps + 1e-3)  # 1 kbit/s keeps an unserved user's term finite
-        elif reward.objective == "coverage":
-            rates_mbps = rates_mbps > reward.coverage_mbps
-        return np.add.reduce(rates_mbps, axis=0) / len(rates_mbps)
+            return self.mean(np.log(rates_mbps + 1e-3), rates_mbps)  # 1 kbit/s keeps an unserved user's term finite
+        return self.mean(
+            rates_mbps > reward.coverage_mbps if reward.objective == "coverage" else rates_mbps, rates_mbps
+        )
+
+    def mean(self, values: Array, rates_mbps: Array) -> Array:
+        """Over the users who are there, and so have a rate. 0 if there is none."""
+        if not self.crowd.come_and_go:
+            return np.add.reduce(values, axis=0) / len(values)
+        present = ~np.isnan(rates_mbps)
+        return np.add.reduce(values, axis=0, where=present) / np.maximum(present.sum(axis=0), 1)

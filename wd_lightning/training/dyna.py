@@ -104,8 +104,9 @@ class Dyna(LightningModule):
         self.meters.add(f"{name}_loss", value)
         optimizer, _ = self.optimizing[name]
         optimizer.zero_grad()
-        self.manual_backward(loss)
-        optimizer.step()
+        with full_precision(loss):  # Lightning wraps the whole step in autocast, which is for forward passes only
+            self.manual_backward(loss)
+            optimizer.step()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Lightning calls this once it has unscaled the gradients."""

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import shlex
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -18,16 +17,18 @@ from lightning.pytorch.plugins import MixedPrecision
 
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.fields import differences
-from wd_lightning.config.run import Settings
+from wd_lightning.config.run import MAX_SCORED_STEPS, Settings
 from wd_lightning.config.sources import Source
 from wd_lightning.devices import device_of, devices, threads
 from wd_lightning.environments import Factory, env_factory, factory_source
 from wd_lightning.errors import Interrupted, UserError
+from wd_lightning.files import command_line
 from wd_lightning.training.board import Board
 from wd_lightning.training.dyna import Dyna
 from wd_lightning.training.journal import Journal
 from wd_lightning.training.new_run import new_settings
 from wd_lightning.training.progress import Progress
+from wd_lightning.training.replay import MAX_BYTES
 from wd_lightning.training.resume import SHAPES, resumed_settings
 from wd_lightning.training.run_folder import claim
 from wd_lightning.training.saving import SafeIO, Saver
@@ -48,7 +49,7 @@ class Run:
     def command(self, name: str) -> str:
         """A command line on this run, with the user's modules named again."""
         named = [word for key, module in self.settings.imports().items() for word in (f"--{key}", module)]
-        return shlex.join(["python", "-m", "wd_lightning", name, "--ckpt_path", str(self.folder), *named])
+        return command_line("python", "-m", "wd_lightning", name, "--ckpt_path", self.folder, *named)
 
 
 def fit(
@@ -69,7 +70,8 @@ def fit(
     saved = None if ckpt_path is None else Checkpoint(ckpt_path)
     settings = resumed_settings(saved, sources) if saved else new_settings(sources, env)
     device = device_of(settings.trainer)
-    make_env = env_factory(settings, env)
+    source = saved or (Checkpoint(settings.init_from) if settings.init_from else None)
+    make_env = env_factory(settings, env, source.task if source else None)
     with ExitStack() as stack:
         stack.enter_context(threads(settings.trainer.threads))
         stack.enter_context(_quiet_libraries())
@@ -78,8 +80,12 @@ def fit(
         if saved:
             saved.task.require_like(dyna.policy.task)
             saved.restore_weights(dyna.policy)  # refuses a damaged file before anything is written
-        elif settings.init_from:
-            _start_from(Checkpoint(settings.init_from), dyna)
+        else:
+            _check_sizes(dyna)
+            if source:
+                _start_from(source, dyna)
+        if settings.validation.episodes and not settings.uav:
+            make_env().close()  # one that cannot have a twin is refused now, and not at the first validation
         folder = stack.enter_context(claim(run_dir, _name(configs, settings), saved))
         board = stack.enter_context(closing(Board(folder, saved.steps if saved else None)))
         validation, stopper = Validation(settings, make_env, board, stop_if), Stopper()
@@ -98,6 +104,12 @@ def fit(
     if run.steps < settings.replay.learning_starts:
         starts = settings.replay.learning_starts
         warnings.warn(f"nothing was learned: {run.steps} steps is under replay.learning_starts, {starts}", stacklevel=2)
+    elif run.steps >= settings.loop.round_steps and not dyna.optimizing["q"][0].state:
+        rate = settings.q.updates_per_step
+        warnings.warn(f"Q was never updated: {run.steps} steps at q.updates_per_step {rate:g} earn none", stacklevel=2)
+    elif not dyna.learned.steps:
+        size = settings.loop.round_steps
+        warnings.warn(f"nothing was learned: {run.steps} steps is under loop.round_steps, {size}", stacklevel=2)
     elif saved and run.steps == saved.steps:
         warnings.warn("the run had already spent its budget; raise --episodes or --steps to go on", stacklevel=2)
     return run
@@ -127,11 +139,29 @@ def _trainer(settings: Settings, device: torch.device, saved: Checkpoint | None,
 
 
 def _start_from(source: Checkpoint, dyna: Dyna) -> None:
-    for name, (old, new) in differences(source.settings.tree(), dyna.settings.tree()).items():
-        if name in SHAPES:
-            raise UserError(f"{name}: is {new}, but the weights of init_from need {old}")
+    changes = differences(source.settings.tree(), dyna.settings.tree())
+    for name in (name for name in SHAPES if name in changes):
+        raise UserError(f"{name}: is {changes[name][1]}, but the weights of init_from need {changes[name][0]}")
+    if "q.gamma" in changes:
+        warnings.warn(
+            "q.gamma: is {1}, but the Q-values of init_from were learned at {0}".format(*changes["q.gamma"]),
+            stacklevel=1,
+        )
     source.task.require_like(dyna.policy.task, dyna.policy.model.any_users)
     source.restore_weights(dyna.policy)
+    dyna.policy.model.inherit(source.policy().model)
+
+
+def _check_sizes(dyna: Dyna) -> None:
+    """Of a new run. One that was begun under other limits may go on."""
+    settings = dyna.settings
+    if dyna.replay.bytes > MAX_BYTES:
+        raise UserError(
+            f"replay.capacity: {dyna.replay.capacity:,} transitions take {dyna.replay.bytes / 2**30:,.1f} GiB; "
+            f"the limit is {MAX_BYTES / 2**30:g} GiB"
+        )
+    if settings.validation.episodes * settings.longest_episode > MAX_SCORED_STEPS:
+        raise UserError(f"validation.episodes × an episode's steps is over the limit of {MAX_SCORED_STEPS:,}")
 
 
 def _name(configs: Sequence[Source], settings: Settings) -> str:

@@ -10,10 +10,10 @@ from torch import Tensor
 from torchrl.data import LazyTensorStorage, ReplayBuffer, SliceSampler
 
 from wd_lightning.agent.records import Episodes, each
-from wd_lightning.errors import UserError
 from wd_lightning.training.collector import Step
 
-MAX_BYTES = 8 * 2**30
+MAX_BYTES = 2**30
+"""A checkpoint is written from a copy, through a buffer, so a full replay takes three times its size."""
 FIELDS = {
     "observation": np.float32,
     "action": np.int64,
@@ -29,11 +29,7 @@ class Replay:
     """Rows are in the order flown, one for each environment in turn, so a row's past is `stride` rows back."""
 
     def __init__(self, capacity: int, observation_size: int, stride: int, generator: torch.Generator) -> None:
-        if (size := capacity * (8 * observation_size + 32)) > MAX_BYTES:
-            raise UserError(
-                f"replay.capacity: {capacity:,} transitions take {size / 2**30:,.1f} GiB; "
-                f"the limit is {MAX_BYTES // 2**30} GiB"
-            )
+        self.bytes = capacity * (8 * observation_size + 32)
         self.capacity, self.stride, self.generator = capacity, stride, generator
         self.buffer = ReplayBuffer(storage=LazyTensorStorage(capacity, device="cpu"), generator=generator)
         self.slices: dict[int, ReplayBuffer] = {}

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.fields import differences
 from wd_lightning.config.run import Settings
-from wd_lightning.config.sources import Source, stack
+from wd_lightning.config.sources import Source
 from wd_lightning.environments import FACTORY_ID
 from wd_lightning.errors import UserError
 
 SHAPES = (
+    "model.kind",
     "q.hidden",
     "q.duelling",
     "q.layer_norm",
     "q.averaging",
-    "model.kind",
     "model.normalise",
     "model.hidden",
     "model.latent",
@@ -33,7 +33,7 @@ FROZEN = {
 def resumed_settings(saved: Checkpoint, sources: Sequence[Source]) -> Settings:
     if "training" not in saved.contents:
         raise UserError(f"{saved.path} holds a policy without its replay; start from it with --init_from")
-    settings = saved.settings_with(stack(sources))
+    settings = saved.settings_with(sources)
     for name, (old, new) in differences(saved.settings.tree(), settings.tree()).items():
         moved_file = name in (*saved.files, "init_from") and old and new
         named_anew = name == "env.id" and FACTORY_ID in (old, new) and not saved.settings.uav

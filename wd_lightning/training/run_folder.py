@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.errors import UserError, writing
-from wd_lightning.files import hold
+from wd_lightning.files import expand, hold
 
 ROOT = Path("checkpoints")
 LAST, BEST, CONFIG, METRICS, VALIDATION = ("last.ckpt", "best.ckpt", "config.yaml", "metrics.csv", "validation.csv")
@@ -40,7 +40,7 @@ def claim(requested: str | Path | None, name: str, saved: Checkpoint | None) -> 
     """A resume goes on in its own folder only from the newest checkpoint. All else needs a new folder."""
     own = saved.path.parent if saved and _is_run_head(saved) else None
     with writing(ROOT):
-        folder = Path(requested) if requested else own or _new_folder(name)
+        folder = expand(requested) if requested else own or _new_folder(name)
     with hold(folder):
         continues = own is not None and own.samefile(folder)
         if not continues and any((folder / file).exists() for file in (LAST, BEST, CONFIG, METRICS, VALIDATION)):

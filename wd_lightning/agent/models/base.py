@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from wd_lightning.agent.layers import RunningScale
 from wd_lightning.agent.records import Episodes, Outcome, State, Transitions
@@ -45,7 +46,7 @@ class Model(nn.Module):
 
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__()
-        self.settings, self.actions, self.structure = settings, task.actions, task.structure
+        self.settings, self.actions, self.task = settings, task.actions, task
         self.view_shape, self.reward_scale = ViewShape(task.observation_size), RunningScale(1)
         if not self.any_users:
             self.observation_scale = RunningScale(task.observation_size)
@@ -63,13 +64,14 @@ class Model(nn.Module):
     def view(self, state: State) -> Tensor:
         """A state as the Q-network takes it."""
         observation = state.observation
+        if self.task.info_mask:  # so that `predict` without a mask sees what training did
+            observation = F.pad(observation[:, : -self.actions], (0, self.actions))
         return self.observation_scale(observation).clamp(-10, 10) if self.settings.normalise else observation
 
     def allowed(self, state: State) -> Tensor | None:
         """(n, actions), where the environment declares which actions are allowed."""
-        if not (self.structure and self.structure.mask_size):
-            return None
-        return state.observation[:, self.structure.columns_of(state.observation.shape[1]).allowed] > 0.5
+        columns = self.task.mask_columns(state.observation.shape[1])
+        return state.observation[:, columns] > 0.5 if columns else None
 
     # Imagining.
 
@@ -121,6 +123,9 @@ class Model(nn.Module):
             self.reward_scale.absorb(batch.reward[:, -1:])
             if not self.any_users:
                 self.observation_scale.absorb(batch.observation[:, -2:].flatten(0, 1))
+
+    def inherit(self, source: "Model") -> None:
+        """Having been given the weights of a model of another task, predict as that one did."""
 
     def solve(self, batch: Episodes) -> None:
         """Fit the parts that have a closed form to runs of two steps, in the order flown. Only if `recurrent`."""

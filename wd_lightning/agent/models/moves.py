@@ -1,5 +1,7 @@
 """What each action does to the vehicle, learned as its mean effect."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 
@@ -43,3 +45,11 @@ class Moves(nn.Module):
             weight = torch.where((after > layout.low) & (after < layout.high), 1.0, AT_BOUND * (after != before))
             self.sums.index_add_(1, image.action[:, 0], torch.stack([(after - before) * weight, weight]))
         self.effects.copy_(self.sums[0] / self.sums[1].clamp(min=AT_BOUND))
+        before, after = layout.vehicle(last.observation).own.unbind(1)
+        missed = (self(layout, before, last.action[:, 0]) - after)[:, :2].abs().amax(-1) > self.stride / 4
+        if len(missed) >= 20 and missed.float().mean() > 0.4:
+            warnings.warn(
+                "the vehicle does not move by a fixed amount for each action, as the agent assumes"
+                + "; check what each action becomes in the structure's symmetries" * layout.symmetric,
+                stacklevel=1,
+            )

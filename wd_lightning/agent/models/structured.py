@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from wd_lightning.agent.layers import RunningScale, full_precision, mlp
 from wd_lightning.agent.layout import Vehicle
-from wd_lightning.agent.models.base import ViewShape
+from wd_lightning.agent.models.base import Model, ViewShape
 from wd_lightning.agent.models.trend import Slopes, Trend
 from wd_lightning.agent.models.vehicle import VehicleModel
 from wd_lightning.agent.records import Episodes, Outcome, State, each
@@ -178,6 +178,12 @@ class StructuredModel(VehicleModel):
         facts = torch.cat([batch.terminated[:, -1:], after.allowed], -1)
         limits = F.binary_cross_entropy_with_logits(self.limits(after.own), facts)
         return (channel + 1e-6).sqrt() + 0.1 * disturbance + (reward + 1e-6).sqrt() + limits
+
+    @torch.no_grad()
+    def inherit(self, source: Model) -> None:
+        assert isinstance(source, StructuredModel)
+        if source.layout.symmetric and not self.layout.symmetric:
+            self.user_net[0].weight[:, 1:] = 0  # type: ignore[index]  # those of the users' places were never trained
 
     def absorb(self, batch: Episodes) -> None:
         super().absorb(batch)

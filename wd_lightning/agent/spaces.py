@@ -1,0 +1,48 @@
+"""Gymnasium's spaces as primitives, for a checkpoint."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from wd_lightning.errors import UserError
+
+MAX_OBSERVATION = 4096
+
+
+def describe_space(space: spaces.Space) -> list[Any]:
+    match space:
+        case spaces.Box():
+            return ["Box", list(space.shape)]
+        case spaces.Discrete():
+            return ["Discrete", int(space.n), int(space.start)]
+        case spaces.MultiDiscrete():
+            return ["MultiDiscrete", space.nvec.tolist(), space.start.tolist()]
+        case spaces.MultiBinary():
+            return ["MultiBinary", list(space.shape)]
+        case spaces.Tuple():
+            return ["Tuple", [describe_space(part) for part in space.spaces]]
+        case spaces.Dict():
+            return ["Dict", [[key, describe_space(part)] for key, part in space.spaces.items()]]
+    raise UserError(
+        f"{type(space).__name__} observations have no fixed size; use Box, Discrete, MultiDiscrete, "
+        "MultiBinary, Dict or Tuple"
+    )
+
+
+def rebuild_space(description: list[Any]) -> spaces.Space:
+    match description:
+        case ["Box", shape] if prod(shape) <= MAX_OBSERVATION:
+            return spaces.Box(-np.inf, np.inf, tuple(shape))
+        case ["Discrete", n, start]:
+            return spaces.Discrete(n, start=start)
+        case ["MultiDiscrete", nvec, start]:
+            return spaces.MultiDiscrete(nvec, start=start)
+        case ["MultiBinary", shape]:
+            return spaces.MultiBinary(shape)
+        case ["Tuple", parts]:
+            return spaces.Tuple(map(rebuild_space, parts))
+        case ["Dict", parts]:
+            return spaces.Dict([(key, rebuild_space(part)) for key, part in parts])
+    raise ValueError(f"not a space: {description}")

@@ -1,0 +1,95 @@
+"""Settings that were given and can have no effect, so that each can be named."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from wd_lightning.config.fields import flatten, leaves
+from wd_lightning.config.sources import presets, read
+
+if TYPE_CHECKING:
+    from wd_lightning.config.run import Settings
+    from wd_lightning.config.scenario import Scenario
+
+Rule = tuple[bool, str, str, str]
+"""Whether it applies, the settings' group, their names, and the circumstance."""
+STORM = "storms intensity sigma_cells centres drift_cells jitter_cells gust_cells speckle blur_cells"
+
+
+def _agent_rules(s: "Settings") -> Iterator[Rule]:
+    kind, planner, dream = s.model.kind, s.planner.kind, s.imagination
+    with_kind, with_planner = f"with model.kind {kind}", f"with planner.kind {planner}"
+    vehicle, trained = kind in ("belief", "structured"), s.uses_model or s.uses_trust
+    yield kind != "published", "model", "latent", with_kind
+    yield kind != "ensemble", "model", "members", with_kind
+    yield kind != "belief", "model", "waves", with_kind
+    yield not vehicle, "model", "memory batch_users symmetry", with_kind
+    yield kind == "belief" and s.model.memory > 0, "model", "memory", f"{with_kind}, unless it is 0"
+    yield (
+        not (vehicle or trained),
+        "model",
+        "hidden learning_rate clip_norm batch_size every updates",
+        "on an unused model",
+    )
+    yield planner == "none", "planner", "horizon least_trust", with_planner
+    yield planner != "value_iteration", "planner", "gamma q_weight", with_planner
+    yield planner != "shooting", "planner", "sequences", with_planner
+    yield planner == "none" or kind != "structured", "planner", "optimism", f"{with_kind} and planner.kind {planner}"
+    yield not dream.share, "imagination", "starts horizon random_actions all_actions", "with imagination.share 0"
+    yield not (dream.share or s.uses_model), "imagination", "gated", "with imagination.share 0"
+    yield dream.all_actions and dream.horizon == 1, "imagination", "random_actions", "on one step of all actions"
+    yield not (dream.share and dream.all_actions), "q", "difference_weight", "unless all actions are imagined"
+    yield kind != "belief" and (not dream.share or dream.horizon == 1), "q", "trace", "on single steps"
+    yield kind != "belief" and dream.share == 1 and not dream.gated, "q", "batch_size", "with imagination.share 1"
+    yield s.exploration.start <= s.exploration.floor, "exploration", "decay unit", "when ε starts at its floor"
+    yield not s.validation.episodes, "validation", "every_episodes every_steps", "with validation.episodes 0"
+    yield s.uav, "validation", "max_steps", "on the UAV, whose episodes have scenario.steps"
+
+
+def _scenario_rules(s: "Scenario") -> Iterator[Rule]:
+    users, weather, channel, flight = s.users, s.weather, s.channel, s.flight
+    given, paper = bool(users.file or users.positions_m), channel.model == "paper" and not channel.plugin
+    own_physics = bool(weather.plugin or channel.plugin)  # a plugin may read any setting
+    yield given, "users", "placement", "on users that are given"
+    yield given or users.placement != "clustered", "users", "clusters cluster_spread_m", "unless users are clustered"
+    walking = "speed_mps speed_deviation_mps heading_deviation_rad correlation"
+    yield users.mobility == "still", "users", walking, "with users.mobility still"
+    yield flight.levels == 1, "flight", "level_m", "with one level"
+    yield not (flight.battery_j or flight.landing), "reward", "stranding_penalty", "with no battery or landing site"
+    if own_physics:
+        return
+    yield not users.file, "", "origin_deg", "without a file of users in degrees"
+    yield bool(weather.file), "weather", STORM, "under a rain file"
+    storm = "intensity sigma_cells drift_cells jitter_cells gust_cells"
+    yield not (weather.file or weather.storms), "weather", storm, "with no storm"
+    yield paper and not weather.file, "weather", "rain_mm_h", "on the paper's channel, which reads W alone"
+    yield not paper and bool(weather.file), "weather", "rain_mm_h", "on rain from a file, which is in mm/h already"
+    clear = not (weather.file or weather.storms or weather.speckle)
+    yield clear, "weather", "rain_mm_h blur_cells", "under a clear sky"
+    yield clear, "channel", "weather_loss_db tilt_deg", "under a clear sky"
+    yield paper, "channel", "frequency_hz", "on the paper's channel"
+    timed = users.file or users.mobility != "still" or weather.file or flight.battery_j or s.reward.energy_price_per_kj
+    yield not timed, "", "step_s", "unless users move, rain is recorded or energy counts"
+
+
+@cache
+def _preset_values() -> list[dict[str, Any]]:
+    return [flatten(read(name)) for name in presets()]
+
+
+def warn_of_idle(settings: "Settings", given: Mapping[str, Any]) -> None:
+    """`given` is what the user said, apart from presets. A saved config.yaml says everything, presets' values too."""
+    fields, said = dict(leaves(type(settings))), flatten(given)
+    saved, actual = len(said) > len(fields) / 2, flatten(settings.model_dump())
+    scenario = (
+        (applies, f"scenario.{group}".rstrip("."), *rest)
+        for applies, group, *rest in _scenario_rules(settings.scenario)
+    )
+    named = set()
+    for applies, group, names, circumstance in (*_agent_rules(settings), *scenario):
+        for name in (f"{group}.{name}" for name in names.split() if applies):
+            inherited = saved and any(values.get(name) == said.get(name) for values in _preset_values())
+            if name in said and actual[name] != fields[name].default and not inherited and name not in named:
+                named.add(name)
+                warnings.warn(f"{name} has no effect {circumstance}", stacklevel=1)

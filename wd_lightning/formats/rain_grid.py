@@ -1,0 +1,251 @@
+"""A gridded rain sequence, in one file or many: its axes in metres and seconds, and its values."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wd_lightning.config.scenario import Weather
+from wd_lightning.errors import UserError, import_extra
+from wd_lightning.files import matching
+from wd_lightning.formats.circle import unwrap
+from wd_lightning.formats.projection import to_metres
+from wd_lightning.formats.rain_units import period_s
+from wd_lightning.formats.tracks import METRES_PER_DEGREE
+
+LENGTHS_M = {"m": 1, "meter": 1, "metre": 1, "km": 1000, "kilometer": 1000, "kilometre": 1000}
+AXES = {
+    "T": r"t|(valid_)?time|.* since .*",
+    "Y": r"y|northing|projection_y_coordinate|(r|grid_|x|nav_)?lat(itude)?|degrees?_?n(orth)?",
+    "X": r"x|easting|projection_x_coordinate|(r|grid_|x|nav_)?lon(g|gitude)?|degrees?_?e(ast)?",
+}
+"""By a coordinate's name, axis, standard name or units."""
+IN_DEGREES = r".*l(at|on).*|degree.*"
+
+
+class Axis(NamedTuple):
+    """Ascending from 0, with the place in the file of each value."""
+
+    values: np.ndarray
+    index: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Axis":
+        index = values.argsort(kind="stable")
+        return cls(values[index] - values[index[0]], index)
+
+
+class RainGrid(NamedTuple):
+    seconds: Axis
+    y_m: Axis
+    x_m: Axis
+    units: str | None
+    summed_s: np.ndarray | None
+    """For each frame in the file's order, if it has time bounds."""
+    read: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+    """Some frames, rows and columns, by their places in the file, and NaN where the rain is missing."""
+
+
+def open_rain(settings: Weather, side_m: float) -> RainGrid:
+    """Degrees east become metres at the latitude of the area, whose side is `side_m`."""
+    paths = matching(settings.file or "", "scenario.weather.file")
+    if all(path.suffix.lower() == ".npy" for path in paths):
+        return _open_npy(paths, settings)
+    parts = [_NetCDF(path, settings, settings.corner_m[1] + side_m / 2) for path in paths]
+    for part in parts:
+        if not all(
+            map(np.array_equal, (*part.y_m, *part.x_m, part.units), (*parts[0].y_m, *parts[0].x_m, parts[0].units))
+        ):
+            raise UserError(f"{part.path}: its grid or units differ from those of {paths[0]}")
+    seconds = np.concatenate([part.seconds for part in parts])
+    if settings.frame_s or np.isnan(seconds).any():
+        in_order = np.arange(len(seconds)) if np.isnan(seconds).any() else seconds.argsort().argsort()
+        seconds = in_order * _spacing(settings.frame_s, "frame_s", paths[0])
+    summed_s = np.concatenate([part.summed_s for part in parts])
+    first = np.cumsum([0, *(len(part.seconds) for part in parts)])
+
+    def read(frames: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        rain, owner = (
+            np.empty((len(frames), len(rows), len(columns)), np.float32),
+            first.searchsorted(frames, "right") - 1,
+        )
+        for i in np.unique(owner):
+            rain[owner == i] = parts[i].read(frames[owner == i] - first[i], rows, columns)
+        return rain
+
+    known = summed_s if (summed_s > 0).all() else None
+    return RainGrid(Axis.of(seconds), parts[0].y_m, parts[0].x_m, parts[0].units or None, known, read)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (OSError, ValueError, EOFError, RuntimeError) as error:
+        raise UserError(f"scenario.weather.file: cannot read {path} as NetCDF or .npy: {error}") from error
+
+
+def _spacing(given: float | None, name: str, path: Path) -> float:
+    if given is None:
+        raise UserError(f"{path}: the file does not give its spacing; set scenario.weather.{name}")
+    return given
+
+
+def _open_npy(paths: list[Path], settings: Weather) -> RainGrid:
+    frames: list[np.ndarray] = []
+    for path in paths:
+        with _reading(path):
+            rain = np.load(path, mmap_mode="r" if len(paths) == 1 else None)
+        rain = rain[None] if rain.ndim == 2 and len(paths) > 1 else rain
+        if rain.ndim != 3 or rain.dtype.kind not in "fiu" or (frames and rain.shape[1:] != frames[0].shape):
+            raise UserError(f"{path}: expected numbers by (time, y, x), not {rain.dtype} of shape {rain.shape}")
+        frames.extend(rain)
+    y_m, x_m = (Axis.of(np.arange(count) * _spacing(settings.pixel_m, "pixel_m", path)) for count in rain.shape[1:])
+    seconds = Axis.of(np.arange(len(frames)) * _spacing(settings.frame_s, "frame_s", path))
+    return RainGrid(
+        seconds, y_m, x_m, None, None, lambda t, y, x: np.array([frames[i][np.ix_(y, x)] for i in t], np.float32)
+    )
+
+
+def _labels(name: str, variable: Any) -> list[str]:
+    return [
+        str(label).lower()
+        for label in (name, *(getattr(variable, key, "") for key in ("axis", "standard_name", "units")))
+    ]
+
+
+def _is(pattern: str, name: str, variable: Any) -> bool:
+    return any(re.fullmatch(pattern, label) for label in _labels(name, variable))
+
+
+class _NetCDF:
+    """One file. netCDF4 applies the conventions for packed, filled and invalid values, and for calendars."""
+
+    def __init__(self, path: Path, settings: Weather, middle_north_m: float) -> None:
+        self.path, self.library = path, import_extra("netCDF4", "radar")
+        with _reading(path), self.library.Dataset(path) as data:
+            variables = data.variables
+            self.name, self.dimensions = self._rain(variables, settings.variable)
+            self.units = str(getattr(variables[self.name], "units", ""))
+            self.seconds, self.summed_s = self._times(variables)
+            self.y_m, self.x_m = self._plane(variables, settings.pixel_m, middle_north_m)
+
+    def _rain(self, variables: Any, chosen: str | None) -> tuple[str, dict[str, str]]:
+        """The variable, and which of its dimensions is T, Y and X. A single frame may have no T."""
+        gridded = {}
+        for name, variable in variables.items():
+            axes = {a: d for d in variable.dimensions for a, known in AXES.items() if _is(known, d, variables.get(d))}
+            if not {"Y", "X"} <= axes.keys() and (maps := self._maps(variables, variable.dimensions[-2:])):
+                lat = np.array(maps[0][:], float)
+                order = "YX" if np.ptp(lat[:, 0]) >= np.ptp(lat[0]) else "XY"
+                axes |= dict(zip(order, maps[0].dimensions, strict=True))
+            sizes = [
+                size for d, size in zip(variable.dimensions, variable.shape, strict=True) if d not in axes.values()
+            ]
+            if {"Y", "X"} <= axes.keys() and set(sizes) <= {1} and not _is("|".join(AXES.values()), name, variable):
+                gridded[name] = axes
+        likely = [name for name, axes in gridded.items() if "T" in axes] or list(gridded)
+        if (name := chosen or (likely[0] if len(likely) == 1 else None)) not in gridded:
+            raise UserError(
+                f"{self.path}: set scenario.weather.variable to one on time, y and x axes; "
+                f"there are: {', '.join(likely) or 'none, among ' + ', '.join(variables)}"
+            )
+        return name, gridded[name]
+
+    @staticmethod
+    def _maps(variables: Any, dimensions: tuple[str, ...]) -> list[Any]:
+        """The latitude and longitude of each pixel, if the file has them."""
+        flat = {name: v for name, v in variables.items() if v.ndim == 2 and set(v.dimensions) == set(dimensions)}
+        maps = [
+            [v for name, v in flat.items() if _is(AXES[axis], name, v) and _is(IN_DEGREES, name, v)] for axis in "YX"
+        ]
+        return [found[0] for found in maps] if all(maps) else []
+
+    def _times(self, variables: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Each frame's time, and that which it is a sum over, in seconds or else NaN."""
+        rain = variables[self.name]
+        count = rain.shape[rain.dimensions.index(self.dimensions["T"])] if "T" in self.dimensions else 1
+        named = [self.dimensions.get("T"), "valid_time", "time", *getattr(rain, "coordinates", "").split()]
+        times = [
+            variables[n]
+            for n in named
+            if n in variables and variables[n].size == count and _is(AXES["T"], n, variables[n])
+        ]
+        units = str(getattr(times[0], "units", "")) if times else ""
+        unknown, unit_s = np.full(count, np.nan), period_s(units.lower().partition(" ")[0])
+        if not (unit_s or " since " in units):
+            return unknown, unknown
+
+        def seconds(variable: Any) -> np.ndarray:
+            values = np.ravel(variable[...]).astype(float)
+            if " since " not in units:
+                return values * unit_s
+            calendar = getattr(times[0], "calendar", "standard")
+            dates = self.library.num2date(values, units, calendar)
+            return np.array(self.library.date2num(dates, "seconds since 1970-01-01", calendar), float)
+
+        if (bounds := variables.get(getattr(times[0], "bounds", None))) is None:
+            return seconds(times[0]), unknown
+        begins, ends = seconds(bounds).reshape(-1, 2).T
+        if count > 1 and (begins == begins[0]).all():
+            raise UserError(
+                f"{self.path}: the rain is a running total; save each frame's difference from the one before"
+            )
+        return seconds(times[0]), ends - begins
+
+    def _plane(self, variables: Any, pixel_m: float | None, middle_north_m: float) -> tuple[Axis, Axis]:
+        rain, names = variables[self.name], (self.dimensions["Y"], self.dimensions["X"])
+        y, x = (
+            np.array(variables[d][:], float)
+            if d in variables
+            else np.arange(float(rain.shape[rain.dimensions.index(d)]))
+            for d in names
+        )
+        scales = [_metres_in_one(variables.get(name)) for name in names]
+        if all(name in variables and _is(IN_DEGREES, name, variables[name]) for name in names):
+            east_m = METRES_PER_DEGREE * np.cos(np.radians(min(y.max(), y.min() + middle_north_m / METRES_PER_DEGREE)))
+            x, scales = unwrap(x, 360), [METRES_PER_DEGREE, east_m]
+        elif None in scales and (maps := self._maps(variables, names)):
+            lat, lon = (np.array(m[:], float) if m.dimensions == names else np.array(m[:], float).T for m in maps)
+            y, x, scales = (
+                _along(lon[:, len(x) // 2], lat[:, len(x) // 2], 1),
+                _along(lon[len(y) // 2], lat[len(y) // 2], 0),
+                [1, 1],
+            )
+            if y is None or x is None:
+                raise UserError(f"{self.path}: its rows do not run from west to east; regrid it so that they do")
+        y_m, x_m = Axis.of(y), Axis.of(x)
+        if pixel_m or None in scales:
+            spacing = _spacing(pixel_m, "pixel_m", self.path)
+            return y_m._replace(values=np.arange(len(y)) * spacing), x_m._replace(values=np.arange(len(x)) * spacing)
+        return y_m._replace(values=y_m.values * scales[0]), x_m._replace(values=x_m.values * scales[1])
+
+    def read(self, frames: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        wanted = {self.dimensions.get(axis): index for axis, index in zip("TYX", (frames, rows, columns), strict=True)}
+        with _reading(self.path), self.library.Dataset(self.path) as data:
+            rain = data.variables[self.name]
+            box = rain[
+                tuple(slice(wanted[d].min(), wanted[d].max() + 1) if d in wanted else 0 for d in rain.dimensions)
+            ]
+            kept = [d for d in rain.dimensions if d in wanted]
+        box = np.ma.filled(box.astype(np.float32), np.nan).transpose([kept.index(d) for d in wanted if d])
+        return box.reshape(-1, *box.shape[-2:])[np.ix_(*(index - index.min() for index in wanted.values()))]
+
+
+def _metres_in_one(coordinate: Any) -> float | None:
+    units = str(getattr(coordinate, "units", "")).lower()
+    if not units and str(getattr(coordinate, "standard_name", "")).startswith("projection_"):
+        units = "m"  # the canonical unit of these CF names
+    return LENGTHS_M.get(units.removesuffix("s"))
+
+
+def _along(lon: np.ndarray, lat: np.ndarray, axis: int) -> Any:
+    """Metres along a line of pixels, growing to the east (0) or north (1). None if it runs more along the other."""
+    metres = to_metres(lon, lat, None)
+    whole, lengths = metres[:, -1] - metres[:, 0], np.hypot(*np.diff(metres))
+    return np.sign(whole[axis]) * np.r_[0, lengths.cumsum()] if abs(whole[axis]) >= abs(whole[1 - axis]) else None

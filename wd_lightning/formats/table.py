@@ -1,0 +1,159 @@
+"""A table as people save it: any separator, decimal mark and encoding, under any title."""
+
+import json
+import re
+import warnings
+from collections.abc import Callable, Collection
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from wd_lightning.errors import UserError
+
+MAX_BYTES = 50_000_000
+SEPARATORS = (",", ";", "\t", r"\|", r"\s+")
+HEAD_ROWS = 1000
+"""The header is sought among this many lines, and the decimal mark in this many rows."""
+SPARE = 2
+"""Columns read beyond the header's, to tell a trailing separator from a value too many."""
+UNDECODED = r"\\x[0-9a-f]{2}"
+GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+"""1,234 or 1.234: a thousand and more, or one and a bit."""
+DECIMAL = r"^[+-]?(?:\d*|\d{1,3}(?:[.,]\d{3})+(?![.,]\d{3}$))([.,])\d+(?:[eE][+-]?\d+)?$"
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes")
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from error
+
+
+def plain(name: str) -> str:
+    """A column's name, without its case, spaces and punctuation."""
+    return re.sub(rf"{UNDECODED}|[\W_]", "", name.casefold())
+
+
+class Table:
+    """`rows` has a column for each of `names`, by its number, and is indexed by the line in the file."""
+
+    def __init__(self, path: Path, is_header: Callable[[Collection[str]], bool], wanted: str) -> None:
+        """`is_header` is given a line's names. `wanted` says what it looks for."""
+        self.path, data = path, read_bytes(path)
+        self.text = data.decode(json.detect_encoding(data), "backslashreplace")
+        self.header_line, self.separator, self.names = self._header(is_header, wanted)
+        head = self._read(dtype=str, nrows=HEAD_ROWS)
+        self.mark = _decimal_mark(head.stack())
+        # With no mark yet known, one that cannot occur leaves every doubtful number as text.
+        self.rows = self._read(decimal=self.mark or "^")
+        for line in self.rows.index[self.rows.iloc[:, -SPARE:].notna().any(axis=1)]:
+            raise self._too_many_values(line)
+        self.rows = self.rows.iloc[:, :-SPARE]
+
+    def fault(self, line: object, problem: str) -> UserError:
+        return UserError(f"{self.path}, line {line}: {problem}")
+
+    def _too_many_values(self, line: int) -> UserError:
+        return self.fault(line, f"more values than the header's {len(self.names)}; are decimal commas unquoted?")
+
+    def _header(self, is_header: Callable[[Collection[str]], bool], wanted: str) -> tuple[int, str, list[str]]:
+        lines = StringIO(self.text[:1_000_000], None).read().split("\n")[:HEAD_ROWS]
+        for separators in (SEPARATORS[:-1], SEPARATORS[-1:]):  # a title has spaces too, so they come last
+            for number, line in enumerate(lines, 1):
+                for separator in separators:
+                    names = [
+                        name.strip(' "')
+                        for name in re.split(rf'{separator}(?=(?:[^"]*"[^"]*")*[^"]*$)', line.strip(" "))
+                    ]
+                    below = next((later for later in lines[number:] if later.strip()), "0")
+                    if is_header(names) and (separator != r"\s+" or re.search(r"\d", below)):
+                        return number, separator.replace(r"\|", "|"), names
+        raise UserError(f"{self.path}: no header line with {wanted}")
+
+    def _read(self, **options: object) -> pd.DataFrame:
+        source = StringIO(self.text, None)
+        for _ in range(self.header_line):
+            source.readline()
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of values too many, which are reported by their line
+                rows = pd.read_csv(
+                    source,
+                    sep=self.separator,
+                    names=range(len(self.names) + SPARE),
+                    index_col=False,
+                    skip_blank_lines=False,
+                    skipinitialspace=self.separator != "\t",
+                    keep_default_na=False,
+                    na_values=[""],
+                    low_memory=False,
+                    float_precision="high",
+                    **options,
+                )
+        except pd.errors.ParserError as error:
+            line = self.header_line + int([0, *re.findall(r"(?:row|line) (\d+)", str(error))][-1])
+            if "inside string" in str(error):
+                raise self.fault(line + 1, 'a quote (") is opened and never closed') from error
+            raise self._too_many_values(line) from error
+        rows.index += self.header_line + 1
+        if '"' in self.text:
+            rows.index += self._lines_within(rows).cumsum().shift(fill_value=0).to_numpy()
+        return rows.dropna(how="all")
+
+    def _lines_within(self, rows: pd.DataFrame) -> pd.Series:
+        """How many line breaks each row's quoted cells hold. Lines that look like rows were swallowed by mistake."""
+        breaks, between = pd.Series(0, rows.index), re.escape(self.separator).replace(r"\\s\+", " ")
+        for _, cells in rows.select_dtypes(exclude=["number", "bool"]).items():
+            cells = cells.astype(str)
+            breaks += cells.str.count("\n").fillna(0).astype(int)
+            swallowed = cells[breaks > 0].str.contains(rf"\n(?:[^\n]*{between})?[-+]?\d[\d.,]*{between} *[-+]?\d")
+            for line in swallowed.index[swallowed]:
+                raise self.fault(
+                    line + breaks[: line - rows.index[0]].sum(), 'a stray quote (") takes in the rows below'
+                )
+        return breaks
+
+    def texts(self, column: int) -> pd.Series:
+        """A column as it was written, and "" where it is empty."""
+        cells = self.rows[column]
+        if cells.dtype.kind in "fb":
+            cells = self._read(dtype=str)[column]
+        codes, distinct = pd.factorize(cells.fillna(""))
+        return pd.Series(pd.Categorical(distinct.astype(str).str.strip())[codes], self.rows.index)
+
+    def numbers(self, column: int, small: bool = False) -> pd.Series:
+        """NaN where a cell is empty. `small` says that none reaches a thousand, which settles what 1.234 is."""
+        cells = values = self.rows[column]
+        if cells.dtype.kind not in "iuf":
+            text = cells.dropna().astype(str).str.replace("−", "-").str.replace(rf"[\s'’°]|{UNDECODED}", "", regex=True)
+            if not small:
+                text = self._ungrouped(text)
+            values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").reindex(cells.index)
+        for line in cells.index[cells.notna() & ~np.isfinite(values)]:
+            raise self.fault(line, f"{self.names[column]} is {str(cells[line])!r:.40}, which is not a number")
+        return values.astype(float)
+
+    def _ungrouped(self, text: pd.Series) -> pd.Series:
+        doubtful = text[text.str.fullmatch(GROUPED)]
+        mark = self.mark or _decimal_mark(text)
+        if not mark and self.separator == "," and not text.str.contains(",").any():
+            mark = "."
+        if not mark:
+            for line, cell in doubtful.items():
+                raise self.fault(line, f"{cell} could have a decimal mark or a thousands mark; write it without doubt")
+            return text.str.replace(
+                r"^[^.,]*(?:([.,])\d{3})(?:\1\d{3})+$", lambda m: m[0].replace(m[1], ""), regex=True
+            )
+        grouping = "." if mark == "," else ","
+        grouped = text.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}})+(?:[{mark}]\d*)?")
+        return text.mask(grouped, text.str.replace(grouping, ""))
+
+
+def _decimal_mark(cells: pd.Series) -> str | None:
+    """The one that the numbers show, if they show just one."""
+    cells = cells.dropna().astype(str).str.strip()
+    marks = set(cells[~cells.str.fullmatch(GROUPED)].str.extract(DECIMAL)[0].dropna())
+    return marks.pop() if len(marks) == 1 else None
