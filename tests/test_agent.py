@@ -82,7 +82,7 @@ def test_imagined_transitions_reach_the_q_loss(monkeypatch):
 @pytest.mark.parametrize("agent", ["default", "structured"])
 def test_replayed_states_are_those_of_acting(agent):
     """Also where environments interleave, episodes end and the buffer wraps."""
-    dyna = flown(3 * 30, agent, {"scenario.steps": 17, "env.count": 3, "replay.capacity": 80})
+    dyna = flown(3 * 30, agent, {"scenario.steps": 17, "env.count": 3, "replay.capacity": 80, "loop.round_steps": 9})
     model = dyna.policy.model
     batch = dyna.replay.newest(3, model.window, CPU)
     with torch.no_grad():

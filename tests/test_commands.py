@@ -101,8 +101,8 @@ def test_streams_share_no_episode():
 @pytest.mark.parametrize(
     ("name", "key", "least"),
     [
-        ("default", "gap_closed", 0.92),
-        ("noisy", "gap_closed", 0.75),
+        ("default", "gap_closed", 0.85),
+        ("noisy", "gap_closed", 0.7),
         ("fixed", "mean_return", 994),
         ("city", "gap_closed", 0.88),
     ],

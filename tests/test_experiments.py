@@ -51,7 +51,7 @@ def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     assert {"training.pdf", "validation.png", "default_flight.pdf"} < {
         path.name for path in Path("out/figures").iterdir()
     }
-    assert "q.gamma 0.4, not 0.1" in cli(*command, "--q.gamma", 0.1, status=2).err
+    assert "q.gamma 0.85, not 0.1" in cli(*command, "--q.gamma", 0.1, status=2).err
 
     before = stamps("out/runs/**/*")
     cli("compare", "out/runs/default", "whole", "--out", "again", "--seed", 7, *SETTINGS)
@@ -136,7 +136,7 @@ def test_a_lost_cluster_stops_a_search_that_then_resumes(cli, monkeypatch):
     command = "tune", "--space", "space.yaml", "--out", "out", "--trials", 1, "--episodes", 1, *flags(SMALL)
     options = {
         "processes": False,
-        "protocol": "inproc://",
+        "protocol": "tcp://",
         "host": "127.0.0.1",
         "dashboard_address": None,
         "n_workers": 1,
@@ -157,7 +157,7 @@ def until(condition, seconds=100):
 
 def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_process):
     Path("users.csv").write_text("x,y\n10,20\n30,40\n")
-    arms = parse_arms(["default"], None, SMALL | {"episodes": 8, "scenario.users.file": "users.csv"})
+    arms = parse_arms(["structured"], None, SMALL | {"episodes": 8, "scenario.users.file": "users.csv"})
     with ExitStack() as stack:
 
         def dask(*words):
@@ -187,8 +187,8 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_p
             workers[0].kill()
             assert not outcome.result(100).failures
     assert finished.items() < stamps("far/runs/*/*/result.json").items()
-    assert load_settings(["far/runs/default/seed-0/config.yaml"]) == arms[0].settings
+    assert load_settings(["far/runs/structured/seed-0/config.yaml"]) == arms[0].settings
     compare(arms, Path("near"), 6, 4)
     near, far = (pd.read_csv(f"{out}/seeds.csv")["return"] for out in ("near", "far"))
     assert len(far) == 6 and np.array_equal(near, far)
-    assert_same_run("near/runs/default/seed-5", "far/runs/default/seed-5")
+    assert_same_run("near/runs/structured/seed-5", "far/runs/structured/seed-5")

@@ -116,9 +116,10 @@ class FlatEnv(gym.Wrapper):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         with present_api("step", "five values: (observation, reward, terminated, truncated, info)"):
             observation, reward, terminated, truncated, info = self.env.step(self.task.decode(int(action)))
-        if np.size(reward) != 1 or not abs(reward := float(np.ravel(reward)[0])) < 1e38:
+        rewards = np.asarray(reward, float)
+        if rewards.size != 1 or not abs(rewards.item()) < 1e38:
             raise UserError(f"the environment returned a reward of {reward}, and not one finite number")
-        return self._flat(observation, info), reward, bool(terminated), bool(truncated), {}
+        return self._flat(observation, info), rewards.item(), bool(terminated), bool(truncated), {}
 
     def _flat(self, observation: Any, info: dict) -> np.ndarray:
         flat = self.task.flatten(observation)

@@ -84,7 +84,7 @@ class Task:
         if structure:
             warn_if_unlike(structure, np.ravel(observation))
         unmasked = isinstance(actions, spaces.Discrete) and not (structure and structure.mask_size)
-        info_mask = unmasked and np.shape(info.get("action_mask")) == (actions.n,)  # type: ignore[attr-defined]
+        info_mask = unmasked and np.shape(info.get("action_mask", ())) == (spaces.flatdim(actions),)
         if structure and info_mask:
             structure = replace(structure, mask_size=len(info["action_mask"]))
         return cls(env.observation_space, actions, structure, info_mask)

@@ -82,10 +82,10 @@ def warn_of_idle(settings: "Settings", given: Mapping[str, Any]) -> None:
     """`given` is what the user said, apart from presets. A saved config.yaml says everything, presets' values too."""
     fields, said = dict(leaves(type(settings))), flatten(given)
     saved, actual = len(said) > len(fields) / 2, flatten(settings.model_dump())
-    scenario = (
-        (applies, f"scenario.{group}".rstrip("."), *rest)
-        for applies, group, *rest in _scenario_rules(settings.scenario)
-    )
+    scenario = [
+        (applies, f"scenario.{group}".rstrip("."), names, circumstance)
+        for applies, group, names, circumstance in _scenario_rules(settings.scenario)
+    ]
     named = set()
     for applies, group, names, circumstance in (*_agent_rules(settings), *scenario):
         for name in (f"{group}.{name}" for name in names.split() if applies):

@@ -58,7 +58,8 @@ def _existing_runs(folder: Path) -> tuple[Path, ...]:
 def _require_seeds_of_one_arm(runs: Sequence[Path]) -> None:
     from wd_lightning.checkpoint import Checkpoint
 
-    trees, seeds = [], {}
+    trees = []
+    seeds: dict[int, Path] = {}
     for run in runs if len(runs) > 1 else ():
         saved = Checkpoint(run)
         spent = saved.settings.spent(saved.episodes, saved.steps)

@@ -18,7 +18,7 @@ from uuid import uuid4
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.experiments.jobs import Job, pack, pack_inputs, perform, perform_apart, unpack
 
-DIED = "its process or its cluster went away; running the command again resumes it"
+DIED = "its process died, or its cluster went away; running the command again resumes it"
 
 
 class Executor(Protocol):

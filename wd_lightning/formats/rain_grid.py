@@ -30,12 +30,12 @@ class Axis(NamedTuple):
     """Ascending from 0, with the place in the file of each value."""
 
     values: np.ndarray
-    index: np.ndarray
+    order: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Axis":
-        index = values.argsort(kind="stable")
-        return cls(values[index] - values[index[0]], index)
+        order = values.argsort(kind="stable")
+        return cls(values[order] - values[order[0]], order)
 
 
 class RainGrid(NamedTuple):
@@ -56,9 +56,8 @@ def open_rain(settings: Weather, side_m: float) -> RainGrid:
         return _open_npy(paths, settings)
     parts = [_NetCDF(path, settings, settings.corner_m[1] + side_m / 2) for path in paths]
     for part in parts:
-        if not all(
-            map(np.array_equal, (*part.y_m, *part.x_m, part.units), (*parts[0].y_m, *parts[0].x_m, parts[0].units))
-        ):
+        same_grid = all(map(np.array_equal, (*part.y_m, *part.x_m), (*parts[0].y_m, *parts[0].x_m)))
+        if not same_grid or part.units != parts[0].units:
             raise UserError(f"{part.path}: its grid or units differ from those of {paths[0]}")
     seconds = np.concatenate([part.seconds for part in parts])
     if settings.frame_s or np.isnan(seconds).any():
@@ -150,7 +149,7 @@ class _NetCDF:
             if {"Y", "X"} <= axes.keys() and set(sizes) <= {1} and not _is("|".join(AXES.values()), name, variable):
                 gridded[name] = axes
         likely = [name for name, axes in gridded.items() if "T" in axes] or list(gridded)
-        if (name := chosen or (likely[0] if len(likely) == 1 else None)) not in gridded:
+        if (name := chosen or (likely[0] if len(likely) == 1 else "")) not in gridded:
             raise UserError(
                 f"{self.path}: set scenario.weather.variable to one on time, y and x axes; "
                 f"there are: {', '.join(likely) or 'none, among ' + ', '.join(variables)}"
@@ -170,7 +169,7 @@ class _NetCDF:
         """Each frame's time, and that which it is a sum over, in seconds or else NaN."""
         rain = variables[self.name]
         count = rain.shape[rain.dimensions.index(self.dimensions["T"])] if "T" in self.dimensions else 1
-        named = [self.dimensions.get("T"), "valid_time", "time", *getattr(rain, "coordinates", "").split()]
+        named = [self.dimensions.get("T", ""), "valid_time", "time", *getattr(rain, "coordinates", "").split()]
         times = [
             variables[n]
             for n in named

@@ -6,7 +6,15 @@ import numpy as np
 
 from wd_lightning.errors import UserError
 
-AMOUNTS_MM = {"mm": 1, "millimeters": 1, "millimetres": 1, "kgm-2": 1, "kg/m2": 1, "cm": 10, "m": 1000}
+AMOUNTS_MM: dict[str, float] = {
+    "mm": 1,
+    "millimeters": 1,
+    "millimetres": 1,
+    "kgm-2": 1,
+    "kg/m2": 1,
+    "cm": 10,
+    "m": 1000,
+}
 AMOUNTS_MM |= {"in": 25.4, "inch": 25.4, "inches": 25.4}
 PERIODS_S = {"s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hr": 3600, "hour": 3600}
 PERIODS_S |= {"d": 86_400, "day": 86_400}

@@ -51,8 +51,8 @@ class Radar:
 
     def _read(self, frames: slice) -> Array:
         """The area's rain in mm/h, and NaN where it is missing."""
-        grid, index = self.grid, self.grid.seconds.index[frames]
-        values = grid.read(index, grid.y_m.index[self.rows], grid.x_m.index[self.columns])
+        grid, index = self.grid, self.grid.seconds.order[frames]
+        values = grid.read(index, grid.y_m.order[self.rows], grid.x_m.order[self.columns])
         summed_s = None if grid.summed_s is None else grid.summed_s[index]
         try:
             rain = mm_per_hour(values, self.settings.units or grid.units, self.frame_s, summed_s)

@@ -109,5 +109,5 @@ def _episodes(rows: TensorDict, valid: Tensor, device: torch.device) -> Episodes
     if valid.shape[1] > 1:  # padding at the start repeats the first observation, and not the one after it
         after = torch.where((valid.cumsum(1) > 0)[..., None], after, before)
     observation = torch.cat([before[:, :1], after], 1)
-    batch = Episodes(observation, *(rows[name] for name in Episodes._fields[1:-1]), valid)
+    batch = Episodes(observation, valid=valid, **{name: rows[name] for name in Episodes._fields[1:-1]})
     return batch if device.type == "cpu" else each(lambda part: part.to(device), batch)

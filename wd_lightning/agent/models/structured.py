@@ -183,7 +183,7 @@ class StructuredModel(VehicleModel):
     def inherit(self, source: Model) -> None:
         assert isinstance(source, StructuredModel)
         if source.layout.symmetric and not self.layout.symmetric:
-            self.user_net[0].weight[:, 1:] = 0  # type: ignore[index]  # those of the users' places were never trained
+            self.user_net[0].weight[:, 1:] = 0  # type: ignore[operator]  # those of the users' places were never trained
 
     def absorb(self, batch: Episodes) -> None:
         super().absorb(batch)
