@@ -38,6 +38,13 @@ def on_maps(r):
     return r.drop_vars(["x", "y"]).assign_coords(lat=(("y", "x"), lat), lon=(("y", "x"), lon))
 
 
+def on_mercator(r):
+    """At 60° N, where the map's metres are half a metre each."""
+    axes = {"x": ("x", 2 * r.x.values, r.x.attrs), "y": ("y", 8_399_738 + 2 * (r.y.values - 5.001e6), r.y.attrs)}
+    crs = {"grid_mapping_name": "mercator", "standard_parallel": 0.0, "earth_radius": 6_378_137.0}
+    return r.assign_coords(axes).assign_attrs(grid_mapping="crs").to_dataset().assign(crs=((), 0, crs))
+
+
 def summed(r, seconds, units):
     data = (r * seconds / 3600).assign_attrs(units=units).to_dataset()
     data["bounds"] = ("time", "ends"), np.stack([r.time - np.timedelta64(seconds, "s"), r.time], 1)
@@ -71,6 +78,8 @@ def rain_at_uav(**weather):
         lambda r: on_maps(r).rename(x="i", y="j").transpose("time", "i", "j"),
         lambda r: (r / 12).assign_attrs(units="mm/5min"),
         lambda r: (10 * np.log10(200 * r.clip(1e-3) ** 1.6)).assign_attrs(units="dBZ"),
+        lambda r: r.rename(x="lon", y="lat"),
+        lambda r: on_mercator(r),
         lambda r: summed(r, 100, "kg m-2"),
         lambda r: summed(r, 3600, "mm"),
     ],
@@ -138,6 +147,19 @@ def test_an_archive_with_a_file_for_each_frame(files, keep_axis):
     rain().isel(time=0, x=slice(8)).to_netcdf("frames/b.nc")
     with pytest.raises(UserError, match="grid or units differ"):
         rain_at_uav(file=files)
+
+
+def test_a_running_total_is_refused_in_an_archive_too():
+    for frame in range(3):
+        summed(rain().isel(time=[frame]), 100 * (frame + 1), "mm").to_netcdf(f"{frame}.nc")
+    with pytest.raises(UserError, match="running total"):
+        rain_at_uav(file="*.nc")
+
+
+def test_units_that_override_the_files_own_are_named():
+    rain().assign_attrs(units="dBZ").to_netcdf("rain.nc")
+    with pytest.warns(UserWarning, match="mm/h is used, but .* says dBZ"):
+        rain_at_uav(units="mm/h")
 
 
 def test_a_checkpoint_knows_an_archive(cli):

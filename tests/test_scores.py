@@ -39,8 +39,10 @@ def test_a_bound_has_no_actions():
     assert env.optimum()[1] == []
 
 
-def test_a_battery_that_never_binds_changes_no_score():
-    plain, carried = (baselines(**{"reward.energy_price_per_kj": 100, "flight.battery_j": j}) for j in (None, 1e9))
+@pytest.mark.parametrize(("levels", "battery_j"), [(1, 1e9), (3, 8000)])
+def test_a_battery_that_never_binds_changes_no_score(levels, battery_j):
+    world = {"reward.energy_price_per_kj": 100, "flight.levels": levels}
+    plain, carried = (baselines(**world, **{"flight.battery_j": j}) for j in (None, battery_j))
     np.testing.assert_array_equal(plain.optimum, carried.optimum)
     for name, record in plain.baselines.items():
         np.testing.assert_allclose(carried.baselines[name].returns, record.returns, err_msg=name)

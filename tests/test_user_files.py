@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import SMALL, flags
 
@@ -52,6 +53,8 @@ def test_degrees_become_metres():
         ("1714564800000", "1714564810000"),
         ("1714564800000000000", "1714564810000000000"),
         ("20240501120055", "20240501120105"),
+        ("20240501120055000", "20240501120105000"),
+        ("240501120055", "240501120105"),
         ("20240501T120055", "20240501T120105"),
         ("23:59:55", "00:00:05"),
         ("11:59:55 PM", "12:00:05 AM"),
@@ -70,6 +73,9 @@ def test_tracks_are_interpolated(first, second):
         ("vehicle_id,time_ms,x,y\n1,0,10,20\n1,10000,30,20\n", {}),
         ("trajectory_id,t,x,y\n1,0,10,20\n1,5,19.8,20\n1,5,20.2,20\n1,7,,\n1,10,30,20\n", {}),
         ("Date;Time;User;x;y\n31.12.2024;23:59:55;a;10;20\n01.01.2025;00:00:05;a;30;20\n", {}),
+        ("user,time,x,y\nAnna,0,10,20\nAnna,3,NaN,NA\nanna ,10,30,20\n", {}),
+        ("user,date,time,x,y\na,2024-01-01,86395,10,20\na,2024-01-02,5,30,20\n", {"time_unit": "s"}),
+        ("user,time,x,y\n007,0,10,20\n7,0,1,1\n007,10,30,20\n7,10,1,1\n", {"only": ["007"]}),
         ("id,frame,x,y\n1,0,10,20\n1,250,30,20\n", {"time_column": "frame", "time_unit": 0.04}),
         (
             "time,E,N\n0,510,920\n10,530,920\n",
@@ -95,6 +101,16 @@ def test_settings_settle_what_is_doubtful():
 @pytest.mark.parametrize("text", ['x,y,h\n"1,250",980,1.5\n', "x;y;h\n1.250;980;1,5\n", "x;y\n1.250,0;980\n"])
 def test_another_number_shows_the_decimal_mark(text):
     assert users_m(text, corner_m=[1200, 900]).tolist() == [[[50, 80]]]
+
+
+def test_hemispheres_and_rows_with_no_fix():
+    text = "user,time,lat,NS,lon,EW\na,0,45.001,S,7,W\na,4,0,,0,\na,10,45,S,7.002,W\n"
+    np.testing.assert_allclose(np.diff(users_m(text)[::2, 0], axis=0), [[-157.69, 111.13]], atol=0.01)
+
+
+def test_a_setting_for_tracks_is_named_where_users_stand_still():
+    with pytest.warns(UserWarning, match="max_gap_s has no effect"):
+        users_m("x,y\n1,2\n", max_gap_s=5)
 
 
 def test_gpx():
@@ -129,7 +145,11 @@ def test_users_join_and_leave_and_share_the_band_meanwhile():
 def test_an_agent_trains_and_is_scored_among_users_who_come_and_go(cli):
     Path("users.csv").write_text("user,time,x,y\na,0,4,4\na,14,9,4\nb,5,60,60\nb,9,50,60\n")
     cli("fit", *flags(SMALL), "--scenario.users.file", "users.csv", "--episodes", 3, "--run_dir", "run")
-    assert "nan" not in cli("eval", "--ckpt_path", "run", "--episodes", 2, "--out", "out").out.lower()
+    cli("eval", "--ckpt_path", "run", "--episodes", 1, "--out", "out")
+    steps, env = pd.read_csv("out/steps.csv"), WeatherAwareUAVEnv("run/config.yaml")
+    env.reset(seed=int(pd.read_csv("out/episodes.csv")["seed"][0]))
+    assert [env.step(action)[1] for action in steps["action"]] == pytest.approx(steps["reward"].tolist())
+    assert steps["predicted_one_step"].notna().all()
 
 
 def test_count_samples_a_file_and_a_presets_count_gives_way():
@@ -176,7 +196,19 @@ def test_tracks_from_separate_days():
         ("user,time,x,y\na,120055,1,1\na,120105,2,2\n", "s or hhmmss"),
         ("user,time,x,y\na,45413.5,1,1\na,45413.6,2,2\n", "s or days"),
         ("user,time,x,y\na,0,1,1\na,5,2,2\n", "do not cover"),
-        ("x,y\n1,nan\n", "line 2.*not a number"),
+        ("x,y\n1,nan\n", "line 2.*no position"),
+        ("user,time,x,y\n1,0,,\n1,10,,\n", "no users with a position"),
+        ("id,time,x,y\n1,0,1,1\n2,5,2,2\n3,10,3,3\n", "time looks like a time"),
+        ("frame,x,y\n0,1,1\n1,2,2\n", "frame looks like a time"),
+        ("mac,seen,x,y\na,10:00:00,1,1\nb,10:00:01,3,3\na,10:00:09,2,2\nb,10:00:10,4,4\n", "seen looks like"),
+        ("id,frame,x,y\n1,0,1,1\n1,9,2,2\n1,9,2,2\n2,0,3,3\n2,9,4,4\n", "frame"),
+        ('note,x,kind,y\n"big,1,p,2\nok,3,p,4\ntent",5,p,6\nz,7,p,8\n', "line 2.*stray quote"),
+        ('x,name,y\n10,"a,20\n30,b",40\n50,c,60\n', "line 2.*stray quote"),
+        ("name,x,y\na,10,20\nb,30,40\nSumme,40,60\n", "line 4.*summary row"),
+        ("X,Y\n4.8,45.7\n4.95,45.8\n5.1,45.9\n", "degrees"),
+        ("user,time,x,y\na,001255,1,1\na,001305,2,2\n", "s or hhmmss"),
+        ("user,time,x,y\na,235955,1,1\na,000005,2,2\n", "s or hhmmss"),
+        ("user,day,time,x,y\na,Mon,0,1,1\na,Tue,5,2,2\n", "day is not a date"),
         ("x,y\n1,5,2,5\n", "line 2.*decimal commas"),
         ("x;y\n1,234;5\n", "line 2.*thousands"),
         ("x (km),y (km)\n1,2\n", "no header"),

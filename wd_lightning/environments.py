@@ -1,5 +1,6 @@
 """Making the environment that a run's settings name, and seeding its episodes."""
 
+import warnings
 from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
@@ -98,7 +99,10 @@ class WithoutMask(gym.Wrapper):
     """For an agent that was trained without `info["action_mask"]`, and has no place for it."""
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
-        return reset(self.env, seed, options)[0], {}
+        observation, info = reset(self.env, seed, options)
+        if "action_mask" in info and not getattr(self.env.unwrapped, "structure", None):
+            warnings.warn("info['action_mask'] is ignored, as the checkpoint was trained without one", stacklevel=1)
+        return observation, {}
 
 
 class FlatEnv(gym.Wrapper):

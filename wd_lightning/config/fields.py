@@ -1,7 +1,7 @@
 """The base of all settings, and the number types they use."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -27,10 +27,13 @@ class Section(BaseModel):
                 values[name] = values[name].lower()
         return values
 
+    def changed(self) -> set[str]:
+        """The names of the settings that differ from their defaults."""
+        return {name for name, field in type(self).model_fields.items() if getattr(self, name) != field.default}
+
     def refuse_unused(self, names: str, circumstance: str) -> None:
-        for name in names.split():
-            if getattr(self, name) != type(self).model_fields[name].default:
-                raise ValueError(f"{name} has no effect {circumstance}")
+        for name in sorted(self.changed().intersection(names.split())):
+            raise ValueError(f"{name} has no effect {circumstance}")
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -53,6 +56,23 @@ Cell = tuple[Natural, Natural]
 def setting(default: Any, meaning: str, **limits: Any) -> Any:
     """A setting's default, its one-line meaning (shown by --help and in the docs) and its limits."""
     return Field(default, description=meaning, **limits)
+
+
+TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "days", "hh:mm", "mm:ss", "hhmmss"]
+
+
+class Columned(Section):
+    """How to read a table of timed positions."""
+
+    lat_column: str | None = setting(None, "the file's column of latitudes; null: by its name")
+    lon_column: str | None = setting(None, "the file's column of longitudes; null: by its name")
+    user_column: str | None = setting(None, "the file's column of users; null: by its name; none: there is one user")
+    time_column: str | None = setting(None, "the file's column of times; null: by its name; none: it has none")
+    date_column: str | None = setting(None, "the file's column of dates; null: by its name; none: it has none")
+    time_unit: TimeUnit | Positive | None = setting(
+        None, "the times' unit or form, or the seconds in one; null: by their look"
+    )
+    day_first: bool | None = setting(None, "whether 01/02/2024 in the file is 1 February")
 
 
 def leaves(section: type[Section], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -57,10 +57,9 @@ def _scenario_rules(s: "Scenario") -> Iterator[Rule]:
     yield users.mobility == "still", "users", walking, "with users.mobility still"
     yield flight.levels == 1, "flight", "level_m", "with one level"
     yield not (flight.battery_j or flight.landing), "reward", "stranding_penalty", "with no battery or landing site"
+    yield bool(weather.file), "weather", STORM, "under a rain file"
     if own_physics:
         return
-    yield not users.file, "", "origin_deg", "without a file of users in degrees"
-    yield bool(weather.file), "weather", STORM, "under a rain file"
     storm = "intensity sigma_cells drift_cells jitter_cells gust_cells"
     yield not (weather.file or weather.storms), "weather", storm, "with no storm"
     yield paper and not weather.file, "weather", "rain_mm_h", "on the paper's channel, which reads W alone"

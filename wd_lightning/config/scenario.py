@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from wd_lightning.config.fields import (
     Cell,
+    Columned,
     Count,
     Fraction,
     Natural,
@@ -23,10 +24,9 @@ MAX_CELL_STEPS = 200_000_000
 
 Moment = Annotated[str, BeforeValidator(str)]
 """Seconds or a date, either of which YAML would otherwise turn into an object."""
-TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "days", "hh:mm", "mm:ss", "hhmmss"]
 
 
-class Users(Section):
+class Users(Columned):
     count: Count | None = setting(
         None, "number of users; null: 10, or all that are given. Fewer are a sample", le=MAX_USERS
     )
@@ -39,19 +39,11 @@ class Users(Section):
     file: str | None = setting(None, "GPX, or a table of positions, or of tracks if it has user and time columns")
     x_column: str | None = setting(None, "the file's column of metres east; null: by its name")
     y_column: str | None = setting(None, "the file's column of metres north; null: by its name")
-    lat_column: str | None = setting(None, "the file's column of latitudes; null: by its name")
-    lon_column: str | None = setting(None, "the file's column of longitudes; null: by its name")
-    user_column: str | None = setting(None, "the file's column of users; null: by its name; none: it is one track")
-    time_column: str | None = setting(None, "the file's column of times; null: by its name; none: users stand still")
-    time_unit: TimeUnit | Positive | None = setting(
-        None, "the times' unit or form, or the seconds in one; null: by their look"
-    )
     corner_m: Point = setting((0.0, 0.0), "the area's south-west corner, in the file's x and y")
     start_time: Moment | None = setting(None, "when the episode starts in the tracks; null: when most are there")
     align_starts: bool = setting(False, "shift each track to start at time 0, to join separate recordings")
     only: tuple[str, ...] | None = setting(None, "the users of the file to keep, by name", min_length=1)
     max_gap_s: Positive = setting(180.0, "longest gap in a track that is interpolated")
-    day_first: bool | None = setting(None, "whether 01/02/2024 in the file is 1 February")
     mobility: Literal["still", "gauss_markov"] = setting("still", "how users without tracks move")
     speed_mps: NonNegative = setting(1.0, "Gauss-Markov mean speed")
     speed_deviation_mps: NonNegative = setting(0.3, "Gauss-Markov deviation of the speed")
@@ -65,7 +57,7 @@ class Users(Section):
         if self.align_starts and self.start_time:
             raise ValueError("give align_starts or start_time, not both")
         if not self.file:
-            columns = "x_column y_column lat_column lon_column user_column time_column time_unit corner_m"
+            columns = "x_column y_column lat_column lon_column user_column time_column date_column time_unit corner_m"
             self.refuse_unused(f"start_time align_starts only max_gap_s day_first {columns}", "without a file")
         return self
 

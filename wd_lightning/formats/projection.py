@@ -1,13 +1,48 @@
-"""Degrees on the WGS 84 ellipsoid as metres on a local map."""
+"""Degrees on the WGS 84 ellipsoid as metres on a local map, and back."""
+
+from typing import Any
 
 import numpy as np
-from pyproj import Proj
+from pyproj import CRS, Proj
+from pyproj.exceptions import CRSError
 
 from wd_lightning.formats.circle import unwrap
 
+METRES_PER_DEGREE = 111_195
+Degrees = tuple[float, float]
+"""Latitude and longitude."""
 
-def to_metres(lon: np.ndarray, lat: np.ndarray, origin_deg: tuple[float, float] | None) -> np.ndarray:
-    """(2, ...): east and north of an origin (latitude, longitude), or else of the points' mean. NaN stays so."""
-    lat_0, lon_0 = origin_deg or (np.nanmean(lat), np.nanmean(unwrap(lon, 360)))
-    metres = np.array(Proj(proj="aeqd", lat_0=lat_0, lon_0=lon_0, ellps="WGS84")(lon, lat))
-    return np.where(np.isnan(lon), np.nan, metres)
+
+class LocalMap:
+    """Metres east and north of an origin, by the azimuthal equidistant projection. NaN stays so."""
+
+    def __init__(self, origin_deg: Degrees) -> None:
+        self.origin_deg = float(origin_deg[0]), float(origin_deg[1])
+        self.project = Proj(proj="aeqd", lat_0=self.origin_deg[0], lon_0=self.origin_deg[1], ellps="WGS84")
+
+    @classmethod
+    def around(cls, lat: np.ndarray, lon: np.ndarray, side_m: float = 0.0) -> "LocalMap":
+        """With these points in the middle of the square that runs from its origin to (side, side)."""
+        found = cls((np.nanmean(lat), np.nanmean(unwrap(lon, 360))))
+        for _ in range(3):  # a new origin turns the map a little
+            points = found.metres(lat, lon).reshape(2, -1)
+            found = cls(tuple(found.degrees(*(np.nanmin(points, 1) + np.nanmax(points, 1) - side_m) / 2)))
+        return found
+
+    def metres(self, lat: Any, lon: Any) -> np.ndarray:
+        """(2, ...): east and north."""
+        return np.where(np.isnan(lat + lon), np.nan, self.project(lon, lat))
+
+    def degrees(self, east_m: Any, north_m: Any) -> np.ndarray:
+        """(2, ...): latitude and longitude."""
+        return np.where(np.isnan(east_m + north_m), np.nan, self.project(east_m, north_m, inverse=True)[::-1])
+
+
+def scale_of(grid_mapping: dict[str, Any], x_m: float, y_m: float) -> float:
+    """How many of a CF projection's metres make one on the ground, at a point. 1 if it is not known."""
+    try:
+        project = Proj(CRS.from_cf(grid_mapping))
+    except (CRSError, KeyError):
+        return 1.0
+    scale = project.get_factors(*project(x_m, y_m, inverse=True)).areal_scale ** 0.5
+    return scale if project.crs.is_projected and np.isfinite(scale) else 1.0

@@ -12,9 +12,8 @@ from wd_lightning.config.scenario import Weather
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.files import matching
 from wd_lightning.formats.circle import unwrap
-from wd_lightning.formats.projection import to_metres
+from wd_lightning.formats.projection import METRES_PER_DEGREE, LocalMap, scale_of
 from wd_lightning.formats.rain_units import period_s
-from wd_lightning.formats.tracks import METRES_PER_DEGREE
 
 LENGTHS_M = {"m": 1, "meter": 1, "metre": 1, "km": 1000, "kilometer": 1000, "kilometre": 1000}
 AXES = {
@@ -24,6 +23,8 @@ AXES = {
 }
 """By a coordinate's name, axis, standard name or units."""
 IN_DEGREES = r".*l(at|on).*|degree.*"
+TRUE_TO_SCALE = 0.05
+"""A projection's metres are taken as the ground's, unless they differ by more than this share."""
 
 
 class Axis(NamedTuple):
@@ -56,14 +57,19 @@ def open_rain(settings: Weather, side_m: float) -> RainGrid:
         return _open_npy(paths, settings)
     parts = [_NetCDF(path, settings, settings.corner_m[1] + side_m / 2) for path in paths]
     for part in parts:
-        same_grid = all(map(np.array_equal, (*part.y_m, *part.x_m), (*parts[0].y_m, *parts[0].x_m)))
+        same_grid = all(
+            map(np.array_equal, (*part.y_m, *part.x_m, part.corner), (*parts[0].y_m, *parts[0].x_m, parts[0].corner))
+        )
         if not same_grid or part.units != parts[0].units:
             raise UserError(f"{part.path}: its grid or units differ from those of {paths[0]}")
     seconds = np.concatenate([part.seconds for part in parts])
     if settings.frame_s or np.isnan(seconds).any():
         in_order = np.arange(len(seconds)) if np.isnan(seconds).any() else seconds.argsort().argsort()
         seconds = in_order * _spacing(settings.frame_s, "frame_s", paths[0])
-    summed_s = np.concatenate([part.summed_s for part in parts])
+    begins, ends = np.concatenate([part.bounds_s for part in parts]).T
+    if len(np.unique(begins[ends > begins])) < len(np.unique(ends[ends > begins])):
+        raise UserError(f"{paths[0]}: the rain is a running total; save each frame's difference from the one before")
+    summed_s = ends - begins
     first = np.cumsum([0, *(len(part.seconds) for part in parts)])
 
     def read(frames: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -86,7 +92,8 @@ def _reading(path: Path) -> Iterator[None]:
     except UserError:
         raise
     except (OSError, ValueError, EOFError, RuntimeError) as error:
-        raise UserError(f"scenario.weather.file: cannot read {path} as NetCDF or .npy: {error}") from error
+        advice = "A pattern such as frames/*.nc leaves out a folder's other files"
+        raise UserError(f"scenario.weather.file: cannot read {path} as NetCDF or .npy: {error}. {advice}") from error
 
 
 def _spacing(given: float | None, name: str, path: Path) -> float:
@@ -131,7 +138,7 @@ class _NetCDF:
             variables = data.variables
             self.name, self.dimensions = self._rain(variables, settings.variable)
             self.units = str(getattr(variables[self.name], "units", ""))
-            self.seconds, self.summed_s = self._times(variables)
+            self.seconds, self.bounds_s = self._times(variables)
             self.y_m, self.x_m = self._plane(variables, settings.pixel_m, middle_north_m)
 
     def _rain(self, variables: Any, chosen: str | None) -> tuple[str, dict[str, str]]:
@@ -166,7 +173,7 @@ class _NetCDF:
         return [found[0] for found in maps] if all(maps) else []
 
     def _times(self, variables: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Each frame's time, and that which it is a sum over, in seconds or else NaN."""
+        """Each frame's time, and the beginning and end of that which it is a sum over, in seconds or else NaN."""
         rain = variables[self.name]
         count = rain.shape[rain.dimensions.index(self.dimensions["T"])] if "T" in self.dimensions else 1
         named = [self.dimensions.get("T", ""), "valid_time", "time", *getattr(rain, "coordinates", "").split()]
@@ -176,9 +183,9 @@ class _NetCDF:
             if n in variables and variables[n].size == count and _is(AXES["T"], n, variables[n])
         ]
         units = str(getattr(times[0], "units", "")) if times else ""
-        unknown, unit_s = np.full(count, np.nan), period_s(units.lower().partition(" ")[0])
+        unknown, unit_s = np.full((count, 2), np.nan), period_s(units.lower().partition(" ")[0])
         if not (unit_s or " since " in units):
-            return unknown, unknown
+            return unknown[:, 0], unknown
 
         def seconds(variable: Any) -> np.ndarray:
             values = np.ravel(variable[...]).astype(float)
@@ -190,12 +197,7 @@ class _NetCDF:
 
         if (bounds := variables.get(getattr(times[0], "bounds", None))) is None:
             return seconds(times[0]), unknown
-        begins, ends = seconds(bounds).reshape(-1, 2).T
-        if count > 1 and (begins == begins[0]).all():
-            raise UserError(
-                f"{self.path}: the rain is a running total; save each frame's difference from the one before"
-            )
-        return seconds(times[0]), ends - begins
+        return seconds(times[0]), seconds(bounds).reshape(-1, 2)
 
     def _plane(self, variables: Any, pixel_m: float | None, middle_north_m: float) -> tuple[Axis, Axis]:
         rain, names = variables[self.name], (self.dimensions["Y"], self.dimensions["X"])
@@ -206,7 +208,11 @@ class _NetCDF:
             for d in names
         )
         scales = [_metres_in_one(variables.get(name)) for name in names]
-        if all(name in variables and _is(IN_DEGREES, name, variables[name]) for name in names):
+        self.corner = y[0], x[0]
+        if None not in scales and (mapping := variables.get(getattr(rain, "grid_mapping", None))) is not None:
+            stretch = scale_of(vars(mapping), x.min() * scales[1], y.min() * scales[0] + middle_north_m)
+            scales = [scale / stretch for scale in scales] if abs(stretch - 1) > TRUE_TO_SCALE else scales
+        elif None in scales and all(name in variables and _is(IN_DEGREES, name, variables[name]) for name in names):
             east_m = METRES_PER_DEGREE * np.cos(np.radians(min(y.max(), y.min() + middle_north_m / METRES_PER_DEGREE)))
             x, scales = unwrap(x, 360), [METRES_PER_DEGREE, east_m]
         elif None in scales and (maps := self._maps(variables, names)):
@@ -231,6 +237,7 @@ class _NetCDF:
             box = rain[
                 tuple(slice(wanted[d].min(), wanted[d].max() + 1) if d in wanted else 0 for d in rain.dimensions)
             ]
+            box = np.ma.masked_equal(box, getattr(rain, "nodata", np.inf))
             kept = [d for d in rain.dimensions if d in wanted]
         box = np.ma.filled(box.astype(np.float32), np.nan).transpose([kept.index(d) for d in wanted if d])
         return box.reshape(-1, *box.shape[-2:])[np.ix_(*(index - index.min() for index in wanted.values()))]
@@ -245,6 +252,6 @@ def _metres_in_one(coordinate: Any) -> float | None:
 
 def _along(lon: np.ndarray, lat: np.ndarray, axis: int) -> Any:
     """Metres along a line of pixels, growing to the east (0) or north (1). None if it runs more along the other."""
-    metres = to_metres(lon, lat, None)
+    metres = LocalMap.around(lat, lon).metres(lat, lon)
     whole, lengths = metres[:, -1] - metres[:, 0], np.hypot(*np.diff(metres))
     return np.sign(whole[axis]) * np.r_[0, lengths.cumsum()] if abs(whole[axis]) >= abs(whole[1 - axis]) else None

@@ -31,7 +31,7 @@ def mm_per_hour(values: np.ndarray, units: str | None, frame_s: float, summed_s:
     text = re.sub(r"[\s^*()]|\.(?!\d)", "", (units or "").lower().replace("per", "/"))
     if text == "dbz":
         a, b = MARSHALL_PALMER
-        return np.where(values < 100, (10 ** (values.clip(max=100) / 10) / a) ** (1 / b), np.nan)
+        return np.where(abs(values) < 100, (10 ** (values.clip(max=100) / 10) / a) ** (1 / b), np.nan)
     amounts = "|".join(map(re.escape, AMOUNTS_MM))
     parsed = re.fullmatch(rf"({amounts})(?:/(\d*)([a-z]+)|([a-z]+)-1)?", text)
     amount, count, period = (parsed[1], int(parsed[2] or 1), parsed[3] or parsed[4]) if parsed else (None, 1, None)
@@ -44,7 +44,8 @@ def mm_per_hour(values: np.ndarray, units: str | None, frame_s: float, summed_s:
     elif amount and not period:
         raise UserError(
             f"the rain is an amount, in {units}, and no time bounds say over how long. Set scenario.weather.units to "
-            f"{amount}/frame if each frame has the rain since the one before, or else to its period, as {amount}/15min"
+            f"{amount}/frame if each frame has the rain since the one before "
+            f"(and not a running total), or else to its period, as {amount}/15min"
         )
     else:
         problem = f"{units!r} is not a known unit of rain" if units else "the rain has no units"

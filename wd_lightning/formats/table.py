@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Collection
 from io import StringIO
@@ -18,19 +19,25 @@ HEAD_ROWS = 1000
 """The header is sought among this many lines, and the decimal mark in this many rows."""
 SPARE = 2
 """Columns read beyond the header's, to tell a trailing separator from a value too many."""
+BLANK = r"(?i)nan|na|n/a|#n/a|null|none|-+|-inf(inity)?|"
+"""How people and programs write that there is no number."""
 UNDECODED = r"\\x[0-9a-f]{2}"
 GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 """1,234 or 1.234: a thousand and more, or one and a bit."""
 DECIMAL = r"^[+-]?(?:\d*|\d{1,3}(?:[.,]\d{3})+(?![.,]\d{3}$))([.,])\d+(?:[eE][+-]?\d+)?$"
 
+IsHeader = Callable[[Collection[str]], bool]
+"""Is given a line's names."""
 
-def read_bytes(path: Path) -> bytes:
+
+def read_text(path: Path, most_bytes: int = MAX_BYTES) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes")
-        return path.read_bytes()
+        if path.stat().st_size > most_bytes:
+            raise UserError(f"{path}: larger than the limit of {most_bytes:,} bytes")
+        data = path.read_bytes()
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}") from error
+    return data.decode(json.detect_encoding(data), "backslashreplace")
 
 
 def plain(name: str) -> str:
@@ -38,13 +45,17 @@ def plain(name: str) -> str:
     return re.sub(rf"{UNDECODED}|[\W_]", "", name.casefold())
 
 
+def folded(label: str) -> str:
+    """A user's name, without what differs from one typing to the next."""
+    return unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
+
+
 class Table:
     """`rows` has a column for each of `names`, by its number, and is indexed by the line in the file."""
 
-    def __init__(self, path: Path, is_header: Callable[[Collection[str]], bool], wanted: str) -> None:
-        """`is_header` is given a line's names. `wanted` says what it looks for."""
-        self.path, data = path, read_bytes(path)
-        self.text = data.decode(json.detect_encoding(data), "backslashreplace")
+    def __init__(self, path: Path | str, text: str, is_header: IsHeader, wanted: str) -> None:
+        """`wanted` says what `is_header` looks for."""
+        self.path, self.text = path, text
         self.header_line, self.separator, self.names = self._header(is_header, wanted)
         head = self._read(dtype=str, nrows=HEAD_ROWS)
         self.mark = _decimal_mark(head.stack())
@@ -54,13 +65,17 @@ class Table:
             raise self._too_many_values(line)
         self.rows = self.rows.iloc[:, :-SPARE]
 
+    @classmethod
+    def read(cls, path: Path, is_header: IsHeader, wanted: str, most_bytes: int = MAX_BYTES) -> "Table":
+        return cls(path, read_text(path, most_bytes), is_header, wanted)
+
     def fault(self, line: object, problem: str) -> UserError:
         return UserError(f"{self.path}, line {line}: {problem}")
 
     def _too_many_values(self, line: int) -> UserError:
         return self.fault(line, f"more values than the header's {len(self.names)}; are decimal commas unquoted?")
 
-    def _header(self, is_header: Callable[[Collection[str]], bool], wanted: str) -> tuple[int, str, list[str]]:
+    def _header(self, is_header: IsHeader, wanted: str) -> tuple[int, str, list[str]]:
         lines = StringIO(self.text[:1_000_000], None).read().split("\n")[:HEAD_ROWS]
         for separators in (SEPARATORS[:-1], SEPARATORS[-1:]):  # a title has spaces too, so they come last
             for number, line in enumerate(lines, 1):
@@ -72,6 +87,8 @@ class Table:
                     below = next((later for later in lines[number:] if later.strip()), "0")
                     if is_header(names) and (separator != r"\s+" or re.search(r"\d", below)):
                         return number, separator.replace(r"\|", "|"), names
+        if self.text.startswith("PK"):
+            raise UserError(f"{self.path}: a workbook or an archive; save the table as CSV")
         raise UserError(f"{self.path}: no header line with {wanted}")
 
     def _read(self, **options: object) -> pd.DataFrame:
@@ -109,8 +126,10 @@ class Table:
         for _, cells in rows.select_dtypes(exclude=["number", "bool"]).items():
             cells = cells.astype(str)
             breaks += cells.str.count("\n").fillna(0).astype(int)
-            swallowed = cells[breaks > 0].str.contains(rf"\n(?:[^\n]*{between})?[-+]?\d[\d.,]*{between} *[-+]?\d")
-            for line in swallowed.index[swallowed]:
+            swallowed = cells[breaks > 0].str.replace(r"^.*\n", "", regex=True)
+            alike = swallowed.str.count(between) >= min(len(self.names) - 1, 2)
+            alike |= swallowed.str.contains(rf"\d *{between}|{between} *[-+]?\d") & (between != " ")
+            for line in swallowed.index[alike & swallowed.str.contains(r"\d")]:
                 raise self.fault(
                     line + breaks[: line - rows.index[0]].sum(), 'a stray quote (") takes in the rows below'
                 )
@@ -119,22 +138,41 @@ class Table:
     def texts(self, column: int) -> pd.Series:
         """A column as it was written, and "" where it is empty."""
         cells = self.rows[column]
-        if cells.dtype.kind in "fb":
-            cells = self._read(dtype=str)[column]
+        if cells.dtype.kind in "fb" or (cells.dtype.kind in "iu" and self.is_padded(column)):
+            cells = self._read(dtype={column: str})[column]
         codes, distinct = pd.factorize(cells.fillna(""))
-        return pd.Series(pd.Categorical(distinct.astype(str).str.strip())[codes], self.rows.index)
+        merged, distinct = pd.factorize(distinct.astype(str).str.strip())
+        return pd.Series(pd.Categorical.from_codes(merged[codes], distinct), self.rows.index)
+
+    def labels(self, column: int) -> pd.Series:
+        """Names. Those that differ only as typed, in letter case for one, get the first one's spelling."""
+        texts, first = self.texts(column), {}  # type: ignore[var-annotated]
+        return texts.map({text: first.setdefault(folded(text), text) for text in texts.cat.categories})
+
+    def is_padded(self, column: int) -> bool:
+        """Whether numbers near the top or the bottom have leading zeros."""
+        lines = self.text[:100_000].splitlines()[self.header_line :] + self.text[-10_000:].splitlines()[1:]
+        rows = (re.split(self.separator.replace("|", r"\|"), line.strip(" ")) for line in lines)
+        return any(re.match(r'[ "]*0\d', row[column]) for row in rows if len(row) > column)
+
+    def is_numeric(self, column: int) -> bool:
+        cells = self.rows[column]
+        head = cells.dropna().head(100).astype(str)
+        return cells.dtype.kind in "iuf" or bool(head.str.fullmatch(r"[-+]?[\d,]*[.]?[\deE+]+").all())
 
     def numbers(self, column: int, small: bool = False) -> pd.Series:
         """NaN where a cell is empty. `small` says that none reaches a thousand, which settles what 1.234 is."""
         cells = values = self.rows[column]
         if cells.dtype.kind not in "iuf":
             text = cells.dropna().astype(str).str.replace("−", "-").str.replace(rf"[\s'’°]|{UNDECODED}", "", regex=True)
+            text = text[~text.str.fullmatch(BLANK)]
+            cells = cells[text.index]
             if not small:
                 text = self._ungrouped(text)
-            values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").reindex(cells.index)
-        for line in cells.index[cells.notna() & ~np.isfinite(values)]:
+            values = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+        for line in cells.index[cells.notna() & ~(values < np.inf)]:
             raise self.fault(line, f"{self.names[column]} is {str(cells[line])!r:.40}, which is not a number")
-        return values.astype(float)
+        return values.astype(float).replace(-np.inf, np.nan).reindex(self.rows.index)
 
     def _ungrouped(self, text: pd.Series) -> pd.Series:
         doubtful = text[text.str.fullmatch(GROUPED)]

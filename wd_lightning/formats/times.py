@@ -1,15 +1,20 @@
 """Times as people write them, as seconds on one clock. Those without a zone count as UTC."""
 
 import re
+import warnings
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
+from wd_lightning.config.fields import Columned
 from wd_lightning.errors import UserError
 from wd_lightning.formats.circle import unwrap
 
-UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "days": 86_400.0}
+DAY_S = 86_400.0
+UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "days": DAY_S}
 SUFFIXES = {
     "ns": "ns|nanos(econds)?",
     "us": "[uµμ]s(ec)?|micros(econds)?",
@@ -19,34 +24,72 @@ SUFFIXES = {
     "h": "h|hrs?|hours",
 }
 """How a column's name may end, to give its unit."""
-EPOCH_SIZES = {"ns": 1e17, "us": 1e14, "ms": 1e11}
-"""A count since 1970 that is this large is in this unit: as seconds it would be millennia from now."""
-SHORT_DATE = r"^(\d{1,2})([./-])(\d{1,2})[./-](?=\d)"
+UNIX_S = 9e8, 4e9
+"""From 1998 to 2096. A count that falls here in some unit is a Unix time."""
+COMPACT = ((17, "%Y%m%d%H%M%S"), (14, "%Y%m%d%H%M%S"), (12, "%Y%m%d%H%M"), (12, "%y%m%d%H%M%S"))
+SHORT_DATE = r"^(\d{1,2})([./-])(\d{1,2})[./-]"
 CLOCK = r"^(\d{1,4}):(\d\d)(?::(\d\d))?([.,]\d+)?$"
-
-Fault = Callable[[int, str], UserError]
-"""From a line and its problem."""
+EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 
 
-def from_numbers(values: pd.Series, unit: str | float | None, setting: str, fault: Fault) -> pd.Series:
-    """`setting` is the name of the one that gives the `unit`."""
+class Clock(NamedTuple):
+    """What is known of how a file writes its times."""
+
+    settings: Columned
+    prefix: str
+    """Of the settings' names."""
+    fault: Callable[[int, str], UserError]
+    """From a line and its problem."""
+    named_unit: str | None = None
+    padded: bool = False
+    """Whether numbers were written with leading zeros."""
+
+    def seconds(self, written: pd.Series, start: str | None = None) -> pd.Series:
+        """Of numbers or of text. `start` is read as one more row, number 0."""
+        numeric = written.dtype.kind == "f"
+        if start is not None:
+            written = pd.concat([written, pd.Series({0: pd.to_numeric(start, errors="coerce") if numeric else start})])
+        known = written.dropna()
+        seconds = ((from_numbers if numeric else from_text)(known, self) if len(known) else known).reindex(
+            written.index
+        )
+        undated = not numeric and start and re.match(CLOCK, start) and not re.match(CLOCK, str(written.iloc[0]))
+        for line in [0] if undated else written.index[seconds.isna()]:
+            if not line:
+                raise UserError(f"{self.prefix}start_time: {start} should be written as {written.iloc[0]} is")
+            text = "" if numeric else written[line]
+            raise self.fault(line, f"{text!r:.40} is not a time, such as 2024-05-01T14:00:00+02:00 or seconds")
+        return seconds
+
+
+def from_numbers(values: pd.Series, clock: Clock) -> pd.Series:
+    unit, setting = clock.settings.time_unit or clock.named_unit, f"{clock.prefix}time_unit"
     whole, first = values // 1, values.index[0]
-    as_clock = (whole // 10_000 < 24).all() and (whole // 100 % 100 < 60).all() and (whole % 100 < 60).all()
     if unit == "hhmmss":
-        return unwrap(whole // 10_000 * 3600 + whole // 100 % 100 * 60 + values % 100, UNITS_S["days"])
+        return unwrap(whole // 10_000 * 3600 + whole // 100 % 100 * 60 + values % 100, DAY_S)
     if unit in ("hh:mm", "mm:ss"):
-        raise fault(first, f"{setting} is {unit}, but the times are plain numbers")
+        raise clock.fault(first, f"{setting} is {unit}, but the times are plain numbers")
+    for digits, form in COMPACT:
+        if whole.between(10 ** (digits - 1), 10**digits).all() and (digits > 12 or unit is None):
+            stamps = values / 10 ** max(0, digits - 14)
+            moments = pd.to_datetime((stamps // 1).astype("int64").astype(str), format=form, errors="coerce", utc=True)
+            if moments.dt.year.between(1970, 2100).all():
+                return (moments - EPOCH).dt.total_seconds() + stamps % 1
     if unit is not None:
         return values * (UNITS_S[unit] if isinstance(unit, str) else unit)
-    for digits, form in ((14, "%Y%m%d%H%M%S"), (12, "%Y%m%d%H%M")):
-        if (whole // 10 ** (digits - 4)).between(1970, 2100).all():
-            moments = pd.to_datetime(whole.astype("int64").astype(str), format=form, errors="coerce")
-            return (moments - moments.min()).dt.total_seconds() + values % 1
-    if as_clock and whole.min() >= 10_000 and (whole // 100).nunique() > 1:
-        raise fault(first, f"{values[first]:.0f} could be seconds or a time of day; set {setting} to s or hhmmss")
+    long = clock.padded or whole.min() >= 10_000
+    as_clock = long and whole.max() < 240_000 and (whole // 100 % 100 < 60).all() and (whole % 100 < 60).all()
+    if as_clock and (whole // 100).nunique() > 1:
+        raise clock.fault(first, f"{values[first]:06.0f} could be seconds or a clock; set {setting} to s or hhmmss")
     if values.between(36_526, 73_050).all() and np.ptp(values) < 3 and (values % 1 > 0).any():
-        raise fault(first, f"{values[first]} could be seconds or a spreadsheet's date; set {setting} to s or days")
-    return values * UNITS_S[next((name for name, size in EPOCH_SIZES.items() if values.min() >= size), "s")]
+        problem = f"{values[first]} could be seconds or a spreadsheet's date"
+        raise clock.fault(first, f"{problem}; set {setting} to s or days")
+    for unit_s in (1e-9, 1e-6, 1e-3):
+        if UNIX_S[0] < values.min() * unit_s < UNIX_S[1]:
+            return values * unit_s
+    if values.min() > UNIX_S[1]:
+        raise clock.fault(first, f"{values[first]:.0f} is neither a date nor a Unix time; set {setting}")
+    return values
 
 
 def unit_in(name: str) -> str | None:
@@ -57,43 +100,52 @@ def unit_in(name: str) -> str | None:
     )
 
 
-def from_text(
-    text: pd.Series, unit: str | float | None, day_first: bool | None, prefix: str, fault: Fault
-) -> pd.Series:
-    """NaN where it is not a time. `prefix` is that of the settings `time_unit` and `day_first`."""
+def from_text(text: pd.Series, clock: Clock) -> pd.Series:
+    """NaN where it is not a time."""
     codes, distinct = pd.factorize(text)
-    written = pd.Series(distinct.astype(str), text.index[np.unique(codes, return_index=True)[1]])
-    clock = written.str.extract(CLOCK)
-    if clock[0].notna().mean() > 0.5:
-        seconds = _clock_seconds(written, clock, unit, f"{prefix}time_unit", fault)
-    else:
-        seconds = _date_seconds(written, day_first, f"{prefix}day_first", fault)
-    return pd.Series(seconds.to_numpy()[codes], text.index)
+    written = pd.Series(np.asarray(distinct, object), text.index[~pd.Series(codes).duplicated()])
+    of_day = written.head(100).str.match(CLOCK).mean() > 0.5
+    if (unit := clock.settings.time_unit) and not (of_day and unit in ("hh:mm", "mm:ss")):
+        warnings.warn(f"{clock.prefix}time_unit has no effect on times such as {written.iloc[0]}", stacklevel=1)
+    return pd.Series((_clock_seconds if of_day else _date_seconds)(written, clock).to_numpy()[codes], text.index)
 
 
-def _clock_seconds(written: pd.Series, clock: pd.DataFrame, unit: object, setting: str, fault: Fault) -> pd.Series:
-    first, second, third, fraction = (pd.to_numeric(part.str.replace(",", ".")) for _, part in clock.items())
+def _clock_seconds(written: pd.Series, clock: Clock) -> pd.Series:
+    unit, parts = clock.settings.time_unit, written.str.extract(CLOCK)
+    first, second, third, fraction = (pd.to_numeric(part.str.replace(",", ".")) for _, part in parts.items())
     minutes_first = third.isna().all() and (unit == "mm:ss" or fraction.notna().any() or first.max() > 24)
     if third.isna().all() and not (minutes_first or unit == "hh:mm"):
-        raise fault(written.index[0], f"{written.iloc[0]} could be hh:mm or mm:ss; set {setting} to one of those")
+        problem = f"{written.iloc[0]} could be hh:mm or mm:ss; set {clock.prefix}time_unit to one of those"
+        raise clock.fault(written.index[0], problem)
     if minutes_first:
         return unwrap(60 * first + second + fraction.fillna(0), UNITS_S["h"])
-    return unwrap(3600 * first + 60 * second + third.fillna(0) + fraction.fillna(0), UNITS_S["days"])
+    return unwrap(3600 * first + 60 * second + third.fillna(0) + fraction.fillna(0), DAY_S)
 
 
-def _date_seconds(written: pd.Series, day_first: bool | None, setting: str, fault: Fault) -> pd.Series:
-    parts = written.str.extract(SHORT_DATE).dropna()
-    if day_first is None and len(parts):
-        if (parts[0].astype(int) > 12).any() or (parts[1] == ".").all():
-            day_first = True
-        elif (parts[2].astype(int) > 12).any():
-            day_first = False
-    readings = []
-    for swap in [day_first] if day_first is not None or parts.empty else [False, True]:
-        month_first = written.str.replace(SHORT_DATE, r"\3/\1/" if swap else r"\1/\3/", regex=True)
-        moments = pd.to_datetime(month_first, format="mixed", utc=True, errors="coerce")
-        readings.append((moments - moments.min()).dt.total_seconds())
-    if not readings[0].equals(readings[-1]):
-        raise fault(parts.index[0], f"{written[parts.index[0]]} could have the day or the month first; set {setting}")
-    undated = written.str.match(r"T?\d{1,2}:\d\d[^-/]*$").all()  # as with AM and PM, or a zone
-    return unwrap(readings[0], UNITS_S["days"]) if undated else readings[0]
+def _date_seconds(written: pd.Series, clock: Clock) -> pd.Series:
+    dates = pd.Series(written.to_numpy().astype("U6"), written.index).drop_duplicates()
+    parts, day_first = dates.str.extract(SHORT_DATE).dropna(), clock.settings.day_first
+    if parts.empty:
+        day_first = False
+    elif day_first is None and ((parts[0].astype(int) > 12).any() or (parts[1] == ".").all()):
+        day_first = True
+    elif day_first is None and ((parts[2].astype(int) > 12).any() or len(parts) == 1):
+        day_first = False
+    seconds = _parsed(written, bool(day_first))
+    if day_first is None and (_parsed(written, True) - seconds).round(3).nunique() > 1:
+        problem = f"{written[parts.index[0]]} could have the day or the month first"
+        raise clock.fault(parts.index[0], f"{problem}; set {clock.prefix}day_first")
+    undated = dates.str.match(r"T?\d{1,2}:").all()  # as with AM and PM, or a zone
+    return unwrap(seconds, DAY_S) if undated else seconds
+
+
+def _parsed(written: pd.Series, day_first: bool) -> pd.Series:
+    """In the first one's format, which is quick, and one by one where that fails."""
+    with warnings.catch_warnings(action="ignore"):  # of a day and month that can only be the other way round
+        first = written.iloc[0]
+        form = "ISO8601" if re.match(r"\d{4}-", first) else guess_datetime_format(first, day_first) or "mixed"
+        seconds = pd.Series(np.nan, written.index)
+        for attempt in (form, "mixed"):
+            moments = pd.to_datetime(written[seconds.isna()], "coerce", day_first, utc=True, format=attempt)
+            seconds = seconds.fillna((moments - EPOCH).dt.total_seconds())
+    return seconds

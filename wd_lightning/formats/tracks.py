@@ -8,10 +8,10 @@ import pandas as pd
 from wd_lightning.config.scenario import Users
 from wd_lightning.errors import UserError
 from wd_lightning.formats.fixes import SETTING, Fixes
+from wd_lightning.formats.projection import METRES_PER_DEGREE
 
 SAME_PLACE_M = 30.0
 """Fixes of one user at one time are averaged, if they lie this close."""
-METRES_PER_DEGREE = 111_195
 
 
 def sample_tracks(fixes: Fixes, settings: Users, elapsed_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from wd_lightning.config.scenario import MAX_USERS, Scenario, Users
 from wd_lightning.errors import UserError
 from wd_lightning.formats.circle import unwrap
 from wd_lightning.formats.fixes import SETTING, Fixes, read_fixes
-from wd_lightning.formats.projection import to_metres
+from wd_lightning.formats.projection import Degrees, LocalMap
+from wd_lightning.formats.table import folded
 from wd_lightning.formats.tracks import sample_tracks
 
 MAX_POSITIONS = 20_000_000
@@ -19,11 +21,19 @@ PROJECTED_M = 100_000
 """Coordinates of a map projection, such as UTM, are at least this large."""
 
 
-def read_users(scenario: Scenario) -> np.ndarray:
-    """(1 or steps + 1, 2, users), in metres from the area's corner, and NaN while a user is away.
+class Placed(NamedTuple):
+    metres: np.ndarray
+    """(1 or steps + 1, 2, users), from the area's corner, and NaN while a user is away."""
+    origin_deg: Degrees | None
+    """That corner, as given or as found from the file's degrees."""
 
-    A run makes several environments, and they share one reading for as long as the file is unchanged.
-    """
+
+def origin_of(scenario: Scenario) -> Degrees | None:
+    return scenario.origin_deg or (read_users(scenario).origin_deg if scenario.users.file else None)
+
+
+def read_users(scenario: Scenario) -> Placed:
+    """A run makes several environments, and they share one reading for as long as the file is unchanged."""
     version = None
     with suppress(OSError):
         status = Path(scenario.users.file or "").stat()
@@ -41,7 +51,7 @@ def _read(
     grid: int,
     cell_m: float,
     _: object,
-) -> np.ndarray:
+) -> Placed:
     fixes = _chosen(read_fixes(settings), settings)
     rows, tracked = fixes.rows, "time" in fixes.rows
     count = rows["user"].nunique() if tracked else len(rows)
@@ -57,51 +67,42 @@ def _read(
         points, places = sample_tracks(fixes, settings, step_s * np.arange(steps + 1))
     else:
         points, places = fixes.rows[["east", "north"]].to_numpy().T[:, None], rows.index.to_numpy()[None]
-    metres = _placed(fixes, points, settings, origin_deg, grid * cell_m, cell_m)
+    if fixes.degrees:
+        if any(settings.corner_m):
+            raise UserError(f"{SETTING}corner_m: is for metres, and {fixes.path} has degrees; set scenario.origin_deg")
+        ground = LocalMap(origin_deg) if origin_deg else LocalMap.around(points[1], points[0], grid * cell_m)
+        metres, origin_deg = ground.metres(points[1], points[0]), ground.origin_deg
+    else:
+        _refuse_degrees(fixes, settings, cell_m)
+        metres = points - np.reshape(settings.corner_m, (2, 1, 1))
     for step, user in np.argwhere(((metres < -1e-6) | (metres > grid * cell_m)).any(axis=0)):
         raise fixes.fault(places[step, user], _outside(metres, metres[:, step, user], fixes.degrees, grid, cell_m))
-    return metres.clip(min=0).swapaxes(0, 1)
+    return Placed(metres.clip(min=0).swapaxes(0, 1), origin_deg)
 
 
 def _chosen(fixes: Fixes, settings: Users) -> Fixes:
     if not settings.only:
         return fixes
-    names = list(fixes.rows["user"].unique())
-    for name in set(settings.only) - set(names):
-        raise UserError(f"{SETTING}only: {fixes.path} has no user {name}; it has {', '.join(names[:20])}")
-    return fixes._replace(rows=fixes.rows[fixes.rows["user"].isin(settings.only)])
+    names = {folded(name): name for name in fixes.rows["user"].unique()}
+    for name in (name for name in settings.only if folded(name) not in names):
+        raise UserError(f"{SETTING}only: {fixes.path} has no user {name}; it has {', '.join([*names.values()][:20])}")
+    return fixes._replace(rows=fixes.rows[fixes.rows["user"].isin([names[folded(name)] for name in settings.only])])
 
 
-def _bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.nanmin(points, axis=(1, 2), keepdims=True), np.nanmax(points, axis=(1, 2), keepdims=True)
-
-
-def _placed(
-    fixes: Fixes,
-    points: np.ndarray,
-    settings: Users,
-    origin_deg: tuple[float, float] | None,
-    side_m: float,
-    cell_m: float,
-) -> np.ndarray:
-    if fixes.degrees:
-        if any(settings.corner_m):
-            raise UserError(f"{SETTING}corner_m: is for metres, and {fixes.path} has degrees; set scenario.origin_deg")
-        metres = to_metres(points[0], points[1], origin_deg)
-        return metres if origin_deg else metres - sum(_bounds(metres)) / 2 + side_m / 2
+def _refuse_degrees(fixes: Fixes, settings: Users, cell_m: float) -> None:
     written = fixes.rows[["east", "north"]]
-    huddled = (written.max() - written.min()).max() < cell_m and written.abs().max().max() <= 360
-    if huddled and not (settings.x_column or settings.y_column) and not written.round(2).equals(written):
+    span, whole = (written.max() - written.min()).max(), written.round(1 + (len(written) == 1)).equals(written)
+    huddled = span < min(cell_m, 2) and written.abs().max().max() <= 360 and (not whole or 0 < span < 1)
+    if huddled and not (settings.x_column and settings.y_column):
         raise fixes.fault(
             written.index[0],
             f"x and y look like degrees: as metres, all users are within one cell. Name the columns with "
             f"{SETTING}lon_column and lat_column, or with x_column and y_column if they are metres",
         )
-    return points - np.reshape(settings.corner_m, (2, 1, 1))
 
 
 def _outside(metres: np.ndarray, point: np.ndarray, degrees: bool, grid: int, cell_m: float) -> str:
-    low, high = (bound.ravel() for bound in _bounds(metres))
+    low, high = np.nanmin(metres, axis=(1, 2)), np.nanmax(metres, axis=(1, 2))
     span = (high - low).max()
     advice = []
     if span > grid * cell_m:

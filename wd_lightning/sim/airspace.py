@@ -39,11 +39,19 @@ class Airspace:
         reward = scenario.reward
         self.cost = reward.move_penalty * cells2 + reward.energy_price_per_kj * self.energy_j / 1000
         self.constrained = bool(flight.no_fly_m or flight.battery_j or flight.landing)
-        self.battery_binds = bool(flight.battery_j and flight.battery_j < scenario.steps * self.energy_j.max())
-        """Whether any flight could run out of it."""
+        self.sure_steps = int((self._most_energy_j() <= (flight.battery_j or np.inf)).sum())
+        """How many steps the battery pays for, whatever they are."""
+        self.battery_binds = self.sure_steps < scenario.steps
         self.site = None if flight.landing is None else self._free_place(flight.landing, "flight.landing")
         self.steps_home, self.energy_home_j = self._ways_home()
         self.starts = self._starts()
+
+    def _most_energy_j(self) -> Array:
+        """That a flight can have used after each step. Once at the ceiling, each climb needs a descent."""
+        steps, level_j = np.arange(self.scenario.steps) + 1, self.energy_j[: len(PLANAR_MOVES)].max()
+        climbs = np.minimum(steps, self.shape[2] - 1)
+        climb_j, descent_j = self.energy_j[len(PLANAR_MOVES) :] if self.shape[2] > 1 else (0, 0)
+        return climbs * max(climb_j, level_j) + (steps - climbs) * max((climb_j + descent_j) / 2, level_j)
 
     def _free_cells(self) -> Array:
         """A cell is closed if a zone overlaps the square around it, so no move can graze a zone."""

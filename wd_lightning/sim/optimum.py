@@ -58,13 +58,12 @@ class Hindsight:
         """(last − first + 1, places): the most that can be earned from each step until `last`."""
         air = self.air
         cost = (air.cost + price * air.energy_j)[air.made] if price or air.cost.any() else None
-        first_end = (self.scenario.flight.battery_j or np.inf) / air.energy_j.max() - 1
         values = np.empty((last - first + 1, air.x.size))
         values[-1] = np.where(air.steps_home > self.scenario.steps - last, -np.inf, 0)
         for i in reversed(range(last - first)):
             options = (self.utility[first + i] + values[i + 1]).take(air.destination, mode="clip")
             values[i] = (options if cost is None else options - cost).max(axis=0)
-            if first + i > max(0, first_end) and last == self.scenario.steps:
+            if first + i >= max(1, air.sure_steps) and last == self.scenario.steps:
                 values[i] = np.maximum(values[i], values[-1])  # an empty battery ends the flight early
         return values
 

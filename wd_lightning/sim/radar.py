@@ -14,8 +14,8 @@ from wd_lightning.formats.rain_units import mm_per_hour
 from wd_lightning.sim.arrays import Array
 
 MAX_VALUES = 100_000_000
-HEAVIEST_MM_H = 3000
-"""Above the heaviest minute on record, so more than this is a code for a missing pixel."""
+HEAVIEST_MM_H = 990
+"""No radar reports such rain, so more than this is a code for a missing pixel, as 999 is."""
 WET_MM_H, LEAST_WET_SHARE = 0.1, 0.25
 """A frame is wet if the area's mean reaches this, and a window is dry if under this share of its frames is."""
 
@@ -30,6 +30,9 @@ class Radar:
         self.settings = settings = scenario.weather
         self.cell_m, side_m, (west, south) = scenario.cell_m, scenario.grid_size * scenario.cell_m, settings.corner_m
         self.name, self.grid = settings.file, open_rain(settings, side_m)
+        if settings.units and self.grid.units and "frame" not in settings.units and settings.units != self.grid.units:
+            overridden = f"scenario.weather.units: {settings.units} is used, but {self.name} says {self.grid.units}"
+            warnings.warn(overridden, stacklevel=1)
         times, y_m, x_m = (axis.values for axis in self.grid[:3])
         first, last = settings.frames or (0, len(times) - 1)
         if not first < last < len(times):
@@ -75,6 +78,7 @@ class Radar:
             first = int(np.clip(uniform_filter1d(means, length).argmax() - length // 2, 0, len(means) - length))
             wettest = f"[{first}, {first + length - 1}], with {means[first : first + length].mean():.2g} mm/h"
             advice = f"the wettest are {wettest}" if means.max() >= WET_MM_H else "no frame of the file is wet there"
+            advice += ". It may rain elsewhere: scenario.weather.corner_m moves the area"
             warnings.warn(f"scenario.weather.frames: the area is dry in {1 - wet:.0%} of them; {advice}", stacklevel=1)
 
     def _check_times(self, first: int) -> float:

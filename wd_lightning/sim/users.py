@@ -34,7 +34,7 @@ class Crowd:
         if self.settings.file:
             from wd_lightning.formats.users import read_users
 
-            return read_users(self.scenario) / self.scenario.cell_m
+            return read_users(self.scenario).metres / self.scenario.cell_m
         if self.settings.positions_m:
             cells = np.array(self.settings.positions_m).T / self.scenario.cell_m
             for i in np.flatnonzero(((cells < 0) | (cells > self.grid)).any(axis=0)):

@@ -1,0 +1,84 @@
+"""Which column of a table holds what: by a setting, or else by its name."""
+
+import re
+from collections.abc import Collection, Mapping
+
+import pandas as pd
+
+from wd_lightning.config.fields import Columned
+from wd_lightning.formats import times
+from wd_lightning.formats.table import Table, plain
+
+NONE = "none"
+"""As a column's setting: the file has no such column, whatever the names suggest."""
+LAT, LON = r"lat(?:itude)?(?:deg(?:rees)?|dd|n)?", r"(?:lon|lng|long|longitude)(?:deg(?:rees)?|dd|e)?"
+TIME = rf"(t|(unix|gps|utc|date)?time(stamp)?|epoch|elapsed)({'|'.join(times.SUFFIXES.values())}|utc)?|seconds"
+DATE = r"date|day"
+
+
+class Roles:
+    """`patterns` has each role's usual names, and `settings` may have a ROLE_column. `prefix` is the settings'."""
+
+    def __init__(self, patterns: Mapping[str, str], settings: Columned, prefix: str) -> None:
+        self.patterns, self.settings, self.prefix = patterns, settings, prefix
+        self.given = {role: name for role in patterns if (name := getattr(settings, f"{role}_column", None))}
+
+    def absent(self, role: str) -> bool:
+        return plain(self.given.get(role, "")) == NONE
+
+    def candidates(self, names: Collection[str]) -> dict[str, list[int]]:
+        """The columns that could have each role. A column that a setting names has that role alone."""
+        found: dict[str, list[int]] = {}
+        for column, name in enumerate(map(plain, names)):
+            named = [role for role, given in self.given.items() if plain(given) == name]
+            usual = [r for r, pattern in self.patterns.items() if r not in self.given and re.fullmatch(pattern, name)]
+            for role in (named or usual)[:1]:
+                found.setdefault(role, []).append(column)
+        return found
+
+    def columns(self, table: Table, unused: Collection[str] = ()) -> dict[str, int]:
+        found = {role: found for role, found in self.candidates(table.names).items() if role not in unused}
+        for role in (role for role in self.given if role not in (*found, *unused) and not self.absent(role)):
+            problem = f"{self.prefix}{role}_column is {self.given[role]}, but the columns are {', '.join(table.names)}"
+            raise table.fault(table.header_line, problem)
+        for role, columns in found.items():
+            if len(columns) > 1 and hasattr(self.settings, f"{role}_column"):
+                both = " or ".join(table.names[column] for column in columns)
+                raise table.fault(table.header_line, f"{both} could be the {role}; set {self.prefix}{role}_column")
+        return {role: columns[0] for role, columns in found.items()}
+
+    def seconds(self, table: Table, columns: Mapping[str, int], lines: pd.Index, start: str | None = None) -> pd.Series:
+        """The time of these lines. `start` is read as one more, number 0, so that it is on the same clock."""
+        time, date = columns.get("time", columns.get("date", 0)), columns.get("date")
+        numeric = table.is_numeric(time)
+        written = (table.numbers(time) if numeric else table.texts(time))[lines]
+        clock = times.Clock(self.settings, self.prefix, table.fault, times.unit_in(plain(table.names[time])))
+        clock = clock._replace(padded=numeric and table.is_padded(time))
+        if date is None or date == time:
+            return clock.seconds(written, start)
+        if not numeric and str(written.iloc[0]).partition(":")[0].isdecimal():
+            return clock.seconds(table.texts(date)[lines].astype(str) + " " + written.astype(str), start)
+        seconds = clock.seconds(written, start)
+        if numeric and seconds.max() < 2 * times.DAY_S and table.rows[date].nunique() > 1:
+            days = times.from_text(table.texts(date)[lines], clock)
+            for line in days.index[days.isna()]:
+                raise table.fault(line, f"{table.names[date]} is not a date; set {self.prefix}date_column to {NONE}")
+            return seconds % times.DAY_S + (days - days.min()).reindex(seconds.index, fill_value=0)
+        return seconds
+
+
+def degrees(table: Table, lat: int, lon: int) -> tuple[pd.Series, pd.Series]:
+    """Latitudes and longitudes, NaN where there is no fix. The hemisphere may stand in the next column."""
+    axes = []
+    for column, letters in ((lat, "NS"), (lon, "EW")):
+        values = table.numbers(column, small=True)
+        if column + 1 < len(table.names) and table.rows[column + 1].dtype.kind == "O":
+            sides = table.texts(column + 1).str.upper()
+            values = values.mask(sides == letters[1], -values.abs()) if sides.isin([*letters, ""]).all() else values
+        axes.append(values)
+    north, east = axes
+    for line in north.index[(north.abs() > 90) | (east.abs() > 360)]:
+        raise table.fault(line, f"latitude {north[line]}, longitude {east[line]} is not on Earth")
+    off_null = north.abs() + east.abs()
+    no_fix = (off_null == 0) & (off_null.max() > 1)  # receivers write 0, 0 until they have one
+    return north.mask(no_fix), east.mask(no_fix)
