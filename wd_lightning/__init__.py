@@ -12,7 +12,10 @@ _LAZY = {
     "evaluate": "evaluation.evaluate",
     "export": "evaluation.export",
     "fit": "training.fit",
+    "load_model": "evaluation.site_model",
+    "load_pilot": "deployment.pilot",
     "load_policy": "checkpoint",
+    "plan": "deployment.mission",
 }
 
 for _name, _scenario in (("WeatherAwareUAV-v0", None), ("WeatherAwareUAVFixed-v0", "fixed")):

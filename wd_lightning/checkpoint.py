@@ -1,5 +1,6 @@
 """The checkpoint format: tensors and primitives, opened without importing or running anything they name."""
 
+import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,18 +15,20 @@ import torch
 import wd_lightning
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
+from wd_lightning.config.fields import differences
 from wd_lightning.config.run import Settings, settings_over
 from wd_lightning.config.sources import Source, Tree, bundled, lookup, merge, stack, validate
 from wd_lightning.errors import UserError
 from wd_lightning.files import expand, write_atomically
 from wd_lightning.migration import from_format_1
+from wd_lightning.survey.site import Site, simulated_site
 
 KEY = "wd_lightning"
 FORMAT = 2
 LIBRARIES = ("torch", "lightning", "torchrl", "tensordict", "gymnasium", "numpy")
 
 
-def header(policy: Policy, files: dict[str, str], episodes: int, steps: int) -> dict[str, Any]:
+def header(policy: Policy, files: dict[str, str], episodes: int, steps: int, site: Site | None) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "settings": policy.settings.tree(),
@@ -34,6 +37,7 @@ def header(policy: Policy, files: dict[str, str], episodes: int, steps: int) -> 
         "files": files,
         "episodes": episodes,
         "steps": steps,
+        "site": site and site.describe(),
     }
 
 
@@ -81,6 +85,7 @@ class Checkpoint:
             self.settings, self.task = validate(Settings, saved["settings"]), Task.rebuild(saved["task"])
             self.episodes, self.steps = int(saved["episodes"]), int(saved["steps"])
             self.files = dict(saved["files"])
+            self.site = Site.rebuild(saved["site"]) if saved.get("site") else None
 
     def _load(self) -> Any:
         try:
@@ -131,6 +136,35 @@ class Checkpoint:
                     f"itself. If you trust it, name it again with --{name}"
                 )
         return settings
+
+    def settings_for_field(self, configs: Sequence[Source], overrides: Tree, adjustable: tuple[str, ...]) -> Settings:
+        """For use with no simulator, so no plugin is imported. The `adjustable` names may change."""
+        if not self.settings.uav:
+            raise UserError(f"{self.path} was trained on {self.settings.env.id}, which has no place on a map")
+        saved = self.settings.tree()
+        for name in differences(saved, merge([saved, stack([*configs, overrides], with_presets=False)])):
+            if not name.startswith(adjustable):
+                raise UserError(f"{name}: only {', '.join(n.rstrip('.') for n in adjustable)} settings apply here")
+        scenario = {"scenario": stack(configs).get("scenario", {})}
+        base = merge([saved, scenario, {"scenario.weather.plugin": None, "scenario.channel.plugin": None}])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "scenario.step_s has no effect")
+            settings = settings_over(base, stack([*configs, overrides], with_presets=False))
+        for name in ("origin_deg", "cell_m", "grid_size") if self.settings.logs.files else ():
+            if getattr(settings.scenario, name) != getattr(self.settings.scenario, name):
+                raise UserError(f"scenario.{name}: the map of the logs was learned with it; give it to a new `fit`")
+        return settings
+
+    def site_of(self, settings: Settings) -> Site:
+        """Where on Earth it flies under these settings."""
+        ours, theirs = (
+            (s.scenario.origin_deg, s.scenario.users, s.scenario.grid_size) for s in (self.settings, settings)
+        )
+        if self.site and (self.settings.logs.files or ours == theirs):
+            return self.site
+        if site := simulated_site(settings.scenario):
+            return site
+        raise UserError(f"{self.path}: its area has no place on Earth; give scenario.origin_deg, the south-west corner")
 
     def require_same_files(self, settings: Settings, names: Collection[str]) -> None:
         for name, digest in settings.digests().items():

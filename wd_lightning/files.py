@@ -30,9 +30,9 @@ def write_atomically(path: Path, data: bytes | memoryview) -> None:
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """Make a folder, and write the files in their order."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
+        with writing(folder):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, data)
 
 

@@ -69,14 +69,14 @@ def value_iteration(model: Model, q: QLearner, state: State, first: Tensor, sett
 PLANNERS = {"lookahead": lookahead, "shooting": shooting, "value_iteration": value_iteration}
 
 
-def plan(model: Model, q: QLearner, state: State, settings: Planner) -> Tensor:
+def plan(model: Model, q: QLearner, state: State, settings: Planner, allowed: Tensor | None) -> Tensor:
     """The best action in each of n states. Of many actions, only Q's favourites are planned for."""
     if model.actions > MAX_BRANCHES:
         first = q_values(model, q, state).topk(MAX_BRANCHES).indices
     else:
         first = torch.arange(model.actions, device=q.unit.device).expand(state.observation.shape[0], -1)
     scores = PLANNERS[settings.kind](model, q, state, first, settings)
-    if (allowed := model.allowed(state)) is not None:
+    if allowed is not None:
         scores = restrict(scores, allowed.gather(-1, first))
         # Among constraints, actions often lead to one place (a climb at the ceiling is a hover). Rounding would
         # pick among them differently in each runtime, so scores within rounding of the best count as equal.

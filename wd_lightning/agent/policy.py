@@ -82,10 +82,12 @@ class Policy:
             not planner.least_trust or self.world_model.trust.value >= planner.least_trust
         )
 
-    def decide(self, state: State, planned: bool) -> Tensor:
+    def decide(self, state: State, planned: bool, allowed: Tensor | None = None) -> Tensor:
+        """Among the actions that are `allowed`, or else that the model knows to be."""
+        allowed = self.model.allowed(state) if allowed is None else allowed
         if planned:
-            return plan(self.model, self.q_learner, state, self.settings.planner)
-        return restrict(self.q_learner.acting(self.model.view(state)), self.model.allowed(state)).argmax(-1)
+            return plan(self.model, self.q_learner, state, self.settings.planner, allowed)
+        return restrict(self.q_learner.acting(self.model.view(state)), allowed).argmax(-1)
 
     def observe(self, observations: np.ndarray, memory: Tensor) -> State:
         if not self.model.takes_missing and np.isnan(observations).any():

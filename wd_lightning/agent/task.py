@@ -31,6 +31,10 @@ class Task:
     structure: Structure | None = None
     info_mask: bool = False
     """Whether `info["action_mask"]` says which actions are allowed. It is then appended to each observation."""
+    moves: tuple[tuple[int, ...], ...] = ()
+    """What each action does to the vehicle, where logs have no actions to learn that from."""
+    stations: int = 0
+    """How many users have stood in one place in all the logs, and so get a map of their own."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
@@ -167,13 +171,14 @@ class Task:
             "action_space": describe_space(self.action_space),
             "structure": self.structure and asdict(self.structure),
             "info_mask": self.info_mask,
-        }
+        } | ({"moves": self.moves, "stations": self.stations} if self.moves else {})
 
     @classmethod
     def rebuild(cls, description: Mapping[str, Any]) -> "Task":
         structure: Structure | None = TypeAdapter(Structure | None).validate_python(description["structure"])
         observed, acted = (rebuild_space(description[key]) for key in ("observation_space", "action_space"))
-        return cls(observed, acted, structure, bool(description["info_mask"]))
+        logged = {name: description[name] for name in ("moves", "stations") if name in description}
+        return cls(observed, acted, structure, bool(description["info_mask"]), **logged)
 
     def require_like(self, other: "Task", any_users: bool = False) -> None:
         """Refuse an environment, `other`, that an agent built for this task cannot act in."""

@@ -38,8 +38,12 @@ def fit(args: Namespace, overrides: Overrides) -> None:
             gap = "" if row["gap_closed"] is None else f", gap closed {row['gap_closed']:.1%}"
             print(f"{name} return {row['return']:.1f}{gap} (episode {row['episode']:,})")
     more = f"--episodes {2 * run.episodes}" if run.settings.episodes else f"--steps {2 * run.steps}"
+    if run.site:
+        from wd_lightning.reports.site_text import describe_site
+
+        print(describe_site(run.site, run.settings.scenario))
     print(f"Run folder:  {run.folder}")
-    print(f"Evaluate:    {run.command('eval')}")
+    print(f"Evaluate:    {run.command('eval')}" + " --logs OTHER_FLIGHTS" * bool(run.settings.logs.files))
     print(f"Resume:      {run.command('fit')} {more}")
     print(f"Curves:      {command_line('tensorboard', '--logdir', run.folder)}")
 
@@ -47,6 +51,7 @@ def fit(args: Namespace, overrides: Overrides) -> None:
 def evaluate(args: Namespace, overrides: Overrides) -> None:
     from wd_lightning.evaluation.evaluate import evaluate
     from wd_lightning.reports.evaluation_text import describe
+    from wd_lightning.reports.site_text import describe_scores
 
     options = {name: getattr(args, name) for name in ("episodes", "seed", "validation", "baselines")}
     with redirect_stdout(sys.stderr):  # whatever the user's environment prints is not the result
@@ -55,7 +60,19 @@ def evaluate(args: Namespace, overrides: Overrides) -> None:
             from wd_lightning.reports.evaluation_files import write_evaluation
 
             print(f"Wrote to {args.out}: {', '.join(write_evaluation(results, args.out))}")
-    print(json.dumps(results.summary()) if args.json else describe(results.summary()))
+    summary = results.summary()
+    print(json.dumps(summary) if args.json else describe_scores(summary) if "map" in summary else describe(summary))
+
+
+def plan(args: Namespace, overrides: Overrides) -> None:
+    from wd_lightning.deployment.mission import plan, writer_for
+    from wd_lightning.reports.site_text import describe_mission
+
+    writer_for(args.out)
+    options = {name: getattr(args, name) for name in ("start", "end", "altitude_m", "time_s", "speed_mps")}
+    mission = plan(args.ckpt_path, *args.config, **options, **overrides)
+    print(f"Wrote {' and '.join(map(str, mission.save(args.out)))}", file=sys.stderr)
+    print(json.dumps(mission.summary()) if args.json else describe_mission(mission.summary()))
 
 
 def compare(args: Namespace, overrides: Overrides) -> int:
@@ -98,4 +115,5 @@ COMMANDS: dict[str, Callable[[Namespace, Overrides], int | None]] = {
     "compare": compare,
     "tune": tune,
     "export": export,
+    "plan": plan,
 }

@@ -33,6 +33,11 @@ def count(text: str) -> int:
     return number
 
 
+def lat_lon(text: str) -> tuple[float, float]:
+    lat, lon = map(float, text.strip("[]() ").split(","))
+    return lat, lon
+
+
 def settings_help() -> str:
     rows = (f"  --{name} (default: {field.default})\n      {field.description}" for name, field in leaves(Settings))
     return "settings:\n" + "\n".join(rows)
@@ -48,11 +53,21 @@ def build() -> Parser:
     compare = commands.add_parser("compare", help="train arms over seeds and report on them", epilog=shared)
     tune = commands.add_parser("tune", help="search settings with Optuna", epilog=shared)
     export = commands.add_parser("export", help="write a policy as one ONNX file", epilog=adjustable)
+    plan = commands.add_parser(
+        "plan", help="write a mission for an autopilot", epilog="Also takes --scenario.* settings."
+    )
 
-    for command in (fit, evaluate, tune):
+    for command in (fit, evaluate):
+        meaning = "flight logs to " + ("learn from" if command is fit else "score the model on")
+        command.add_argument(
+            "--logs", nargs="+", action="extend", metavar="FILE", help=f"{meaning}; or folders of them"
+        )
+    for command in (evaluate, plan):
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+    for command in (fit, evaluate, tune, plan):
         meaning = f"a YAML file or a preset ({', '.join(presets())}); later ones win"
         command.add_argument("--config", action="append", default=[], metavar="NAME_OR_FILE", help=meaning)
-    for command in (fit, evaluate, export):
+    for command in (fit, evaluate, export, plan):
         meaning = "a checkpoint, a run folder" + (" to resume" if command is fit else ", or a pretrained policy's name")
         command.add_argument("--ckpt_path", required=command is not fit, metavar="FILE", help=meaning)
     for command in (compare, tune):
@@ -67,7 +82,6 @@ def build() -> Parser:
     evaluate.add_argument("--validation", action="store_true", help="use the run's validation episodes")
     evaluate.add_argument("--baselines", nargs="*", metavar="NAME", help="only these, random, hover and optimum")
     evaluate.add_argument("--out", type=expand, metavar="DIR", help="also write CSV files, figures and a GIF")
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     compare.add_argument(
         "arms", nargs="+", metavar="ARM", help="presets, files or name=value, joined by +; or a run folder"
     )
@@ -81,6 +95,12 @@ def build() -> Parser:
     tune.add_argument("--trials", type=count, required=True, metavar="N", help="the total, earlier ones included")
     tune.add_argument("--batch", type=count, default=4, metavar="N", help="trials proposed at a time (default: 4)")
     export.add_argument("--out", type=expand, required=True, metavar="FILE", help="the ONNX file")
+    plan.add_argument("--start", type=lat_lon, required=True, metavar="LAT,LON", help="where it takes off")
+    plan.add_argument("--end", type=lat_lon, metavar="LAT,LON", help="default: the landing site, or the start")
+    plan.add_argument("--altitude_m", type=float, metavar="M", help="above home (default: the best level)")
+    plan.add_argument("--time_s", type=float, metavar="S", help="at that altitude (default: an episode's)")
+    plan.add_argument("--speed_mps", type=float, metavar="V", help="default: a cell in each step")
+    plan.add_argument("--out", type=expand, required=True, metavar="FILE", help=".plan, .waypoints or .geojson")
     parser.set_defaults(flags=[flag for c in commands.choices.values() for flag in c._option_string_actions])
     return parser
 
@@ -93,6 +113,8 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     words, rest, settings = iter(argv), [], {}
     for word in words:
         flag, equals, text = word.partition("=")
+        if word in ("--start", "--end"):  # argparse would take a southern latitude for a flag
+            word += f"={next(words, '')}"
         if not flag.startswith("--") or flag in own:
             rest.append(word)
             continue
@@ -105,4 +127,5 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
         if not equals and (text := next(words, "--")).startswith("--"):
             raise UserError(f"{name}: needs a value")
         settings[name] = setting_value(name, text)
-    return parser.parse_args(rest), settings
+    args = parser.parse_args(rest)
+    return args, settings | ({"logs.files": args.logs} if getattr(args, "logs", None) else {})

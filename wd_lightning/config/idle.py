@@ -44,6 +44,9 @@ def _agent_rules(s: "Settings") -> Iterator[Rule]:
     yield kind != "belief" and dream.share == 1 and not dream.gated, "q", "batch_size", "with imagination.share 1"
     yield s.exploration.start <= s.exploration.floor, "exploration", "decay unit", "when ε starts at its floor"
     yield not s.validation.episodes, "validation", "every_episodes every_steps", "with validation.episodes 0"
+    logged = bool(s.logs.files)
+    yield logged, "exploration", "start decay unit hold_steps", "on logs, which have been flown"
+    yield logged, "replay", "cutoff_episodes", "on logs"
     yield s.uav, "validation", "max_steps", "on the UAV, whose episodes have scenario.steps"
 
 
@@ -84,6 +87,7 @@ def warn_of_idle(settings: "Settings", given: Mapping[str, Any]) -> None:
     scenario = [
         (applies, f"scenario.{group}".rstrip("."), names, circumstance)
         for applies, group, names, circumstance in _scenario_rules(settings.scenario)
+        if not settings.logs.files
     ]
     named = set()
     for applies, group, names, circumstance in (*_agent_rules(settings), *scenario):

@@ -11,6 +11,7 @@ from pydantic import JsonValue, model_validator
 from wd_lightning.config.agent import Exploration, Imagination, ModelSettings, Planner, Q, Unit
 from wd_lightning.config.fields import Count, Natural, Positive, Section, leaves, setting
 from wd_lightning.config.idle import warn_of_idle
+from wd_lightning.config.logs import Logs
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import DATA_FILES, Source, Tree, lookup, merge, parse_yaml, stack, validate
 from wd_lightning.files import digest, matching
@@ -82,6 +83,7 @@ class Settings(Section):
     init_from: str | None = setting(None, "start a new run from this checkpoint's weights")
     env: Env = Env()
     scenario: Scenario = Scenario()
+    logs: Logs = Logs()
     q: Q = Q()
     model: ModelSettings = ModelSettings()
     imagination: Imagination = Imagination()
@@ -116,6 +118,8 @@ class Settings(Section):
             raise ValueError("episodes and steps are both null: the run would never end")
         if self.model.kind == "none" and (self.uses_model or self.uses_trust):
             raise ValueError("model.kind none needs imagination.share 0, planner.kind none and q.untrusted_pace 1")
+        if self.logs.files and (self.model.kind != "belief" or self.env != Env()):
+            raise ValueError("logs take the place of the environment: they need model.kind belief, and no env settings")
         if self.planner.kind == "value_iteration" and self.model.kind != "belief":
             raise ValueError(
                 "planner.kind value_iteration needs a map, which only model.kind belief has; use lookahead"
@@ -152,8 +156,11 @@ class Settings(Section):
 
     def data_files(self) -> dict[str, list[Path]]:
         """By the name of their setting."""
-        given = self._given(*(f"scenario.{section}.file" for section in DATA_FILES))
-        return {name: matching(files, name) for name, files in given.items()}
+        files = {name: matching(given, name) for name, given in self._given(*DATA_FILES).items()}
+        if "logs.files" in files:  # the other end's position often lies in the same folder
+            others = files.get("scenario.users.file", ())
+            files["logs.files"] = [path for path in dict.fromkeys(files["logs.files"]) if path not in others]
+        return files
 
     def digests(self) -> dict[str, str]:
         return {name: digest(paths) for name, paths in self.data_files().items()}
@@ -162,18 +169,21 @@ class Settings(Section):
 def setting_value(name: str, text: str) -> Any:
     """A typed value as YAML reads it, except that paths and names stay as they are."""
     field = dict(leaves(Settings)).get(name)
-    is_text = field and (field.annotation in (str, str | None) or (name.endswith(".file") and text[:1] != "["))
+    is_text = field and (field.annotation in (str, str | None) or (name in DATA_FILES and text[:1] != "["))
     return text if is_text and text != "null" else parse_yaml(text, name)
 
 
-def load_settings(sources: Sequence[Source], kind: str | None = None) -> Settings:
-    """The sources, over the defaults for their model: the one they name, or `kind`, or their environment's usual."""
+def load_settings(sources: Sequence[Source], kind: str | None = None, found: Source | None = None) -> Settings:
+    """The sources, over the defaults for their model: the one they name, or `kind`, or their environment's usual.
+
+    `found` are settings that follow from the data, which come between the two.
+    """
     given = stack(sources)
     env_id = lookup(given, "env.id") or UAV_ID
     uav = env_id in (UAV_ID, FIXED_ID)
     kind = str(lookup(given, "model.kind") or kind or ("belief" if uav else "ensemble")).lower()
     agent = [] if kind == "belief" else ["structured" if uav or kind == "structured" else "general"]
-    defaults = stack([*agent, *["fixed"] * (env_id == FIXED_ID)])
+    defaults = stack([*agent, *["fixed"] * (env_id == FIXED_ID), found or {}])
     return settings_over(merge([defaults, given]), stack(sources, with_presets=False))
 
 

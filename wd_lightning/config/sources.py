@@ -20,8 +20,7 @@ S = TypeVar("S", bound=Section)
 MAX_FILE_BYTES = 1_000_000
 MAX_DEPTH = 16
 MAX_VALUES = 200_000
-DATA_FILES = ("users", "weather")
-"""The scenario's sections that have a `file`."""
+DATA_FILES = ("scenario.users.file", "scenario.weather.file", "logs.files")
 USUAL_NAMES = {"lr": "learning_rate", "users": "users.count", "resume": "ckpt_path", "buffer_size": "capacity"}
 """What people call some settings, for the hint that follows a wrong name."""
 
@@ -87,22 +86,26 @@ def read(source: Source, with_presets: bool = True) -> Tree:
     if not with_presets and isinstance(source, str) and source in presets():
         return {}
     if isinstance(source, Mapping):
-        tree, folder = merge([source]), Path()
+        tree, folder = dict(source), Path()
     else:
         path = presets().get(source, expand(source)) if isinstance(source, str) else source
         if not path.exists():
             raise UserError(f"{source}: no such file or preset; the presets are {', '.join(presets())}")
         if path.suffix.lower() == ".csv":
             raise UserError(f"{source}: a config is YAML; give users' positions with --scenario.users.file")
-        tree, folder = merge([read_mapping(path)]), path.parent
+        tree, folder = read_mapping(path), path.parent
+    if isinstance(tree.get("logs"), str | Path | list | tuple):
+        tree["logs.files"] = tree.pop("logs")
+    tree = merge([tree])
     if (base := tree.pop("include", None)) is not None:
         if not isinstance(base, str) or base not in presets():
             raise UserError(f"include: {base!r} is not a preset; the presets are {', '.join(presets())}")
         tree = _stack([read(base, with_presets), tree])
     for name in DATA_FILES:
-        if isinstance(file := lookup(tree, f"scenario.{name}.file"), str | list | tuple):
-            found = [str((folder / expand(str(one))).resolve()) for one in ([file] if isinstance(file, str) else file)]
-            tree["scenario"][name]["file"] = found[0] if isinstance(file, str) else found
+        if isinstance(file := lookup(tree, name), str | Path | list | tuple):
+            several = isinstance(file, list | tuple)
+            found = [str((folder / expand(str(one))).resolve()) for one in (file if several else [file])]  # type: ignore[union-attr]
+            tree = merge([tree, {name: found if several else found[0]}])
     return tree
 
 

@@ -20,10 +20,11 @@ def best_allowed(flight: Flight, scores: np.ndarray) -> np.ndarray:
     return (scores if flight.allowed is None else np.where(flight.allowed, scores, -np.inf)).argmax(axis=0)
 
 
-def towards(flight: Flight, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def towards(flight: Flight, x: np.ndarray, y: np.ndarray, level: np.ndarray | None = None) -> np.ndarray:
     air = flight.airspace
     there = air.destination[:, flight.place]
-    return best_allowed(flight, -((air.x[there] - x) ** 2) - (air.y[there] - y) ** 2)
+    climb = 0 if level is None else 2 * air.shape[0] * np.abs(air.level[there] - level)
+    return best_allowed(flight, -((air.x[there] - x) ** 2) - (air.y[there] - y) ** 2 - climb)
 
 
 def random_pilot(world: World, seeds: Sequence[int]) -> Pilot:

@@ -16,6 +16,8 @@ from wd_lightning.config.sources import Source, lookup, merge, stack, suggest
 from wd_lightning.devices import device_of, threads
 from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError
+from wd_lightning.evaluation.logged import LogResults, score_logs
+from wd_lightning.evaluation.site_model import READING
 from wd_lightning.evaluation.trials import Results, trials
 
 ADJUSTABLE = ("scenario.", "env.id", "env.kwargs", "planner.", "trainer.", "validation.max_steps")
@@ -47,7 +49,10 @@ def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides:
         for whole in (True, False)
     )
     base = merge(
-        [saved.settings.tree() | {"trainer": {}} | ({"scenario": {}} if "scenario" in presets else {}), presets]
+        [
+            saved.settings.tree() | {"trainer": {}, "logs": {}} | ({"scenario": {}} if "scenario" in presets else {}),
+            presets,
+        ]
     )
     settings = saved.settings_with([own, overrides], base)
     if saved.settings.scenario != Scenario() and any(
@@ -56,15 +61,16 @@ def evaluation_settings(saved: Checkpoint, configs: Sequence[Source], overrides:
         warnings.warn("a mapping replaces the checkpoint's whole scenario; to adjust it, pass **mapping", stacklevel=1)
     if "scenario" not in presets:
         saved.require_same_files(settings, [name for name in saved.files if lookup(stack([overrides]), name) is None])
-    _warn_of_unsensed_changes(saved.settings, settings)
+    warn_of_unsensed_changes(saved.settings, settings)
     return settings
 
 
-def _warn_of_unsensed_changes(trained: Settings, scored: Settings) -> None:
+def warn_of_unsensed_changes(trained: Settings, scored: Settings, told: Sequence[str] = ()) -> None:
     """An observation shows the users and the gains, and not the physics or the goal that the policy has learned."""
     unsensed = UNSENSED + ("grid_size",) * (trained.model.kind != "belief")
     changes = differences(trained.scenario.model_dump(), scored.scenario.model_dump())
-    if names := [f"scenario.{name}" for name in changes if name.startswith(unsensed) and not name.endswith(HARMLESS)]:
+    names = [f"scenario.{name}" for name in changes if name.startswith(unsensed) and not name.endswith(HARMLESS)]
+    if names := [name for name in names if name not in told]:
         warnings.warn(
             f"{', '.join(names)}: the policy cannot sense this change, and flies as it learned to; "
             "for a fair score, train there, as with --init_from",
@@ -88,9 +94,21 @@ def evaluate(
     baselines: Sequence[str] | None = None,
     env: Factory | None = None,
     **overrides: Any,
-) -> Results:
-    """Score the greedy policy on unseen episodes or, with `validation`, on the run's validation episodes."""
-    saved = Checkpoint(ckpt_path)
+) -> Results | LogResults:
+    """Score the greedy policy on unseen episodes or, with `validation`, on the run's validation episodes.
+
+    With `logs`, score the world model on those flights.
+    """
+    saved, given = Checkpoint(ckpt_path), stack([*configs, overrides])
+    if lookup(given, "logs.files"):
+        if validation or env or (episodes, seed, baselines) != (None, None, None):
+            raise UserError("episodes, seed, validation, baselines and env are for simulated flights, not for logs")
+        return score_logs(saved, saved.settings_for_field(configs, overrides, READING))
+    simulated = {"weather", "channel", "sensors"} & saved.settings.scenario.changed()
+    if saved.settings.logs.files and not (simulated or "scenario" in given or env or "env" in given):
+        raise UserError(
+            f"{saved.path} learned from logs. Score it on others with --logs, or name a simulated world with --config"
+        )
     settings = evaluation_settings(saved, configs, overrides | factory_source(env))
     if episodes is None:
         episodes = settings.validation.episodes if validation else 200 if settings.uav else 20

@@ -97,6 +97,8 @@ def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list
         for value in values:
             point = [{ALIASES.get(swept, swept): value}] if sweep else []
             settings = new_settings([*files, QUIET, overrides, *inline, *point])
+            if settings.logs.files:
+                raise UserError(f"{text}: a run from logs has no flights to compare; use `fit` and `eval --logs`")
             users = settings.scenario.users
             if ALIASES.get(swept, swept) == ALIASES["users"] and (users.file or users.positions_m):
                 raise UserError(f"sweep: the users of {text} are given, so their number cannot be swept")

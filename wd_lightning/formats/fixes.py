@@ -34,7 +34,7 @@ TOTALS, MEANS = ("total", "totals", "subtotal", "grand total", "sum"), ("average
 
 class Fixes(NamedTuple):
     rows: pd.DataFrame
-    """east, north, user, and for tracks time in seconds. The index is each one's place in the file."""
+    """east, north, user, any height, and for tracks time in seconds. The index is each one's place in the file."""
     degrees: bool
     start_s: float | None
     """`start_time`, on the same clock."""
@@ -42,7 +42,6 @@ class Fixes(NamedTuple):
     """The times as the file has them."""
     path: Path
     place: str = "line"
-    table: Table | None = None
 
     def fault(self, place: object, problem: str) -> UserError:
         return UserError(f"{self.path}, {self.place} {place}: {problem}")
@@ -104,6 +103,8 @@ def _from_table(path: Path, settings: Users) -> Fixes:
     _refuse_totals(table, axes)
     north, east = degrees(table, *axes) if in_degrees else map(table.numbers, axes)
     rows = pd.DataFrame({"east": east, "north": north, "user": "" if user is None else table.labels(user)})
+    if "height" in columns and table.rows[columns["height"]].dtype.kind in "iuf":
+        rows["height"] = table.rows[columns["height"]]
     repeats = user is not None and rows["user"].nunique() < len(rows)
     tracked = time is not None and (repeats or roles.absent("user"))
 
@@ -112,7 +113,7 @@ def _from_table(path: Path, settings: Users) -> Fixes:
         raise table.fault(line, "has no position. If it is a summary row or a note, remove it")
     if lost.all():
         raise table.fault(table.header_line, "no users with a position below the header")
-    fixes = Fixes(rows[~lost], in_degrees, None, None, path, table=table)
+    fixes = Fixes(rows[~lost], in_degrees, None, None, path)
     if not tracked:
         if not roles.absent("time"):
             _refuse_hidden_tracks(table, columns, axes, repeats, "time" in roles.given)

@@ -57,10 +57,8 @@ def open_rain(settings: Weather, side_m: float) -> RainGrid:
         return _open_npy(paths, settings)
     parts = [_NetCDF(path, settings, settings.corner_m[1] + side_m / 2) for path in paths]
     for part in parts:
-        same_grid = all(
-            map(np.array_equal, (*part.y_m, *part.x_m, part.corner), (*parts[0].y_m, *parts[0].x_m, parts[0].corner))
-        )
-        if not same_grid or part.units != parts[0].units:
+        same_grid = all(map(np.array_equal, (*part.y_m, *part.x_m), (*parts[0].y_m, *parts[0].x_m)))
+        if not same_grid or part.corner != parts[0].corner or part.units != parts[0].units:
             raise UserError(f"{part.path}: its grid or units differ from those of {paths[0]}")
     seconds = np.concatenate([part.seconds for part in parts])
     if settings.frame_s or np.isnan(seconds).any():
@@ -207,7 +205,7 @@ class _NetCDF:
             else np.arange(float(rain.shape[rain.dimensions.index(d)]))
             for d in names
         )
-        scales = [_metres_in_one(variables.get(name)) for name in names]
+        scales: list[Any] = [_metres_in_one(variables.get(name)) for name in names]
         self.corner = y[0], x[0]
         if None not in scales and (mapping := variables.get(getattr(rain, "grid_mapping", None))) is not None:
             stretch = scale_of(vars(mapping), x.min() * scales[1], y.min() * scales[0] + middle_north_m)

@@ -3,13 +3,13 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
 from wd_lightning.evaluation.flights import draw
 from wd_lightning.evaluation.trials import Results
+from wd_lightning.reports.site_figures import draw_area, extent
 from wd_lightning.reports.style import COLOURS, canvas, line
-from wd_lightning.sim.picture import ZONE, weather_map
+from wd_lightning.sim.picture import weather_map
 from wd_lightning.sim.world import Layouts, World
 
 
@@ -45,23 +45,18 @@ def flight_map(results: Results, world: World) -> Figure:
 
 def _ground(axes: Axes, world: World, layouts: Layouts) -> None:
     scenario, cell_m = world.scenario, world.scenario.cell_m
-    limits = (-cell_m / 2, (scenario.grid_size - 0.5) * cell_m)
     if not world.clear_sky:
         sample = layouts.weather[:: max(1, scenario.steps // 25)]
         mean = np.mean([weather_map(world, state) for state in sample], axis=0)
-        sky = axes.imshow(mean, "Blues", origin="lower", extent=(*limits, *limits), vmin=0, alpha=0.7)
+        sky = axes.imshow(mean, "Blues", origin="lower", extent=extent(scenario), vmin=0, alpha=0.7)
         axes.figure.colorbar(sky, label="weather W, mean over the flight", shrink=0.8)
-    for i, (west, south, east, north) in enumerate(scenario.flight.no_fly_m):
-        zone = Rectangle((west, south), east - west, north - south, color=ZONE, alpha=0.6)
-        zone.set_label("" if i else "no-fly zone")
-        axes.add_patch(zone)
+    draw_area(axes, scenario)
     x, y = layouts.users[:, 0] * cell_m, layouts.users[:, 1] * cell_m
     if world.crowd.moving:
         axes.plot(x, y, color=COLOURS[2], linewidth=0.5)
     axes.plot(x[-1], y[-1], "o", color=COLOURS[2], markersize=3 if world.crowd.count < 100 else 0.8, label="users")
     if scenario.flight.landing:
         axes.plot(*np.multiply(scenario.flight.landing, cell_m), "P", color=COLOURS[4], label="landing site")
-    axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", xlim=limits, ylim=limits)
 
 
 def reward_figure(results: Results) -> Figure | None:

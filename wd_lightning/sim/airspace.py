@@ -14,6 +14,12 @@ HOVER = 0
 MAX_PLACES = 2048**2
 
 
+def moves_of(scenario: Scenario) -> Array:
+    """(actions, 3): each one's change of x, y and level."""
+    vertical = [(0, 0, 1), (0, 0, -1)] if scenario.flight.levels > 1 else []
+    return np.array([(dx, dy, 0) for dx, dy in PLANAR_MOVES] + vertical)
+
+
 class Airspace:
     """Tables over (action, place). A place is a flat index of (x, y, level)."""
 
@@ -22,8 +28,7 @@ class Airspace:
         self.shape = (scenario.grid_size, scenario.grid_size, flight.levels)
         if (places := scenario.grid_size**2 * flight.levels) > MAX_PLACES:
             raise UserError(f"scenario.grid_size² × flight.levels is {places:,}; the limit is {MAX_PLACES:,}")
-        vertical = [(0, 0, 1), (0, 0, -1)] if flight.levels > 1 else []
-        self.moves = np.array([(dx, dy, 0) for dx, dy in PLANAR_MOVES] + vertical)
+        self.moves = moves_of(scenario)
         self.x, self.y, self.level = np.indices(self.shape).reshape(3, -1)
         self.altitude_m = flight.altitude_m + flight.level_m * self.level
         self.free = self._free_cells()

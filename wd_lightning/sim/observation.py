@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from wd_lightning.config.scenario import Scenario
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.storms import Storms
 from wd_lightning.structure import Structure, Symmetry
@@ -24,23 +25,35 @@ class Status(NamedTuple):
     """From a Flight."""
 
 
+def statuses(scenario: Scenario) -> list[Status]:
+    flight, last, shown = scenario.flight, scenario.grid_size - 1, []
+    if flight.levels > 1:
+        shown.append(Status(0, flight.levels - 1, lambda f: f.airspace.level[f.place]))
+    if flight.battery_j or flight.landing:
+        shown.append(Status(0, 1, lambda f: 1 - f.step / scenario.steps))
+    if flight.battery_j:
+        shown.append(Status(0, 1, lambda f: np.maximum(f.battery_j, 0) / f.full_j))
+    if site := flight.landing:
+        shown.append(Status(site[0] - last, site[0], lambda f: site[0] - f.x))
+        shown.append(Status(site[1] - last, site[1], lambda f: site[1] - f.y))
+    return shown
+
+
+def square_symmetries(moves: Array) -> tuple[Symmetry, ...]:
+    listed, symmetries = moves.tolist(), []
+    for swap, a, b in product((False, True), (1, -1), (1, -1)):
+        matrix = ((0, a), (b, 0)) if swap else ((a, 0), (0, b))
+        actions = tuple(listed.index([*np.dot(matrix, move[:2]), move[2]]) for move in listed)
+        symmetries.append(Symmetry(matrix, actions))
+    return tuple(symmetries)
+
+
 class Observer:
     """Fills the columns that `Structure` lays out. The signals are gains in dB."""
 
     def __init__(self, world: "World") -> None:
         self.world, scenario, air = world, world.scenario, world.airspace
-        flight, last = scenario.flight, scenario.grid_size - 1
-        self.timed = bool(flight.battery_j or flight.landing)
-        self.status: list[Status] = []
-        if flight.levels > 1:
-            self.status.append(Status(0, flight.levels - 1, lambda f: air.level[f.place]))
-        if self.timed:
-            self.status.append(Status(0, 1, lambda f: 1 - f.step / scenario.steps))
-        if flight.battery_j:
-            self.status.append(Status(0, 1, lambda f: np.maximum(f.battery_j, 0) / f.full_j))
-        if site := flight.landing:
-            self.status.append(Status(site[0] - last, site[0], lambda f: site[0] - f.x))
-            self.status.append(Status(site[1] - last, site[1], lambda f: site[1] - f.y))
+        self.timed, self.status = bool(scenario.flight.battery_j or scenario.flight.landing), statuses(scenario)
         self.mask_size = len(air.moves) if air.constrained else 0
         self.structure = self._structure()
         self.columns = self.structure.columns(world.crowd.count)
@@ -89,10 +102,4 @@ class Observer:
         landmarks = scenario.flight.no_fly_m or scenario.flight.landing
         if given or own_physics or landmarks or scenario.layout_seed is not None:
             return ()
-        moves = world.airspace.moves.tolist()
-        symmetries = []
-        for swap, a, b in product((False, True), (1, -1), (1, -1)):
-            matrix = ((0, a), (b, 0)) if swap else ((a, 0), (0, b))
-            actions = tuple(moves.index([*np.dot(matrix, move[:2]), move[2]]) for move in moves)
-            symmetries.append(Symmetry(matrix, actions))
-        return tuple(symmetries)
+        return square_symmetries(world.airspace.moves)

@@ -11,6 +11,7 @@ from wd_lightning.agent.policy import Policy
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
+from wd_lightning.survey.site import simulated_site
 from wd_lightning.training.collector import Collector, Step
 
 COLUMNS = ("episode", "env_steps", "return", "length", "epsilon")
@@ -22,7 +23,7 @@ class Actor:
     def __init__(self, settings: Settings, make_env: Factory) -> None:
         self.settings = settings
         self.collectors = [Collector(make_env, settings.seed) for _ in range(settings.env.count)]
-        self.task = self.collectors[0].flat.task
+        self.task, self.site = self.collectors[0].flat.task, simulated_site(settings.scenario)
         for number, collector in enumerate(self.collectors):
             collector.begin(number)
         self.begun, self.steps = len(self.collectors), 0

@@ -15,6 +15,7 @@ from wd_lightning.errors import UserError
 from wd_lightning.training.actor import Actor
 from wd_lightning.training.batches import Batches, EpisodeBatches
 from wd_lightning.training.meters import Meters
+from wd_lightning.training.playback import Playback
 from wd_lightning.training.replay import Replay
 from wd_lightning.training.schedule import Clock, Round
 
@@ -29,7 +30,7 @@ class Dyna(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.settings, self.scales_gradients = settings, settings.trainer.precision == "16-mixed"
-        self.actor = Actor(settings, make_env)
+        self.actor = Playback(settings) if settings.logs.files else Actor(settings, make_env)
         self.policy = Policy(self.actor.task, settings)
         self.q_learner, self.world_model = self.policy.q_learner, self.policy.world_model
         self.generator = torch.Generator().manual_seed(stream_seed(settings.seed, Stream.LEARNING))
@@ -128,7 +129,8 @@ class Dyna(LightningModule):
         self.optimizing = dict(zip(("q", "world_model"), zip(listed, norms, strict=False), strict=False))
 
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
-        saved[checkpoint.KEY] = checkpoint.header(self.policy, self.digests, self.actor.episodes, self.actor.steps)
+        actor = self.actor
+        saved[checkpoint.KEY] = checkpoint.header(self.policy, self.digests, actor.episodes, actor.steps, actor.site)
         saved["training"] = {
             "actor": self.actor.state_dict(),
             "replay": self.replay.state_dict(),

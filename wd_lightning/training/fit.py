@@ -23,10 +23,12 @@ from wd_lightning.devices import device_of, devices, threads
 from wd_lightning.environments import Factory, env_factory, factory_source
 from wd_lightning.errors import Interrupted, UserError
 from wd_lightning.files import command_line
+from wd_lightning.survey.site import Site
 from wd_lightning.training.board import Board
 from wd_lightning.training.dyna import Dyna
 from wd_lightning.training.journal import Journal
 from wd_lightning.training.new_run import new_settings
+from wd_lightning.training.playback import Playback
 from wd_lightning.training.progress import Progress
 from wd_lightning.training.replay import MAX_BYTES
 from wd_lightning.training.resume import SHAPES, resumed_settings
@@ -45,6 +47,7 @@ class Run:
     validations: list[Row]
     best: Row | None
     """The validation of best.ckpt."""
+    site: Site | None = None
 
     def command(self, name: str) -> str:
         """A command line on this run, with the user's modules named again."""
@@ -84,6 +87,8 @@ def fit(
             _check_sizes(dyna)
             if source:
                 _start_from(source, dyna)
+            if isinstance(dyna.actor, Playback):
+                dyna.actor.map_stations(dyna.policy)
         if settings.validation.episodes and not settings.uav:
             make_env().close()  # one that cannot have a twin is refused now, and not at the first validation
         folder = stack.enter_context(claim(run_dir, _name(configs, settings), saved))
@@ -96,7 +101,7 @@ def fit(
         trainer = _trainer(settings, device, saved, [*hooks, saver])
         # The loader only counts rounds: Lightning would fetch real data one batch ahead of the policy.
         trainer.fit(dyna, itertools.count(), ckpt_path=saved.path.resolve() if saved else None, weights_only=True)
-    run = Run(folder, settings, dyna.actor.episodes, dyna.actor.steps, validation.rows, saver.best)
+    run = Run(folder, settings, dyna.actor.episodes, dyna.actor.steps, validation.rows, saver.best, dyna.actor.site)
     if stopper.signal:
         raise Interrupted(
             f"Stopped and saved at step {run.steps:,}. Resume with:\n  {run.command('fit')}", stopper.signal
@@ -148,6 +153,8 @@ def _start_from(source: Checkpoint, dyna: Dyna) -> None:
             stacklevel=1,
         )
     source.task.require_like(dyna.policy.task, dyna.policy.model.any_users)
+    if source.task.stations or dyna.policy.task.stations:
+        raise UserError("init_from: a station's map is fitted to all its logs at once; give them all to a new run")
     source.restore_weights(dyna.policy)
     dyna.policy.model.inherit(source.policy().model)
 
@@ -166,7 +173,7 @@ def _check_sizes(dyna: Dyna) -> None:
 
 def _name(configs: Sequence[Source], settings: Settings) -> str:
     named = [Path(config).stem for config in configs if not isinstance(config, Mapping)]
-    return "+".join(named) or ("default" if settings.uav else settings.env.id)
+    return "+".join(named) or ("logs" if settings.logs.files else "default" if settings.uav else settings.env.id)
 
 
 @contextmanager

@@ -15,7 +15,13 @@ def new_settings(sources: Sequence[Source], env: Factory | None = None) -> Setti
     kind = None
     if lookup(given, "model.kind") is None:
         kind = _kind_of_weights(lookup(given, "init_from")) or _kind_for_environment(given.get("env") or {}, env)
-    return load_settings(sources, kind)
+    settings = load_settings(sources, kind)
+    if not settings.logs.files:
+        return settings
+    from wd_lightning.survey.area import settings_from
+    from wd_lightning.survey.survey import read_survey
+
+    return load_settings(sources, kind, settings_from(read_survey(settings), settings, given))
 
 
 def _kind_of_weights(init_from: object) -> str | None:

@@ -24,7 +24,7 @@ SHAPES = (
 )
 FROZEN = {
     "it shapes the saved networks": SHAPES,
-    "the saved replay was gathered with it": ("seed", "env.", "scenario.", "replay.capacity", "init_from"),
+    "the saved replay was gathered with it": ("seed", "env.", "scenario.", "logs.", "replay.capacity", "init_from"),
     "the saved Q-values are scaled by it": ("q.gamma",),
     "best.ckpt was chosen by it": ("validation.episodes",),
 }

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Callback, Trainer
 
+from wd_lightning.agent.layers import full_precision
+from wd_lightning.agent.policy import Policy
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, episode_seeds
 from wd_lightning.evaluation.scores import gap_closed
-from wd_lightning.evaluation.trials import FlightTrials, GymTrials, Results, trials
+from wd_lightning.evaluation.trials import FlightTrials, GymTrials, trials
 from wd_lightning.training.board import Board
 
 Row = dict[str, Any]
@@ -40,6 +42,8 @@ class Validation(Callback):
             (schedule.every_steps, actor.steps, last["env_steps"]),
         )
         due = actor.spent or any(every and now // every > then // every for every, now, then in clocks)
+        if actor.spent and self.settings.logs.files and self.settings.logging.images:
+            self._draw_map(dyna)
         if not (due and schedule.episodes and actor.steps > last["env_steps"]):
             return
         drawn = self.settings.logging.images and (actor.spent or len(self.rows) + 1 in PICTURED)
@@ -50,19 +54,30 @@ class Validation(Callback):
         self.rows.append(row)
         self.board.scalars({"validation/return": row["return"], "validation/gap_closed": gap}, actor.steps)
         if drawn:
-            self._draw(results, actor.steps)
+            from wd_lightning.reports.flight_figures import episode_figures
+
+            for name, figure in episode_figures(results).items():
+                self._show(f"validation/{name}", figure, actor.steps)
         if self.stop_if and self.stop_if(row):
             trainer.should_stop = True
 
-    def _draw(self, results: Results, step: int) -> None:
+    def _draw_map(self, dyna: Any) -> None:
+        """Logs give no flights to score, so the map is shown in their place."""
+        from wd_lightning.evaluation.site_model import SiteModel
+        from wd_lightning.reports.site_figures import learned_map
+
+        policy = Policy(dyna.policy.task, self.settings)  # a copy, on the CPU
+        policy.modules().load_state_dict(dyna.policy.modules().state_dict())
+        with full_precision(policy.q_learner.unit):
+            figure = learned_map(SiteModel(policy.model, dyna.actor.site, self.settings))  # type: ignore[arg-type]
+        self._show("world_model/radio_map", figure, dyna.actor.steps)
+
+    def _show(self, tag: str, figure: Any, step: int) -> None:
         from PIL import Image
 
-        from wd_lightning.reports.flight_figures import episode_figures
         from wd_lightning.reports.style import encode
 
-        for name, figure in episode_figures(results).items():
-            image = Image.open(BytesIO(encode(figure, dpi=130))).convert("RGB")
-            self.board.image(f"validation/{name}", np.asarray(image), step)
+        self.board.image(tag, np.asarray(Image.open(BytesIO(encode(figure, dpi=130))).convert("RGB")), step)
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows}

@@ -61,6 +61,10 @@ class Model(nn.Module):
         """(n, memory_size): what the next step's `observe` takes."""
         return state.observation[:, :0]
 
+    def wait(self, memory: Tensor, steps: int) -> Tensor:
+        """The memory after some steps with no observation. One that cannot tell time begins afresh."""
+        return torch.zeros_like(memory)
+
     def view(self, state: State) -> Tensor:
         """A state as the Q-network takes it."""
         observation = state.observation

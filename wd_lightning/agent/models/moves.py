@@ -1,6 +1,7 @@
 """What each action does to the vehicle, learned as its mean effect."""
 
 import warnings
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +18,11 @@ class Moves(nn.Module):
     effects: Tensor
     """(actions, own)"""
 
-    def __init__(self, actions: int, own_size: int) -> None:
+    def __init__(self, actions: int, own_size: int, known: Sequence[Sequence[int]] = ()) -> None:
         super().__init__()
         self.register_buffer("sums", torch.zeros(2, actions, own_size))
-        self.register_buffer("effects", torch.zeros(actions, own_size))
+        self.register_buffer("effects", torch.tensor(known).float() if known else torch.zeros(actions, own_size))
+        self.known = bool(known)
 
     def forward(self, layout: Layout, own: Tensor, action: Tensor) -> Tensor:
         """Where each action leads. `own` broadcasts with (*action.shape, own)."""
@@ -37,6 +39,8 @@ class Moves(nn.Module):
 
     def absorb(self, layout: Layout, batch: Episodes) -> None:
         """Each run's last step, and its images under the symmetries."""
+        if self.known:
+            return
         last = batch._replace(observation=batch.observation[:, -2:], action=batch.action[:, -1:])
         for symmetry in range(len(layout.matrices)):
             image = layout.reflect(last, torch.full_like(last.action[:, 0], symmetry))

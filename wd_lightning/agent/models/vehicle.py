@@ -19,7 +19,7 @@ class VehicleModel(Model):
         if not task.structure:
             raise UserError(f"model.kind: {settings.kind} needs an environment that declares its structure")
         self.layout = Layout(task.structure, task.actions, settings.symmetry)
-        self.moves = Moves(task.actions, len(task.structure.low))
+        self.moves = Moves(task.actions, len(task.structure.low), task.moves)
 
     def subsample(self, batch: Episodes, generator: torch.Generator) -> Episodes:
         return self.layout.sample_users(batch, self.settings.batch_users, generator)

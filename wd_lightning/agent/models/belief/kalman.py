@@ -44,6 +44,8 @@ class Posterior(NamedTuple):
     """(n, tracks)"""
     gaussian: Tensor
     """(n, weights): the expected Gaussian part."""
+    offset: Tensor
+    """(n, 1): the expected offset."""
 
 
 def sizes(weights: int) -> list[int]:
@@ -60,11 +62,11 @@ def unpack(memory: Tensor, weights: int) -> Belief:
     return Belief(columns.unflatten(1, (weights, -1)), *rest)
 
 
-def predict(belief: Belief, statistics: Statistics) -> Belief:
-    """One step later. The frame moves with the wind, so the weights only forget."""
-    kept = (-statistics.renewal).exp()
-    columns = belief.columns * (kept[:, None] * F.pad(kept, (0, 2 + TRACKS), value=1.0))
-    return Belief(columns, RECALL * belief.misfit, RECALL * belief.lean, RECALL * belief.precision, belief.time + 1)
+def predict(belief: Belief, statistics: Statistics, steps: Tensor | int = 1) -> Belief:
+    """Some steps later, (n, 1). The frame moves with the wind, so the weights only forget."""
+    kept, recall = (-steps * statistics.renewal).exp(), RECALL**steps
+    columns = belief.columns * (kept[..., None] * F.pad(kept, (0, 2 + TRACKS), value=1.0)[..., None, :])
+    return Belief(columns, recall * belief.misfit, recall * belief.lean, recall * belief.precision, belief.time + steps)
 
 
 def update(belief: Belief, statistics: Statistics, felt: Tensor, value: Tensor, heard: Tensor, noise: Tensor) -> Belief:
@@ -108,7 +110,7 @@ def posterior(belief: Belief, statistics: Statistics) -> Posterior:
     chances = (evidence + math.log(MISCALIBRATED / (1 - MISCALIBRATED)) * wide).flatten(1).softmax(-1).view_as(evidence)
     offset, chances = (chances * offsets).sum((1, 2))[:, None], chances.sum(1)
     mixture = torch.cat([torch.zeros_like(belief.columns[..., 0]), torch.ones_like(offset), -offset, -chances], -1)
-    return Posterior(chances, statistics.deviation * (mixture[:, None] @ belief.columns.mT)[:, 0])
+    return Posterior(chances, statistics.deviation * (mixture[:, None] @ belief.columns.mT)[:, 0], offset)
 
 
 def variance(belief: Belief, statistics: Statistics, chances: Tensor, felt: Tensor) -> Tensor:

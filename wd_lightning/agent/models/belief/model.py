@@ -39,7 +39,7 @@ class BeliefModel(VehicleModel):
 
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__(task, settings)
-        self.radio, self.reward = Radio(self.layout, settings.waves), Reward()
+        self.radio, self.reward = Radio(self.layout, settings.waves, task.stations), Reward()
         self.zones, self.ending = Zones(self.layout, task.actions), Ending(self.layout, settings.hidden)
         self.register_buffer("crowd_reach", torch.ones(()))
         self.memory_size, self.view_shape = sum(kalman.sizes(self.radio.weights)), ViewShape(VIEW_SIZE, per_action=True)
@@ -62,6 +62,9 @@ class BeliefModel(VehicleModel):
     def remember(self, state: State) -> Tensor:
         return kalman.pack(state.memory.belief)
 
+    def wait(self, memory: Tensor, steps: int) -> Tensor:
+        return kalman.pack(kalman.predict(kalman.unpack(memory, self.radio.weights), self.radio.statistics, steps))
+
     def view(self, state: State) -> Tensor:
         return self.outlook.view(self.layout.vehicle(state.observation), state.memory)
 
@@ -75,7 +78,8 @@ class BeliefModel(VehicleModel):
             return inside
         return declared & (inside | ~(declared & inside).any(-1, keepdim=True))
 
-    def _blank(self, time: Tensor) -> Belief:
+    def blank(self, time: Tensor) -> Belief:
+        """With nothing known at these times, (n, 1)."""
         return kalman.unpack(time.new_zeros(len(time), self.memory_size), self.radio.weights)._replace(time=time)
 
     def _predict(self, belief: Belief) -> Belief:
@@ -104,7 +108,7 @@ class BeliefModel(VehicleModel):
             seen = seen._replace(
                 users=seen.users + CROWD_SHIFT * self.layout.side * normal(generator, seen.own, count, 1, 2)
             )
-        belief, sky = self._predict(self._blank(batch.age[:, :1].float())), self.radio.draw_sky(count, generator)
+        belief, sky = self._predict(self.blank(batch.age[:, :1].float())), self.radio.draw_sky(count, generator)
         return self._dream(seen, self.radio.sight(seen, belief.time), belief, sky, generator)
 
     def imagine(self, state: State, action: Tensor, generator: torch.Generator | None = None) -> Outcome:
@@ -156,7 +160,7 @@ class BeliefModel(VehicleModel):
 
     def _follow(self, batch: Episodes) -> Iterator[State]:
         """The state at each observation of the runs, which begin with nothing known."""
-        belief, seen = self._blank(_start_time(batch)), self.layout.vehicle(batch.observation)
+        belief, seen = self.blank(_start_time(batch)), self.layout.vehicle(batch.observation)
         real = F.pad(batch.valid, (0, 1)) | F.pad(batch.valid, (1, 0))
         observations = self.layout.join(seen._replace(signals=seen.signals.masked_fill(~real[..., None], torch.nan)))
         for observation in observations.unbind(1):

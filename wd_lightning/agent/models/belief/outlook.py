@@ -78,7 +78,7 @@ class Outlook:
         radio, statistics, (belief, chances, sky, _) = self.radio, self.radio.statistics, memory
         links, there = radio.links(seen.position, seen.users, belief.time), seen.own[:, None] + self.reach
         squared, effect = self.rays(links, sky)
-        signals = radio.clear(squared, self.layout.signal_inputs(there).clamp(-1, 1)[:, None]) + radio.unit * effect
+        signals = radio.clear(squared, seen.users[:, :, None], there[:, None]) + radio.unit * effect
         levels = self.reward.level(signals, seen.present.float()[..., None])
         inside = self.lattice.contains(there[:, :-1]).float().unflatten(1, (-1, len(RANGES)))
         gains = ((levels[:, :-1] - levels[:, -1:]) / self.reward_unit).view_as(inside) * inside
@@ -101,14 +101,16 @@ class Outlook:
         radio, window = self.radio, self.window
         corner, here = window.place(seen.own)
         squared, effect = self.knots(radio.links(corner[:, :2], seen.users, memory.belief.time), memory.sky)
-        inputs = self.layout.signal_inputs(window.on_each_level(seen.own, corner))[:, None, :, None]
-        signals = radio.clear(squared[:, :, None], inputs) + radio.unit * effect[:, :, None]
+        knots = window.at(seen.own, corner, window.knots.repeat(2, 1))[:, None]
+        signals = (
+            radio.clear(squared[:, :, None], seen.users[:, :, None, None], knots) + radio.unit * effect[:, :, None]
+        )
         levels = self.reward.level(signals, seen.present.float()[..., None, None]) - memory.level[:, None, None]
         now, later = map(window.fill, levels.chunk(2, -1))
         chart = Chart(now, later, LEAD, window.destinations, window.costs(self.zones, corner), here)
         if not self.ending:
             return chart
-        own = window.at_each_node(seen.own, corner)
+        own = window.at(seen.own, corner, window.places).flatten(1, 2)
         stakes = self._stakes(self.ending, own, memory, gamma)
         return chart._replace(now=now + stakes, later=later + stakes, going_on=(-self.ending(own)).sigmoid())
 

@@ -15,6 +15,7 @@ from wd_lightning.agent.models.belief.kalman import Belief, Posterior
 from wd_lightning.agent.models.belief.links import LEAD, Forecast, Links
 from wd_lightning.agent.models.belief.site import Site
 from wd_lightning.agent.models.belief.sky import TRACKS, Readings
+from wd_lightning.agent.models.belief.stations import Stations
 from wd_lightning.agent.models.belief.waves import rotate, waves
 
 SECTORS = 6
@@ -55,11 +56,11 @@ class Radio(nn.Module):
     missing: Tensor
     """The share of signals that are missing."""
 
-    def __init__(self, layout: Layout, wave_count: int) -> None:
+    def __init__(self, layout: Layout, wave_count: int, stations: int = 0) -> None:
         super().__init__()
         self.layout, self.weights = layout, 2 * wave_count
         self.channel, self.site = Channel(layout.side, layout.structure.signal_inputs), Site(wave_count)
-        self.climate = Climate(wave_count)
+        self.climate, self.stations = Climate(wave_count), Stations(stations, layout) if stations else None
         for name, value in {"unit": 1.0, "scatter": 1.0, "missing": 0.0}.items():
             self.register_buffer(name, torch.tensor(value))
 
@@ -73,15 +74,17 @@ class Radio(nn.Module):
         start = (position - self.layout.middle[:2]) / side - time * self.statistics.wind
         return Links(start, _or_zero(users - position[..., None, :]) / side)
 
-    def clear(self, squared_lengths: Tensor, inputs: Tensor) -> Tensor:
-        return self.channel(squared_lengths * self.layout.side**2, inputs)
+    def clear(self, squared_lengths: Tensor, users: Tensor, own: Tensor) -> Tensor:
+        """The signals under no sky. `users`, (..., 2), and `own`, (..., own), broadcast with the lengths."""
+        clear = self.channel(squared_lengths * self.layout.side**2, self.layout.signal_inputs(own).clamp(-1, 1))
+        return self.stations(clear, users, own) if self.stations else clear
 
     def sight(self, seen: Vehicle, time: Tensor | float) -> Sight:
         links, statistics = self.links(seen.position, seen.users, time), self.statistics
         felt = statistics.overhead * links.overhead(statistics.frequencies)
         if self.along:
             felt = felt + statistics.along * links.along(statistics.frequencies)
-        clear = self.clear(links.squared_lengths(), self.layout.signal_inputs(seen.own)[..., None, :])
+        clear = self.clear(links.squared_lengths(), seen.users, seen.own[..., None, :])
         return Sight(links, seen.present.float(), clear, felt)
 
     def signals(self, sight: Sight, sky: Tensor) -> Tensor:
@@ -116,7 +119,7 @@ class Radio(nn.Module):
         return kalman.update(belief, statistics, felt, shares @ residual[..., None], any_heard, noise)
 
     def forecast(self, time: Tensor, posterior: Posterior) -> Forecast:
-        chances, gaussian = posterior
+        chances, gaussian, _ = posterior
         later = self.sky_at(time + LEAD, chances, gaussian * (-LEAD * self.statistics.renewal).exp())
         return Forecast(self.sky_at(time, chances, gaussian), later)
 
@@ -170,7 +173,7 @@ class Radio(nn.Module):
         """Of some steps of n runs. Each step is read as two means, of the users on either side of a line."""
         links, frequencies = self.links(seen.position, seen.users, 0), self.statistics.frequencies
         overhead, along = links.overhead(frequencies), links.along(frequencies)
-        expected = self.clear(links.squared_lengths(), self.layout.signal_inputs(seen.own)[..., None, :])
+        expected = self.clear(links.squared_lengths(), seen.users, seen.own[..., None, :])
         if self.repeats:
             expected += (self.sight(seen, 0).felt * self.site(time)[:, :, None]).sum(-1)
         groups = seen.heard[:, :, None] * links.sectors(2, 2 * torch.pi * uniform(generator, time, *time.shape))

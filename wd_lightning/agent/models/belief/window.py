@@ -44,18 +44,14 @@ class Window:
         node = (self.last / 2).floor().maximum(self.last - above).minimum(below)
         return lattice.coordinates(own) - node * lattice.strides, (node.long() * self.numbering).sum(-1)
 
-    def on_each_level(self, own: Tensor, corner: Tensor) -> Tensor:
-        """(n, levels, own): the vehicle's state, were it on that level."""
-        own = own[:, None].expand(-1, self.levels, -1)
+    def at(self, own: Tensor, corner: Tensor, offsets: Tensor) -> Tensor:
+        """(n, levels, offsets, own): the vehicle's state, were it so far from the corner on each level."""
+        own = own[:, None, None].expand(-1, self.levels, len(offsets), -1)
+        places = (corner[:, None, None, :2] + offsets).expand(-1, self.levels, -1, -1)
         if self.levels == 1:
-            return own
+            return torch.cat([places, own[..., 2:]], -1)
         heights = corner[:, 2:] + self.lattice.strides[2] * torch.arange(self.levels, device=own.device)
-        return torch.cat([own[..., :2], heights[..., None], own[..., 3:]], -1)
-
-    def at_each_node(self, own: Tensor, corner: Tensor) -> Tensor:
-        """(n, nodes, own): the vehicle's state, were it at that node."""
-        levels = self.on_each_level(own, corner).repeat_interleave(len(self.places), 1)
-        return torch.cat([corner[:, None, :2] + self.places.repeat(self.levels, 1), levels[..., 2:]], -1)
+        return torch.cat([places, heights[..., None, None].expand(-1, -1, len(offsets), 1), own[..., 3:]], -1)
 
     def fill(self, values: Tensor) -> Tensor:
         """From (n, levels, knots) to (n, nodes)."""
@@ -63,7 +59,7 @@ class Window:
 
     def costs(self, zones: Zones, corner: Tensor) -> Tensor:
         """(n, actions, nodes): what each move from each node adds to the reward."""
-        if not zones.declared:
+        if not (zones.declared or zones.told):
             return self.move_costs.expand(corner.shape[0], -1, -1)
         closed = zones.closed_at(corner[:, None, :2] + self.places).mT
         return self.move_costs + (BARRED * closed.float()).repeat(1, 1, self.levels)

@@ -24,10 +24,11 @@ class Zones(nn.Module):
         self.layout, self.declared = layout, bool(layout.structure.mask_size)
         self.register_buffer("evidence", torch.zeros(MAP_CELLS**2 * self.declared, actions, dtype=torch.uint8))
         self.register_buffer("pitch", torch.zeros(2))
+        self.told = False
 
     def refresh(self, lattice: Lattice) -> None:
         """Close the refused moves, and any move into a cell that was only ever refused. All else is open."""
-        if not self.declared:
+        if self.told or not self.declared:
             return
         cells, planar = torch.arange(MAP_CELLS, device=self.pitch.device), lattice.steps[:, :2]
         destination = self._cell(
@@ -36,6 +37,13 @@ class Zones(nn.Module):
         entered = self.evidence.amax(-1).eq(ALLOWED).to(torch.uint8) * ALLOWED
         entered.scatter_reduce_(0, destination.flatten(), self.evidence.flatten(), "amax")
         self.closed = (self.evidence == REFUSED) | ((entered[destination] == REFUSED) & planar.any(-1))
+
+    def tell(self, closed: Tensor) -> None:
+        """Plan by a map that is known, (x, y, actions) by the cell, in place of the one that was learned."""
+        pitch = max(1, (max(closed.shape[:2]) - 1) / (MAP_CELLS - 1))
+        x, y = ((torch.arange(MAP_CELLS) * pitch).round().long().clamp(max=size - 1) for size in closed.shape[:2])
+        self.closed, self.told = closed[x][:, y].flatten(0, 1), True
+        self.pitch.fill_(pitch)
 
     def closed_at(self, position: Tensor) -> Tensor:
         """(..., actions)"""

@@ -1,0 +1,55 @@
+"""What a belief expects of links that lie ahead, and of the reward at any place."""
+
+import torch
+from torch import Tensor
+
+from wd_lightning.agent.layout import Vehicle
+from wd_lightning.agent.models.belief import kalman
+from wd_lightning.agent.models.belief.kalman import Belief
+from wd_lightning.agent.models.belief.model import BeliefModel
+from wd_lightning.agent.models.belief.radio import Radio
+from wd_lightning.agent.records import each
+
+LINKS_AT_ONCE = 256
+PROSPECT_LINKS = 20_000
+
+
+def link_forecast(
+    model: BeliefModel, flown: Vehicle, asked: Vehicle, time: Tensor, given: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of n measurements, each of one link.
+
+    `flown` has a row for each step so far. A link is at its `time`, in steps from the first of those, and is given
+    that many of them.
+    """
+    mean, variance, belief = torch.empty_like(time), torch.empty_like(time), model.blank(time.new_zeros(1, 1))
+    for step in range(int(given.max()) + 1):
+        if step:
+            seen = each(lambda part: part[step - 1 : step], flown)  # noqa: B023
+            belief = model.observe(model.layout.join(seen), kalman.pack(belief)).memory.belief
+        for rows in filter(len, (given == step).nonzero()[:, 0].split(LINKS_AT_ONCE)):
+            links = each(lambda part: part[rows], asked)  # noqa: B023
+            mean[rows], variance[rows] = _ahead(model.radio, belief, links, time[rows, None] + 1)
+    return mean, variance
+
+
+def _ahead(radio: Radio, belief: Belief, asked: Vehicle, time: Tensor) -> tuple[Tensor, Tensor]:
+    statistics, steps, sight = radio.statistics, (time - belief.time).clamp(min=0), radio.sight(asked, time)
+    chances, gaussian, offset = kalman.posterior(belief, statistics)
+    chances, later = chances.expand(len(time), -1), kalman.predict(belief, statistics, steps)._replace(time=time)
+    sky = radio.sky_at(time, chances, gaussian * (-steps * statistics.renewal).exp())
+    doubt = statistics.offset_variance / (1 + statistics.offset_variance * belief.precision)
+    variance = kalman.variance(later, statistics, chances, sight.felt) + doubt
+    variance = variance + statistics.user_variance + statistics.common_variance
+    return (radio.signals(sight, sky) + radio.unit * offset)[:, 0], radio.unit**2 * variance[:, 0]
+
+
+def prospect(model: BeliefModel, own: Tensor, users: Tensor) -> Tensor:
+    """(places,): the reward that is expected before a flight, in its middle, for users at (users, 2)."""
+    radio, levels = model.radio, []
+    belief = model.blank(model.ending.longest.view(1, 1) // 2)
+    sky = radio.forecast(belief.time, kalman.posterior(belief, radio.statistics)).now
+    for part in own.split(max(1, PROSPECT_LINKS // len(users))):
+        sight = radio.sight(Vehicle(part, users.expand(len(part), -1, -1), part, part), belief.time)
+        levels.append(model.reward.level(radio.signals(sight, sky), sight.present))
+    return torch.cat(levels)

@@ -1,0 +1,1 @@
+"""Taking an agent to the field: the GPS pilot, and missions."""

@@ -1,0 +1,166 @@
+"""A policy that flies from GPS: a time, a fix, users and gains in, and the next waypoint out."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from wd_lightning.agent.models.belief.model import BeliefModel
+from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.config.run import Settings
+from wd_lightning.deployment.field import Field
+from wd_lightning.devices import threads
+from wd_lightning.errors import UserError
+from wd_lightning.formats.logs import LOUDEST_DB
+from wd_lightning.sim.airspace import HOVER
+from wd_lightning.sim.observation import statuses
+from wd_lightning.survey.site import FIXED_M
+
+Fix = tuple[float, float, float]
+"""Latitude, longitude and metres above home."""
+STRAY = 0.1
+"""A fix may lie outside the area by this share of its side, or by two cells."""
+EARLY = 0.25
+"""A call that comes within this share of a step before the next is due counts as that one."""
+ADJUSTABLE = ("scenario.origin_deg", "scenario.grid_size", "scenario.steps", "scenario.flight.", "planner.")
+
+
+class Pilot:
+    """It decides once in each `scenario.step_s`. Calls in between add their gains, and get the same waypoint."""
+
+    def __init__(self, saved: Checkpoint, settings: Settings) -> None:
+        self.site, scenario = saved.site_of(settings), settings.scenario
+        self.field, self.scenario, trained = Field(scenario, self.site.origin_deg), scenario, saved.settings.scenario
+        if not saved.task.structure or settings.model.kind not in ("belief", "structured"):
+            raise UserError(f"{saved.path}: a pilot needs the default agent, not model.kind {settings.model.kind}")
+        shown = {"battery_j": None, "landing": None} if saved.settings.logs.files else {}
+        self.status = statuses(scenario.model_copy(update={"flight": scenario.flight.model_copy(update=shown)}))
+        if scenario.flight.levels != trained.flight.levels or len(self.status) != saved.task.structure.status_size:
+            raise UserError("scenario.flight: the levels, and having a battery or a landing site, must be as trained")
+        area = saved.task.in_area((0, 0), (scenario.grid_size - 1,) * 2)
+        self.policy, air = saved.policy(settings).in_area_of(area), self.field.air
+        if isinstance(self.policy.model, BeliefModel) and scenario.flight.no_fly_m:
+            self.policy.model.zones.tell(torch.from_numpy(air.blocked.T.reshape(*air.shape, -1)[:, :, 0]))
+        self.reset()
+
+    def reset(self) -> None:
+        """Begin a new flight."""
+        self.memory = self.policy.blank_memory(1)
+        self.began_s: float | None = None
+        self.waypoint: Fix | None = None
+        self.goal = np.zeros(2)
+        self.steps, self.spending_j, self.battery_j = -1, 0.0, self.scenario.flight.battery_j or math.inf
+        self.users: dict[str, Any] = dict.fromkeys(self.site.stations)
+        self.heard: dict[str, list[float]] = defaultdict(list)
+
+    def step(
+        self,
+        time_s: float,
+        fix: Sequence[float] | None,
+        users: Mapping[str, Sequence[float] | None] | None = None,
+        gains_db: Mapping[str, float | None] | None = None,
+        battery_j: float | None = None,
+    ) -> Fix:
+        """The next waypoint. With no `fix` it is the last one again, and with no `users` they are as they were.
+
+        `users` has the (lat, lon) of all who are there. `battery_j` replaces the pilot's own estimate of what is left.
+        """
+        if not math.isfinite(time_s):
+            raise UserError(f"time_s: should be a number of seconds (given: {time_s})")
+        if fix is None or any(value is None or math.isnan(value) for value in fix[:2]):
+            if self.waypoint is None:
+                raise UserError("fix: the first step of a flight needs one")
+            return self.waypoint
+        point = self.field.point("fix", fix, max(STRAY * self.field.side_m, 2 * self.field.cell_m))
+        self._take_in(users, gains_db or {})
+        self.began_s = time_s if self.began_s is None else self.began_s
+        steps = math.floor((time_s - self.began_s) / self.scenario.step_s + EARLY)
+        if steps <= self.steps and self.waypoint and self.field.clear(point, self.goal):
+            return self.waypoint
+        passed = max(0, steps - self.steps)
+        self.battery_j = self.battery_j - passed * self.spending_j if battery_j is None else battery_j
+        if passed > 1:
+            self.memory = self.policy.model.wait(self.memory, passed - 1)
+        self.steps += passed
+        place = self._next_place(point, self._level(fix))
+        self.goal = self.field.centre(place)
+        self.waypoint = *self.field.degrees(self.goal), float(self.field.air.altitude_m[place])
+        return self.waypoint
+
+    def _take_in(self, users: Mapping[str, Any] | None, gains_db: Mapping[str, float | None]) -> None:
+        if users is not None:  # a position that is missing is the last one known
+            self.users = {str(name): self.users.get(str(name)) if at is None else at for name, at in users.items()}
+        for name, gain_db in gains_db.items():
+            if gain_db is not None and abs(gain_db) < LOUDEST_DB:
+                self.heard[str(name)].append(gain_db)
+
+    def _level(self, fix: Sequence[float]) -> float:
+        flight = self.scenario.flight
+        altitude_m = fix[2] if len(fix) > 2 and fix[2] is not None else math.nan
+        if math.isnan(altitude_m):
+            altitude_m = self.waypoint[2] if self.waypoint else flight.altitude_m
+        return min(max((altitude_m - flight.altitude_m) / flight.level_m, 0), flight.levels - 1)
+
+    def _links(self) -> np.ndarray:
+        """(users, 3): x and y in cells, and the mean gain since the last decision."""
+        try:
+            fixes = np.array([(np.nan,) * 2 if at is None else at[:2] for at in self.users.values()], float)
+            points = self.field.map.metres(*fixes.reshape(len(self.users), 2).T).T
+        except (TypeError, ValueError):
+            raise UserError("users: each should be a latitude and a longitude") from None
+        links = []
+        for name, point in zip(self.users, points, strict=True):
+            if (station := self.site.station_of(name, point, FIXED_M) if self.site.stations else None) is not None:
+                point = self.site.stations[station][:2]
+            elif np.abs(point).max() > 10 * self.field.side_m:
+                raise UserError(f"users[{name!r}]: {self.users[name]} is far outside the area")
+            gains = self.heard.get(name) or (next(iter(self.heard.values()), None) if name == "" else None)
+            links.append((*point, sum(gains) / len(gains) if gains else np.nan))
+        self.heard.clear()
+        found = np.reshape(links, (-1, 3)) / [self.field.cell_m, self.field.cell_m, 1]
+        return found[~np.isnan(found[:, 0] + found[:, 1])]
+
+    def _next_place(self, point: np.ndarray, level: float) -> int:
+        air, cell = self.field.air, self.field.nearest_cell("fix", point)
+        place, step = self.field.place(cell, round(level)), min(self.steps, self.scenario.steps - 1)
+        allowed, links = air.allowed(place, step, self.battery_j), self._links()
+        if not allowed.any():  # late, or out of energy: the quickest way home is all that is left
+            steps_home = np.where(air.blocked[:, place], np.inf, air.steps_home[air.destination[:, place]])
+            allowed = np.arange(len(allowed)) == steps_home.argmin()
+        action = int(allowed.argmax())
+        if len(links):
+            action = self._decide(point, level, place, allowed, links)
+        if not self.field.own_cell(point):
+            action = HOVER  # first to an open cell
+        self.spending_j = float(air.energy_j[air.made[action, place]])
+        return int(air.destination[action, place])
+
+    @torch.inference_mode()
+    def _decide(self, point: np.ndarray, level: float, place: int, allowed: np.ndarray, links: np.ndarray) -> int:
+        air, structure = self.field.air, self.policy.task.structure
+        assert structure
+        where = {"airspace": air, "place": place, "x": air.x[place], "y": air.y[place]}
+        left = {"battery_j": self.battery_j, "full_j": self.scenario.flight.battery_j}
+        flight = SimpleNamespace(step=min(self.steps, self.scenario.steps), **where, **left)
+        columns = structure.columns(len(links))
+        observation = np.empty(columns.allowed.stop, np.float32)
+        observation[columns.position] = (point / self.field.cell_m).clip(0, air.shape[0] - 1)
+        observation[columns.users], observation[columns.signals] = links[:, :2].ravel(), links[:, 2]
+        observation[columns.status] = [status.read(flight) for status in self.status]
+        observation[columns.status][: structure.signal_inputs] = level
+        observation[columns.allowed] = allowed[: structure.mask_size]
+        with threads(1):
+            state = self.policy.observe(observation[None], self.memory)
+            self.memory = self.policy.model.remember(state)
+            return int(self.policy.decide(state, self.policy.plans, torch.from_numpy(allowed)[None]))
+
+
+def load_pilot(path: str | Path, **overrides: Any) -> Pilot:
+    """`overrides` may set the origin, the area's size, the steps, scenario.flight.* and planner.*."""
+    saved = Checkpoint(path)
+    return Pilot(saved, saved.settings_for_field([], overrides, ADJUSTABLE))

@@ -1,0 +1,165 @@
+"""A checkpoint's world model, asked about the signal along a route."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from wd_lightning.agent.layout import Vehicle
+from wd_lightning.agent.models.belief.forecast import link_forecast
+from wd_lightning.agent.models.belief.kriging import Process
+from wd_lightning.agent.models.belief.model import BeliefModel
+from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.config.run import Settings
+from wd_lightning.devices import threads
+from wd_lightning.errors import UserError
+from wd_lightning.files import expand
+from wd_lightning.formats.logs import Log, read_log
+from wd_lightning.survey.episodes import on_lattice, stepped
+from wd_lightning.survey.mapping import as_soundings
+from wd_lightning.survey.site import FIXED_M, Site
+from wd_lightning.survey.soundings import PLACE, USER_PLACE, VELOCITY, ground_of, in_order, on_map, with_velocity
+
+READING = ("logs.", "scenario.users.", "scenario.origin_deg")
+"""The settings that say how to read a log."""
+HISTORY_SOUNDINGS = 600
+"""A longer flight's seconds are averaged, so that there are at most this many."""
+
+
+class SiteModel:
+    def __init__(self, model: BeliefModel, site: Site, settings: Settings) -> None:
+        self.model, self.site, self.settings, self.scenario = model, site, settings, settings.scenario
+        self.processes: dict[int, Process] = {}
+
+    @classmethod
+    def of(cls, saved: Checkpoint, settings: Settings) -> "SiteModel":
+        if not isinstance(model := saved.policy().model, BeliefModel):
+            raise UserError(f"{saved.path}: model.kind {saved.settings.model.kind} has no map of the signal")
+        return cls(model, saved.site_of(settings), settings)
+
+    def users(self, route: Any, history: Any = None) -> list[str]:
+        """The users that `forecast` has columns for, in their order."""
+        return self._users(*self._read(route, history))
+
+    def forecast(self, route: Any, history: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the deviation of a measurement in dB, (rows, users), at each row of the route.
+
+        Both are DataFrames with a log's columns, or such files. `history` is the same flight's earlier rows. A row
+        with no fix gets NaN.
+        """
+        planned, flown = self._read(route, history)
+        users, track = self._users(planned, flown), planned.drop_duplicates("row")
+        if len(flown) and track["time_s"].isna().any():
+            raise UserError("route: needs a time in each row, to be forecast from a history")
+        known = pd.concat([flown.assign(row=-1), planned], ignore_index=True).astype({"user": object})
+        if known["time_s"].notna().all():
+            known = with_velocity(known.sort_values("time_s", kind="stable"))
+        track = known[known["row"] >= 0].drop_duplicates("row").sort_values("row")
+        asked = pd.concat([self._links(track, known, user) for user in users])
+        links = pd.concat([known[known["row"] < 0], asked], ignore_index=True).assign(flight=0)
+        links = self.placing(links.reindex(columns=links.columns.union(VELOCITY)))
+        asked = links[links["row"] >= 0]
+        for user in asked["user"][asked["user_x"].isna()]:
+            raise UserError(f"route: user {user} is not one of the site's stations, so it needs user_lat and user_lon")
+        predicted = self.predict(asked, links[links["row"] < 0], np.full(len(asked), np.inf))
+        mean_db, std_db = (values.reshape(len(users), -1).T for values in predicted)
+        return mean_db, std_db
+
+    def soundings(self, log: Log) -> pd.DataFrame:
+        ground_m = ground_of(log, self.settings.logs.ground_m, self.site.ground_m)
+        scenario = self.scenario
+        if self.site.sample is not None and not (scenario.users.file and Path(scenario.users.file).is_file()):
+            scenario = scenario.model_copy(update={"users": type(scenario.users)()})  # the stations are known
+        return on_map(log, self.site.map, ground_m, scenario)
+
+    def placing(self, soundings: pd.DataFrame) -> pd.DataFrame:
+        return self.site.placing(soundings, FIXED_M)
+
+    def _read(self, route: Any, history: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+        def read(source: Any, name: str) -> pd.DataFrame:
+            if not isinstance(source, pd.DataFrame | str | Path):
+                raise UserError(f"{name}: should be a DataFrame or a file, not a {type(source).__name__}")
+            source = source if isinstance(source, pd.DataFrame) else expand(source)
+            return self.soundings(read_log(source, self.settings.logs, name, route=name == "route")).assign(flight=0)
+
+        planned = read(route, "route")
+        if history is None or (isinstance(history, pd.DataFrame) and history.empty):
+            return planned, planned[:0]
+        flown = read(history, "history")
+        return planned, flown[flown["z"] > self.site.floor_m].dropna(subset=["x", "user"])
+
+    def _users(self, planned: pd.DataFrame, flown: pd.DataFrame) -> list[str]:
+        stations = list(self.site.stations)
+        for links in (planned, flown):
+            placed = links["user"][links["user_x"].notna() | (links["user"] != "")].dropna()
+            if (named := in_order(placed)) and not set(named) <= set(stations):
+                return named
+        if not stations:
+            raise UserError("route: the site has no stations, so the route or the history must say where users are")
+        return stations
+
+    @staticmethod
+    def _links(track: pd.DataFrame, known: pd.DataFrame, user: str) -> pd.DataFrame:
+        """To a user where the row has it, or else where it was at that time."""
+        links = track.drop(columns=USER_PLACE).assign(user=user, level_db=np.nan)
+        seen = known[(known["user"] == user) & known["user_x"].notna()]
+        links = links.join(seen.drop_duplicates("row").set_index("row")[USER_PLACE], "row")
+        for axis in USER_PLACE if len(seen) else ():
+            between = np.interp(links["time_s"].fillna(0), seen["time_s"].fillna(0), seen[axis])
+            links[axis] = links[axis].fillna(pd.Series(between, links.index))
+        return links
+
+    @torch.no_grad()
+    def predict(self, asked: pd.DataFrame, flown: pd.DataFrame, until_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the deviation of each link, given one flight's soundings until a time for each."""
+        mean, variance = np.full((2, len(asked)), np.nan)
+        began_s = np.nan_to_num(flown["time_s"].min() if len(flown) else asked["time_s"].min())
+        asked = asked.fillna({"time_s": began_s})
+        station = asked["station"].clip(lower=-1).where(asked[PLACE].notna().all(axis=1))
+        with threads(1):
+            for number in station.dropna().astype(int).unique():
+                rows = (station == number).to_numpy()
+                if number < 0:
+                    mean[rows], variance[rows] = self._roaming(asked[rows], flown, until_s[rows], began_s)
+                else:
+                    heard = flown[flown["station"] == number].dropna(subset="level_db")
+                    mean[rows], variance[rows] = self._station(number, asked[rows], heard, until_s[rows], began_s)
+        return mean, np.sqrt(variance + self.site.jitter_db**2)
+
+    def _station(self, number: int, asked: pd.DataFrame, heard: pd.DataFrame, until_s: Any, began_s: float) -> Any:
+        stations = self.model.radio.stations
+        assert stations
+        if number not in self.processes:
+            self.processes[number] = stations.process(number)
+        width_s = max(1, int(np.ceil(heard["time_s"].round().nunique() / HISTORY_SOUNDINGS)))
+        flown, ends_s = as_soundings(heard, began_s, width_s)
+        given = torch.tensor(ends_s.searchsorted(until_s + 1e-3, "right"))
+        return stations.forecast(number, self.processes[number], as_soundings(asked, began_s)[0], flown, given)
+
+    def _roaming(self, asked: pd.DataFrame, flown: pd.DataFrame, until_s: Any, began_s: float) -> Any:
+        scenario, flown = self.scenario, flown.dropna(subset="user_x")
+
+        def vehicle(own: np.ndarray, users: np.ndarray, signals: np.ndarray) -> Vehicle:
+            """Status that the logs do not have, such as the battery, does not bear on a signal."""
+            padded = np.pad(own, ((0, 0), (0, len(self.model.layout.low) - own.shape[1])))
+            allowed = np.ones((len(own), self.model.layout.structure.mask_size))
+            return Vehicle(*(torch.tensor(part, dtype=torch.float32) for part in (padded, users, signals, allowed)))
+
+        own = on_lattice(asked[PLACE].to_numpy(), scenario)
+        links = vehicle(own, asked[USER_PLACE[:2]].to_numpy()[:, None] / scenario.cell_m, own[:, :1])
+        steps, given = links, np.zeros(len(asked), int)
+        if len(flown):
+            steps = vehicle(*stepped(flown, scenario)[:3])
+            ticks = np.ceil((flown["time_s"] - began_s) / scenario.step_s - 0.501).astype(int)
+            ends_s = flown["time_s"].groupby(ticks).max().reindex(range(len(steps.own))).ffill().to_numpy()
+            given = ends_s.searchsorted(until_s + 1e-3, "right")
+        time = torch.tensor((asked["time_s"].to_numpy() - began_s) / scenario.step_s, dtype=torch.float32)
+        return link_forecast(self.model, steps, links, time, torch.tensor(given))
+
+
+def load_model(path: str | Path, **overrides: Any) -> SiteModel:
+    """The world model of a checkpoint or a run folder. `overrides` may be logs.* settings, and scenario.origin_deg."""
+    saved = Checkpoint(path)
+    return SiteModel.of(saved, saved.settings_for_field([], overrides, READING))

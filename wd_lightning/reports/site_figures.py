@@ -1,0 +1,109 @@
+"""Figures of a site: its radio map, the signal along a logged flight, and a mission."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from wd_lightning.config.scenario import Scenario
+from wd_lightning.evaluation.logged import AHEAD_S, Z_90, LogResults
+from wd_lightning.evaluation.site_model import SiteModel
+from wd_lightning.reports.style import COLOURS, canvas
+from wd_lightning.sim.picture import ZONE
+from wd_lightning.survey.soundings import USER_PLACE, VELOCITY
+
+PIXELS = 48
+MOST_DRAWN = 8
+"""Users, and flights."""
+
+
+def draw_area(axes: Axes, scenario: Scenario) -> None:
+    """The zones and the axes, in metres."""
+    for i, (west, south, east, north) in enumerate(scenario.flight.no_fly_m):
+        zone = Rectangle((west, south), east - west, north - south, color=ZONE, alpha=0.6)
+        zone.set_label("" if i else "no-fly zone")
+        axes.add_patch(zone)
+    limits = extent(scenario)[:2]
+    axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", xlim=limits, ylim=limits)
+
+
+def extent(scenario: Scenario) -> tuple[float, float, float, float]:
+    low, high = -scenario.cell_m / 2, (scenario.grid_size - 0.5) * scenario.cell_m
+    return low, high, low, high
+
+
+def draw_flown(axes: Axes, sample: pd.DataFrame | None) -> None:
+    if sample is not None:
+        axes.plot(sample["x"], sample["y"], ".", color="black", markersize=0.5, markeredgewidth=0, rasterized=True)
+        axes.plot([], [], ":", color="black", label="flights learned from")
+
+
+def radio_map(model: SiteModel, link: pd.Series, height_m: float, scored: pd.DataFrame | None = None) -> Figure:
+    """The signal of one `link`'s user that is expected before a flight, and the deviation of a measurement."""
+    low, high, *_ = limits = extent(model.scenario)
+    y, x = (low + (high - low) / PIXELS * (np.indices((PIXELS, PIXELS)) + 0.5)).reshape(2, -1)
+    user = link[["station", *USER_PLACE]].to_dict()
+    unknown = dict.fromkeys([*VELOCITY, "level_db"], np.nan)
+    asked = pd.DataFrame({"x": x, "y": y, "z": height_m, "flight": 0, "time_s": 0.0, **user, **unknown})
+    maps = model.predict(asked, asked[:0], np.zeros(len(asked)))
+    with canvas(5.4) as figure:
+        figure.set_layout_engine("compressed")
+        panels = figure.subplots(2)
+        kinds = ("expected signal (dB)", "viridis"), ("deviation of a measurement (dB)", "Oranges")
+        for axes, values, (label, colours) in zip(panels, maps, kinds, strict=True):
+            shown = axes.imshow(values.reshape(PIXELS, -1), colours, origin="lower", extent=limits, alpha=0.85)
+            figure.colorbar(shown, label=label, shrink=0.9)
+            draw_flown(axes, model.site.sample)
+            for i, (_, flight) in enumerate(() if scored is None else scored.groupby("flight")):
+                axes.plot(
+                    flight["x"], flight["y"], color=COLOURS[3], linewidth=0.8, label="" if i else "flights scored"
+                )
+            axes.plot(link["user_x"], link["user_y"], "*", color="white", markeredgecolor="black", markersize=9)
+            draw_area(axes, model.scenario)
+        panels[0].set_title(f"{link['user'] or 'the transmitter'} (★), from {height_m:.0f} m up")
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return figure
+
+
+def signal_figure(mapped: pd.DataFrame, forecast: pd.DataFrame) -> Figure:
+    """Of one user on one flight."""
+    began_s = mapped["time_s"].min()
+    with canvas(3.0) as figure:
+        axes, elapsed_s, reach = figure.subplots(), mapped["time_s"] - began_s, Z_90 * mapped["std_db"]
+        axes.fill_between(elapsed_s, mapped["model"] - reach, mapped["model"] + reach, alpha=0.2, label="90% interval")
+        axes.plot(elapsed_s, mapped["level_db"], color="black", linewidth=0.4, label="measured")
+        axes.plot(elapsed_s, mapped["model"], color=COLOURS[0], linewidth=0.9, label="map")
+        label = f"forecast {AHEAD_S:g} s before"
+        axes.plot(forecast["time_s"] - began_s, forecast["model"], "o", color=COLOURS[1], markersize=2.5, label=label)
+        title = ", ".join(filter(None, (mapped["file"].iloc[0], mapped["user"].iloc[0])))
+        axes.set(xlabel="time in the air (s)", ylabel="signal (dB)", title=title)
+        figure.legend(loc="outside lower center", ncols=2)
+    return figure
+
+
+def log_figures(results: LogResults) -> dict[str, Figure]:
+    """A map for each station, or else for the first user; and that user's signal on each flight."""
+    mapped, forecast = results.mapped, results.forecast
+    stations = mapped[mapped["station"] >= 0].drop_duplicates("station").sort_values("station")
+    figures = {}
+    for i, (_, link) in enumerate((stations if len(stations) else mapped[:1]).head(MOST_DRAWN).iterrows()):
+        figures[_numbered("radio_map", i)] = radio_map(results.model, link, mapped["z"].median(), mapped)
+    for i, (number, flight) in enumerate(list(mapped.groupby("flight"))[:MOST_DRAWN]):
+        user = flight["user"].mode()[0]
+        ahead = forecast[(forecast["flight"] == number) & (forecast["user"] == user)]
+        figures[_numbered("signal", i)] = signal_figure(flight[flight["user"] == user], ahead)
+    return figures
+
+
+def learned_map(model: SiteModel) -> Figure:
+    """Of the first station, or else of a user of the last flight."""
+    site = model.site
+    assert site.sample is not None
+    name, place = next(iter((site.stations or site.crowd).items()))
+    link = pd.Series({"user": name, "station": 0 if site.stations else -1, **dict(zip(USER_PLACE, place, strict=True))})
+    return radio_map(model, link, site.sample["z"].median())
+
+
+def _numbered(name: str, index: int) -> str:
+    return f"{name}_{index + 1}" if index else name

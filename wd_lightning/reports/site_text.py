@@ -1,0 +1,54 @@
+"""A site, its scores and a mission, for the terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tabulate import tabulate
+
+from wd_lightning.config.scenario import Scenario
+from wd_lightning.reports.evaluation_text import cell
+from wd_lightning.survey.site import Site
+
+
+def describe_site(site: Site, scenario: Scenario) -> str:
+    lines = ["Origin:      {:.7f},{:.7f} (the area's south-west corner)".format(*site.origin_deg)]
+    if site.sample is None:
+        return lines[0]
+    flight, ground = scenario.flight, f"; the logs give {site.ground_m:g} m on the ground" if site.ground_m else ""
+    heights = ", ".join(f"{flight.altitude_m + flight.level_m * level:.0f}" for level in range(flight.levels))
+    lines.append(f"Area:        {scenario.grid_size}² cells of {scenario.cell_m:g} m, a step of {scenario.step_s:g} s")
+    lines.append(f"Flights:     {site.sample['flight'].nunique()}, at {heights} m above home{ground}")
+    for name, (x, y, _) in site.stations.items():
+        place = "{:.6f},{:.6f}".format(*site.map.degrees(x, y)) + " (estimated from its signal)" * (
+            name in site.estimated
+        )
+        lines.append(f"Station:     {place}  {name}".rstrip())
+    return "\n".join(lines)
+
+
+def describe_scores(summary: Mapping[str, Any]) -> str:
+    tasks = {"map": summary["map"], f"{summary['ahead_s']:g} s ahead": summary["forecast"] or {"rmse_db": {}}}
+    names = dict.fromkeys(name for task in tasks.values() for name in task["rmse_db"])
+    rows = [[name, *(cell(task["rmse_db"].get(name), ".2f") for task in tasks.values())] for name in names]
+    rows.append(["inside the model's 90% interval", *(cell(task.get("inside_90"), ".0%") for task in tasks.values())])
+    rows.append(["measurements", *(cell(task.get("measurements"), ",") for task in tasks.values())])
+    headers = [f"RMS error in dB; flights: {summary['flights']}", *tasks]
+    return tabulate(rows, headers, disable_numparse=True, colalign=["left", "right", "right"])
+
+
+def describe_mission(summary: Mapping[str, Any]) -> str:
+    points = [[number, *point.values()] for number, point in enumerate(summary["waypoints"])]
+    lines = [
+        tabulate(points, ["waypoint", "lat", "lon", "hold (s)"], floatfmt=".7f"),
+        "\n{altitude_m:g} m above home at {speed_mps:.2g} m/s: {length_m:,.0f} m in {duration_s:,.0f} s".format(
+            **summary
+        )
+        + f", and about {summary['energy_j'] / 1000:,.0f} kJ with the climb and the descent.",
+    ]
+    for far in summary["uncovered"] or ():
+        where = "{:.6f},{:.6f}".format(*far["from"])
+        lines.append(f"Leg {far['leg']} leaves the ground that the logs cover at {where}, for {far['metres']:,} m.")
+    if summary["uncovered"] == []:
+        lines.append("The route keeps to the ground that the logs cover.")
+    lines.append("It knows no terrain, obstacles, wind or rules: a pilot must review it before it is flown.")
+    return "\n".join(lines)

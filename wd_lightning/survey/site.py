@@ -1,0 +1,129 @@
+"""What a checkpoint knows of the place where it flies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wd_lightning.config.scenario import Scenario
+from wd_lightning.formats.projection import Degrees, LocalMap
+from wd_lightning.formats.users import origin_of
+from wd_lightning.survey.soundings import PLACE, USER_PLACE, in_order
+
+MAX_STATIONS = 32
+FIXED_M = 5.0
+"""A user stays in one place if nine in ten of its positions are this close to their median."""
+USUAL_HEIGHT_M = 1.5
+APART_M = 0.05
+"""Stations are told by their places, so those on one mast are set this far apart."""
+SEARCHED = 15
+"""Places along each side of the grid on which a transmitter is sought."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """Only the origin is known of a simulated one."""
+
+    origin_deg: Degrees
+    """The area's south-west corner."""
+    ground_m: float | None = None
+    """The altitude that its logs give on the ground."""
+    floor_m: float = 0.0
+    """Rows no higher than this count as on the ground."""
+    jitter_db: float = 0.0
+    """The deviation of a measurement about its second's mean."""
+    stations: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    """The users that stand in one place from flight to flight, and their x, y and height."""
+    estimated: tuple[str, ...] = ()
+    """Those of them whose place was found from their signals."""
+    crowd: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    """The other users, where the last flight left them."""
+    sample: pd.DataFrame | None = None
+    """Some of the soundings, for the baselines and to show where flights have been."""
+    digests: tuple[str, ...] = ()
+    """Each log's SHA-256."""
+
+    @cached_property
+    def map(self) -> LocalMap:
+        return LocalMap(self.origin_deg)
+
+    def describe(self) -> dict[str, Any]:
+        """As primitives, for a checkpoint."""
+        sample = None if self.sample is None else self.sample.to_dict("list")
+        return {part.name: getattr(self, part.name) for part in fields(self)} | {"sample": sample}
+
+    @classmethod
+    def rebuild(cls, description: Mapping[str, Any]) -> "Site":
+        return cls(**{**description, "sample": description["sample"] and pd.DataFrame(description["sample"])})
+
+    def station_of(self, name: str, place: np.ndarray, within_m: float, by_name: bool = True) -> str | None:
+        """A user is a station by its name, or failing that by its place, unless it stands elsewhere."""
+        apart_m = {known: float(np.hypot(*(place[:2] - at[:2]))) for known, at in self.stations.items()}
+        if name not in self.stations and len(self.stations) == 1 and "" in (name, *self.stations):
+            name = next(iter(self.stations))
+        if by_name and name in self.stations and (name in self.estimated or not apart_m[name] > within_m):
+            return name
+        return min((known for known in apart_m if apart_m[known] <= within_m), key=apart_m.__getitem__, default=None)
+
+    def placing(self, soundings: pd.DataFrame, within_m: float) -> pd.DataFrame:
+        """With each link's `station`, by its number or −1, and with every user's place filled in."""
+        places = soundings.groupby(["flight", "user"], observed=True)[USER_PLACE]
+        soundings = soundings.assign(station=-1, **places.ffill().fillna(places.bfill()))
+        for (_, user), links in soundings.groupby(["flight", "user"], observed=True):
+            still = not _spread_m(links) > FIXED_M
+            name = self.station_of(str(user), links[USER_PLACE].mean().to_numpy(), within_m) if still else None
+            if name is not None:
+                soundings.loc[links.index, USER_PLACE] = self.stations[name]
+                soundings.loc[links.index, "station"] = list(self.stations).index(name)
+        return soundings.fillna({"user_z": USUAL_HEIGHT_M})
+
+
+def simulated_site(scenario: Scenario) -> Site | None:
+    """None unless the scenario has an origin, or users in degrees that it is centred on."""
+    return Site(origin_deg) if (origin_deg := origin_of(scenario)) else None
+
+
+def _spread_m(links: pd.DataFrame) -> float:
+    places = links[USER_PLACE[:2]].dropna().to_numpy()
+    return float(np.quantile(np.hypot(*(places - np.median(places, 0)).T), 0.9)) if len(places) else np.nan
+
+
+def find_stations(soundings: pd.DataFrame) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Those that were heard most, and the names of those whose place had to be estimated."""
+    stations: dict[str, np.ndarray] = {}
+    heard, estimated = soundings.dropna(subset="level_db"), []
+    users = dict(list(heard.groupby("user", observed=True)))
+    for user in sorted(in_order(users), key=lambda user: -len(users[user])):
+        links, spread_m = users[user], _spread_m(users[user])
+        recurs = links["flight"].nunique() >= min(2, heard["flight"].nunique())
+        if len(stations) < MAX_STATIONS and np.isnan(spread_m):
+            stations[user] = locate(links)
+            estimated.append(user)
+        elif len(stations) < MAX_STATIONS and recurs and spread_m <= FIXED_M:
+            stations[user] = links[USER_PLACE].fillna({"user_z": USUAL_HEIGHT_M}).median().to_numpy()
+    apart: dict[str, np.ndarray] = {}
+    for user in in_order(stations):
+        beside = sum(np.hypot(*(stations[other] - stations[user])[:2]) < APART_M for other in apart)
+        apart[user] = stations[user] + [beside * APART_M, 0, 0]
+    return apart, in_order(estimated)
+
+
+def locate(links: pd.DataFrame) -> np.ndarray:
+    """The place from which the log of the distance best explains a signal, each flight's own level aside."""
+    links = links[:: -(-len(links) // 1000)]
+    flown, flights = links[PLACE].to_numpy(), pd.get_dummies(links["flight"]).to_numpy(float)
+
+    def within_flights(values: np.ndarray) -> np.ndarray:
+        return values - values @ (flights / flights.sum(0)) @ flights.T
+
+    level = within_flights(links["level_db"].to_numpy())
+    place, reach = np.r_[flown[:, :2].mean(0), USUAL_HEIGHT_M], np.ptp(flown[:, :2], axis=0).max()
+    for _ in range(4):
+        steps = np.linspace(-reach, reach, SEARCHED)
+        tried = place + np.stack(np.meshgrid(steps, steps, [0]), -1).reshape(-1, 3)
+        loss = within_flights(np.log1p(np.linalg.norm(flown - tried[:, None], axis=-1)))
+        place, reach = tried[(loss @ level / (np.linalg.norm(loss, axis=1) + 1e-9)).argmin()], 3 * reach / SEARCHED
+    return place
