@@ -54,6 +54,8 @@ ARMS = {
     ),
     "noisy_4db": ours({"scenario.sensors.gain_noise_db": 4}, baselines=[BLIND, FILTER]),
     "noisy_ppo": fair_ppo("noisy", PPO_MARKS),
+    "noisy_logs": ("ours:from_surveys", SEEDS, {"scenario": "noisy"}),
+    "noisy_logs_unrewarded": ("ours:from_surveys", THREE, {"scenario": "noisy", "logs.reward_column": "none"}),
     "ablation_imagination": ours("noisy", {"imagination.share": 0}, variants=["Q alone"]),
     "ablation_planner": ours("noisy", {"planner.kind": "none"}),
     "ablation_memory": ours("noisy", {"model.memory": 0}),

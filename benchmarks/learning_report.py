@@ -49,7 +49,11 @@ OTHERS = "turbulent turbulent_ppo city city_ppo storm_front storm_front_ppo"
 RETURN = final("mean_return")
 FIGURES = [
     ("gap closed at the end, %", gap(), "default default_cli default_bf16 default_128 default_ppo"),
-    ("gap closed at the end, %", gap(), f"noisy noisy_4db noisy_ppo {ABLATIONS} {OTHERS}"),
+    (
+        "gap closed at the end, %",
+        gap(),
+        f"noisy noisy_4db noisy_ppo noisy_logs noisy_logs_unrewarded {ABLATIONS} {OTHERS}",
+    ),
     *((f"gap closed after {n} episodes, %", gap(episodes=n), "default_ppo noisy_ppo") for n in (100, 300, 1000)),
     ("episodes to 85%", holds("episodes", "gap_closed", 0.85), "default default_ppo"),
     ("episodes to 60%", holds("episodes", "gap_closed", 0.6), "noisy noisy_ppo"),

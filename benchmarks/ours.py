@@ -11,8 +11,11 @@ import pandas as pd
 
 from wd_lightning import evaluate, fit
 from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.config.run import load_scenario
 from wd_lightning.environments import Stream, episode_seeds
+from wd_lightning.evaluation.simulated_logs import logs_of, survey_pilot
 from wd_lightning.evaluation.trials import trials
+from wd_lightning.sim.world import World
 
 KEPT = ("mean_return", "gap_closed", "reward_mae", "landed", "baselines")
 QUIET = {"logging.progress": False}
@@ -72,6 +75,16 @@ def staged(seed, configs, marks, unit="episodes", skip_after=None, variants=(), 
             summary = score(folder, **change) if isinstance(change, dict) else miscalibrated(folder, change)
             rows[-1][name] = summary["gap_closed"]
     return rows
+
+
+def from_surveys(seed, scenario, flights=20, **settings):
+    """Learned from the logs of survey flights alone, in training's own episodes, and scored in the simulator."""
+    world, seeds = World(load_scenario(scenario)), episode_seeds(seed, Stream.TRAINING, flights)
+    with tempfile.TemporaryDirectory() as logs, tempfile.TemporaryDirectory() as folder:
+        for number, log in enumerate(logs_of(world, seeds, survey_pilot(world, seeds))):
+            log.to_csv(Path(logs, f"{number}.csv"), index=False)
+        run = fit(QUIET, settings, logs=logs, seed=seed, run_dir=folder)
+        return [{"episodes": run.episodes, "steps": run.steps} | score(folder, [scenario])]
 
 
 def command_line(seed, episodes=None):

@@ -5,6 +5,7 @@ from typing import Any
 
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.evaluation.evaluate import evaluate
+from wd_lightning.evaluation.trials import Results
 from wd_lightning.experiments.jobs import Job
 from wd_lightning.files import write_files
 from wd_lightning.training.fit import fit
@@ -34,6 +35,7 @@ def train_and_score(job: Job) -> dict[str, Any]:
     if not job.evaluated:
         return result
     scored = evaluate(saved.path, episodes=job.eval_episodes, baselines=["random"], **overrides)
+    assert isinstance(scored, Results)
     if job.pictures:
         from wd_lightning.reports.flight_figures import episode_figures
         from wd_lightning.reports.style import encodings
