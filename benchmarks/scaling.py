@@ -1,12 +1,14 @@
-"""Time and peak memory at the usual size and at ten times it: `python benchmarks/scaling.py`.
+"""Time and peak memory at the usual size and at ten times it: `python benchmarks/scaling.py [CASE...]`.
 
-Each case runs in a process of its own. Start-up, which would flatter the ratios, is not counted: the time
+Each case runs in a process of its own, and a CASE is the start of its name.
+Start-up, which would flatter the ratios, is not counted: the time
 is that of the call alone, and the memory is how far the call raises the process's peak.
 """
 
 import multiprocessing
 import os
 import resource
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -57,6 +59,25 @@ def reading(rows):
     return lambda: gym.make(ID, scenario={"users.file": "users.csv"})
 
 
+def learning_from_logs(hours):
+    """Each is an hour at 30 rows a second, between random places at 5 m/s."""
+    time_s = np.arange(108_000) / 30
+    for hour in range(hours):
+        generator = np.random.default_rng(hour)
+        corners = generator.uniform(0, 600, (200, 2))
+        reached_s = np.r_[0, np.hypot(*np.diff(corners, axis=0).T).cumsum()] / 5
+        x, y = (np.interp(time_s, reached_s, axis) for axis in corners.T)
+        level = -11 * np.log10((x - 200) ** 2 + (y - 300) ** 2 + 40**2) + generator.normal(-30, 3, len(x))
+        rows = np.column_stack([time_s, 45 + y / 111_132, 7 + x / 78_847, np.full(len(x), 40), level])
+        np.savetxt(f"{hour}.csv", rows, "%.7f", ",", header="time,lat,lon,alt_m,rsrp", comments="")
+    return lambda: wd.fit(QUIET, logs="*.csv")
+
+
+def planning(side):
+    site = {"scenario.origin_deg": [45, 7], "scenario.grid_size": side, "scenario.layout_seed": 0}
+    return lambda: wd.plan("default", start=(45.0001, 7.0001), **site)
+
+
 def command(*words):
     from wd_lightning.cli.main import run
 
@@ -73,6 +94,8 @@ CASES = {
     "read a CSV: users": (1000, reading),
     "fit: users": (10, lambda n: training(**{"scenario.users.count": n})),
     "fit: episode length": (100, lambda n: training(**{"scenario.steps": n})),
+    "fit --logs: hours at 30 rows a second": (1, learning_from_logs),
+    "plan: grid side (100× the cells)": (64, planning),
     "resume: replay": (16_000, resuming),
     "eval: users": (10, lambda n: scoring(**{"scenario.users.count": n})),
     "eval: grid side (100× the cells)": (64, lambda n: scoring(4, **{"scenario.grid_size": n})),
@@ -114,6 +137,8 @@ if __name__ == "__main__":
     rows = []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for name, (size, _) in CASES.items():
+            if not name.startswith(tuple(sys.argv[1:]) or ""):
+                continue
             (usual_s, usual_mib), (large_s, large_mib) = pool.map(measure, [name] * 2, (1, 10))
             rows.append([name, size, usual_s, large_s, large_s / usual_s, usual_mib, large_mib])
     headers = ["", "usual", "s", "s at 10×", "ratio", "MiB", "MiB at 10×"]

@@ -4,6 +4,7 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before NumPy and torch load
 
+import itertools
 import statistics
 import subprocess
 import sys
@@ -78,6 +79,14 @@ def decision_times(folder):
     return [1e6 * seconds(call, 2000) for call in calls]
 
 
+def pilot_time():
+    """Microseconds for a step of the pilot, among ten users."""
+    pilot, generator = wd_lightning.load_pilot("noisy", **{"scenario.origin_deg": [45, 7]}), np.random.default_rng(0)
+    users = dict(enumerate(map(tuple, generator.uniform([45, 7], [45.002, 7.003], (10, 2)))))
+    clock, fix = itertools.count(), (45.001, 7.001, 100)
+    return 1e6 * seconds(lambda: pilot.step(next(clock), fix, users, dict.fromkeys(users, -115.0)), 100)
+
+
 def two_workers(folder, seeds, episodes):
     runs = [*CLI, "compare", "default", "--seeds", seeds, "--episodes", episodes]
     one, two = (seconds(python(*runs, "--workers", n, "--out", folder / f"{episodes}-on-{n}")) for n in (1, 2))
@@ -88,8 +97,8 @@ def measure(folder):
     peers = [peer_rate()]
     rates = {}
     for preset in ("paper", "paper_dqn"):  # with their validation, pictures and checkpoints
-        rates[preset] = 40_000 / seconds(
-            lambda p=preset: wd_lightning.fit(p, run_dir=folder / p, episodes=400, **{"logging.progress": False})
+        rates[preset] = 10_000 / seconds(
+            lambda p=preset: wd_lightning.fit(p, run_dir=folder / p, episodes=100, **{"logging.progress": False})
         )
         peers.append(peer_rate())
     peer, single, vector = statistics.median(peers), single_rate(), vector_rate()
@@ -108,10 +117,11 @@ def measure(folder):
     took = seconds(python(*CLI, "eval", "--ckpt_path", "default"))
     yield "eval of 200 episodes, s", took, took / (20_000 / peer), "20,000 SB3 DQN steps"
     eager, exported = decision_times(folder)
-    yield "predict, µs", eager, 1, "itself"
-    yield "ONNX decision, µs", exported, exported / eager, "predict"
-    yield two_workers(folder, seeds=4, episodes=40)
-    yield two_workers(folder, seeds=6, episodes=15)
+    yield "predict, µs", eager, eager / (1e6 / peer), "an SB3 DQN step"
+    yield "ONNX decision, µs", exported, exported / (1e6 / peer), "an SB3 DQN step"
+    took = pilot_time()
+    yield "pilot.step, µs", took, took / (1e6 / peer), "an SB3 DQN step"
+    yield two_workers(folder, seeds=2, episodes=10)
 
 
 if __name__ == "__main__":

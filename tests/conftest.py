@@ -41,6 +41,8 @@ SMALL = QUIET | {
     "model.waves": 9,
 }
 """A run of a second or so. Its rounds, target copies and episodes all end at different steps."""
+FROM_LOGS = QUIET | {name: SMALL[name] for name in ("replay.learning_starts", "q.batch_size", "model.waves")}
+FROM_LOGS |= {"loop.round_steps": 20, "imagination.starts": 8, "imagination.horizon": 3, "model.every": 10}
 
 
 def flags(settings):
@@ -82,6 +84,21 @@ def in_this_process(monkeypatch):
     monkeypatch.setattr(
         "wd_lightning.experiments.executors.LocalExecutor.run", lambda _, jobs: ((j, perform(j)) for j in jobs)
     )
+
+
+@pytest.fixture(scope="session")
+def site_run(tmp_path_factory):
+    """Learned from four flights over the made-up site, whose levels differ by several dB."""
+    from made_up_site import MAST, MAST_DEG, flight
+
+    from wd_lightning import fit
+
+    folder = tmp_path_factory.mktemp("site")
+    for number, offset_db in enumerate((-3, 3, -1, 1)):
+        flight(number, offset_db).to_csv(folder / f"{number}.csv", index=False)
+    (folder / "mast.csv").write_text("lat,lon,alt_m\n{},{},{}\n".format(*MAST_DEG, MAST[2]))
+    given = {"scenario.users.file": folder / "mast.csv", "loop.round_steps": 100, "q.updates_per_step": 0.1}
+    return fit(FROM_LOGS, given, logs=folder, steps=200, run_dir=folder / "run").folder
 
 
 def process(*words, **options):

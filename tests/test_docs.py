@@ -20,6 +20,7 @@ SMALLER = {
     "compare": [*BRIEF, "--seeds", 1, "--eval_episodes", 1],
     "tune": [*BRIEF, "--trials", 1],
     "export": [],
+    "plan": [],
 }
 
 
@@ -41,7 +42,10 @@ def test_page(page, cli, monkeypatch):
             ):
                 words = shlex.split(command, comments=True)
                 existing = words[0] == "compare" and Path(words[1]).is_dir()
-                cli(*words, *(["--eval_episodes", 1] if existing else SMALLER[words[0]]))
+                smaller = [] if words[0] == "eval" and "--logs" in words else SMALLER[words[0]]
+                smaller = ["--episodes", 2] if "flown" in words else smaller  # so that users differ between flights
+                smaller = [*flags(QUIET), "--steps", 30] if words[:2] == ["fit", "--logs"] else smaller
+                cli(*words, *(["--eval_episodes", 1] if existing else smaller))
 
 
 def test_every_setting_is_documented_as_it_is():

@@ -182,9 +182,9 @@ def _reward_map(
     model = saved.policy().in_area_of(saved.task.in_area((0, 0), (scenario.grid_size - 1,) * 2)).model
     assert isinstance(model, BeliefModel)
     learned_m = trained.flight.altitude_m + trained.flight.level_m * np.arange(trained.flight.levels)
-    if altitude_m and np.abs(learned_m - altitude_m).min() > max(5, trained.flight.level_m / 2 * (len(learned_m) > 1)):
-        nearest = f"the map is that of {learned_m[np.abs(learned_m - altitude_m).argmin()]:g} m"
-        warnings.warn(f"altitude_m: the run has not learned of {altitude_m:g} m, so {nearest}", stacklevel=1)
+    if altitude_m and abs((nearest_m := np.clip(altitude_m, learned_m[0], learned_m[-1])) - altitude_m) > 5:
+        instead = f"so the map is that of {nearest_m:g} m"
+        warnings.warn(f"altitude_m: the run has not learned of {altitude_m:g} m, {instead}", stacklevel=1)
     allowed_m = scenario.flight.altitude_m + scenario.flight.level_m * np.arange(scenario.flight.levels)
     maps, cells = {}, np.column_stack([field.air.x, field.air.y])
     for height_m in [altitude_m] if altitude_m else allowed_m.tolist():

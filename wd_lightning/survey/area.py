@@ -16,7 +16,7 @@ _SIZES = ("grid_size", "cell_m", "step_s")
 MOST_CELLS = 80
 """Along a side. A wider site gets longer steps and larger cells."""
 LEAST_CELLS = 8
-MOST_LEVELS, LEAST_LEVEL_M = 5, 10.0
+MOST_LEVELS, LEAST_LEVEL_M = 3, 10.0
 CREEPING_MPS = 0.5
 ROUND_STEPS = 100
 ROUNDS, STATION_ROUNDS = 20, 6

@@ -117,7 +117,7 @@ def _ticks(soundings: pd.DataFrame, width_s: float) -> pd.Series:
 def averaged(soundings: pd.DataFrame, width_s: float) -> pd.DataFrame:
     """Each link's mean over intervals, which `tick` numbers from the flight's start. `until_s` is their last time."""
     groups = soundings.groupby(["flight", _ticks(soundings, width_s), "user"], observed=True, dropna=False)
-    means = groups[soundings.columns.drop(["flight", "user", "tick"], errors="ignore")].mean()
+    means = groups[soundings.columns.drop(["flight", "user", "tick"], errors="ignore")].mean(numeric_only=True)
     more = {"count": groups["level_db"].count(), "spread_db2": groups["level_db"].var(ddof=0)}
     first_line = {"line": groups["line"].first()} if "line" in soundings else {}
     return means.assign(**more, **first_line, until_s=groups["time_s"].max()).reset_index()

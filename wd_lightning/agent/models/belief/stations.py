@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from wd_lightning.agent.layout import Layout
+from wd_lightning.agent.models.belief import curves
 from wd_lightning.agent.models.belief.kriging import HEADING_SIZE, Kernel, Process, Soundings
 
 CELLS = 64
@@ -53,8 +54,11 @@ class Stations(nn.Module):
         """`clear`, but for the stations. `users`, (..., 2), and `own`, (..., own), broadcast with it."""
         distance, station = (users[..., None, :] - self.places).abs().sum(-1).nan_to_num(1.0).min(-1)
         x, y = (own[..., :2] / self.pitch).round().clamp(0, CELLS - 1).long().unbind(-1)
-        level = own[..., 2].round().clamp(0, self.levels - 1).long() if self.levels > 1 else 0
-        mapped = self.tables.flatten()[((station * self.levels + level) * CELLS + x) * CELLS + y]
+        lowest, tables = (station * self.levels * CELLS + x) * CELLS + y, self.tables.flatten()
+        if self.levels == 1:
+            return torch.where(distance < SAME_PLACE, tables[lowest], clear)
+        below, above = curves.locate(own[..., 2], self.levels)
+        mapped = torch.lerp(*(tables[lowest + (below + up) * CELLS**2] for up in (0, 1)), above.clamp(0, 1))
         return torch.where(distance < SAME_PLACE, mapped, clear)
 
     def fit(

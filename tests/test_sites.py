@@ -1,0 +1,114 @@
+"""Learning a site from logs, and scoring and asking the model."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import FROM_LOGS, QUIET, assert_same_run, flags, logged_steps
+from made_up_site import NOISE_DB, flight, places_of, signal_db
+from PIL import Image
+
+from wd_lightning import evaluate, fit, load_model
+from wd_lightning.agent.models.belief.kriging import Kernel, Process, Soundings, heading_features
+from wd_lightning.errors import UserError
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
+
+
+def test_the_process_agrees_with_one_exact_conditioning():
+    torch.manual_seed(0)
+    offsets, time = 40 * torch.randn(30, 3), torch.arange(30.0)
+    headings = heading_features(offsets, torch.randn(30, 2))
+    every = Soundings(offsets, headings, time, (time >= 20).float(), torch.ones(30), torch.randn(30))
+    covariance, given = Kernel().among(every).double(), torch.tensor([0, 2, 5])
+    process = Process(Kernel(), every.rows(slice(20)))
+    means, variances = process.forecast(every.rows(slice(27, 30)), every.rows(slice(20, 25)), given)
+    for mean, variance, row, known in zip(means, variances, range(27, 30), 20 + given, strict=True):
+        weights = torch.linalg.solve(covariance[:known, :known], covariance[:known, row])
+        assert mean == pytest.approx(float(weights @ every.level[:known].double()), abs=1e-3)
+        assert variance == pytest.approx(float(covariance[row, row] - weights @ covariance[:known, row]), abs=1e-3)
+
+
+def test_the_map_has_what_persists_and_the_history_adds_the_day(site_run):
+    model, new = load_model(site_run), flight(9, offset_db=7)[20:]
+    route, truth = new.drop(columns="rsrp_dbm")[100:], signal_db(places_of(new))[100:]
+    mean, std = model.forecast(route)
+    assert mean.shape == std.shape == (80, 1) and model.users(route) == [""]
+    assert rms(mean[:, 0] - truth) < 2  # the antenna's lobes alone are 5.7 dB
+    assert rms(model.forecast(route.drop(columns="time"))[0][:, 0] - truth) < 2
+    informed, narrower = model.forecast(route, history=new[:100])
+    assert rms(informed[:, 0] - truth - 7) < 2.5 and NOISE_DB * 0.8 < narrower.mean() < std.mean()
+    with pytest.raises(UserError, match="needs a time"):
+        model.forecast(route.drop(columns="time"), new)
+
+
+def test_dreams_read_the_same_map(site_run):
+    model = load_model(site_run)
+    log, radio, cell_m = flight(9)[20:], model.model.radio, model.scenario.cell_m
+    own = torch.tensor(model.site.map.metres(log["lat"], log["lon"]).T / cell_m).float()
+    station = radio.stations.places.expand(len(own), 1, 2)
+    clear = radio.clear(torch.ones(len(own), 1), station, own[:, None])[:, 0]
+    assert rms(clear.numpy() - signal_db(places_of(log))) < 2
+
+
+def test_eval_scores_other_flights_beside_the_baselines(cli, site_run):
+    flight(9, offset_db=4).to_csv("=new.csv", index=False)
+    summary = json.loads(cli("eval", "--ckpt_path", site_run, "--logs", "=new.csv", "--json", "--out", "out").out)
+    errors, ahead = summary["map"]["rmse_db"], summary["forecast"]["rmse_db"]
+    assert errors["model"] < errors["log_distance"] and errors["kriging"] < errors["log_distance"]
+    assert ahead["model"] < min(ahead["kriging"], ahead["last_value"], 3) and summary["forecast"]["inside_90"] > 0.75
+    rows, log = pd.read_csv("out/forecast.csv"), pd.read_csv("=new.csv")["rsrp_dbm"]
+    assert rows["line"].tolist() == list(range(63, 202, 10)) and set(rows["file"]) == {"'=new.csv"}
+    assert ahead["last_value"] == pytest.approx(rms(log.diff(20)[rows["line"] - 2]))
+    # The last forecast saw nothing after its own moment, and is what Python gives.
+    log = pd.read_csv("=new.csv")
+    mean, _ = load_model(site_run).forecast(log[172:].drop(columns="rsrp_dbm"), log[:172])
+    assert mean[19, 0] == pytest.approx(rows["model"].iloc[-1], abs=0.01)
+    assert all(np.std(Image.open(f"out/{name}.png")) > 10 for name in ("radio_map", "signal"))
+
+
+def test_what_cannot_be_scored_is_refused(cli, site_run):
+    assert "--logs" in cli("eval", "--ckpt_path", site_run, status=2).err
+    assert "simulator" in cli("eval", "--ckpt_path", "default", "--logs", site_run.parent / "0.csv", status=2).err
+    with pytest.warns(UserWarning, match="has learned from it"):
+        evaluate(site_run, logs=site_run.parent / "0.csv")
+
+
+def test_a_resume_is_exact_and_knows_its_logs(cli):
+    Path("logs").mkdir()
+    flight(0, seconds=60).to_csv("logs/a.csv", index=False)
+    common = "fit", "--logs", "logs", *flags(FROM_LOGS | {"scenario.steps": 15, "logging.every_steps": 20})
+    assert (
+        "estimated from its signal" in cli(*common, "--steps", 80, "--run_dir", "whole", "--logging.images", "true").out
+    )
+    cli(*common, "--steps", 27, "--run_dir", "parts")
+    shutil.move("logs", "moved")
+    assert "is missing" in cli("fit", "--ckpt_path", "parts", "--steps", 80, status=2).err
+    cli("fit", "--ckpt_path", "parts", "--steps", 80, "--logs", "moved")
+    assert_same_run("whole", "parts")
+    assert logged_steps("parts")["q/loss"] == logged_steps("parts")["world_model/loss"] == [20, 40, 60, 80]
+    flight(1, seconds=60).to_csv("moved/a.csv", index=False)
+    assert "has changed" in cli("fit", "--ckpt_path", "parts", status=2).err
+
+
+def test_simulated_surveys_teach_an_agent_that_never_flew(cli):
+    cli("eval", "--ckpt_path", "noisy", "--episodes", 5, "--baselines", "--out", "out")
+    steps, log = pd.read_csv("out/steps.csv").query("episode == 2"), pd.read_csv("out/logs/flight_02.csv")
+    np.testing.assert_allclose(log.query("user == 1")["reward"][1:], steps["reward"], atol=1e-4)
+    run = fit(QUIET, {"imagination.starts": 8, "q.updates_per_step": 0.1}, logs="out/survey/*[1-4].csv", steps=400)
+    assert (run.settings.scenario.cell_m, run.settings.scenario.step_s, run.site.stations) == (4, 1, {})
+    assert evaluate(run.folder, "noisy", episodes=20, baselines=()).summary()["gap_closed"] > 0.45
+    scores = evaluate(run.folder, logs="out/survey/flight_05.csv").summary()
+    assert scores["forecast"]["rmse_db"]["model"] < scores["forecast"]["rmse_db"]["last_value"]
+    assert 0.75 < scores["forecast"]["inside_90"] < 0.99
+    log = pd.read_csv("out/survey/flight_05.csv")
+    mean, _ = load_model(run.folder).forecast(log[500:520].drop(columns="gain_db"), log[:500])
+    assert mean.shape == (20, 10) and rms(mean[range(20), np.tile(range(10), 2)] - log["gain_db"][500:520]) < 3
+    Path("out/logs/flight_01.csv").write_text("a real one")
+    assert "overwritten" in cli("eval", "--ckpt_path", "noisy", "--episodes", 1, "--out", "out", status=2).err
