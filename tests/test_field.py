@@ -14,7 +14,7 @@ from PIL import Image
 from wd_lightning import WeatherAwareUAVEnv, load_pilot, load_policy, plan
 from wd_lightning.config.run import load_scenario
 from wd_lightning.deployment.field import Field
-from wd_lightning.deployment.route import Router
+from wd_lightning.deployment.route import Limits, Router
 from wd_lightning.errors import UserError
 
 HERE = {"scenario.origin_deg": MAP.origin_deg}
@@ -84,6 +84,17 @@ def test_missing_and_wrong_fixes():
         pilot.step(3, fix(1000, 20))
 
 
+def test_a_clock_that_is_set_back_and_a_battery_that_is_reported():
+    pilot, place, users = load_pilot("city", **HERE), fix(60, 60), {"a": fix(400, 100)[:2]}
+    for time_s in (86_396, 86_398, 0, 2, 4):
+        place = pilot.step(time_s, place, users, battery_j=np.nan)
+    assert pilot.steps == 4 and 28_000 < pilot.battery_j < 29_000 and not pilot.must_land
+    pilot.step(4.5, place, battery_j=1500)
+    for time_s in range(6, 20, 2):
+        place = pilot.step(time_s, place)
+    assert pilot.must_land and MAP.metres(*place[:2]) == pytest.approx([60, 60], abs=0.01)
+
+
 def test_a_pilot_from_logs_seeks_the_antennas_lobe(site_run):
     pilot, place = load_pilot(site_run), np.array([20.0, 170, 40])
     for step in range(40):
@@ -102,9 +113,9 @@ def test_no_leg_touches_a_zone_and_the_limits_hold(rectangles, seed):
     field = Field(load_scenario({"grid_size": 20, "steps": 60, "flight.no_fly_m": zones}), MAP.origin_deg)
     start, end = [point for point in generator.uniform(0, 80, (200, 2)) if not touches(point, point, zones)][:2]
     try:
-        route = Router(field, generator.random(400) + field.air.x / 10, start, end).best(30, 4, 60, 14_000)
+        route = Router(field, generator.random(400) + field.air.x / 10, start, end).best(Limits(30, 4, 60, 14_000))
     except UserError as error:
-        assert "cut it off" in str(error) or "shortest way" in str(error)
+        assert "cut it off" in str(error) and touches(start, end, np.add(zones, [-4, -4, 4, 4]))
         return
     assert not any(touches(*leg, zones) for leg in pairwise(route.points))
     assert (route.points[[0, -1]] == [start, end]).all() and route.points.min() >= 0 and route.points.max() <= 80
@@ -115,8 +126,16 @@ def test_no_leg_touches_a_zone_and_the_limits_hold(rectangles, seed):
 def test_a_straight_run_is_one_leg_and_spare_time_is_spent_at_the_best_place():
     field = Field(load_scenario({"grid_size": 20}), MAP.origin_deg)
     rewards = -np.hypot(field.air.x - 15, field.air.y - 5)
-    route = Router(field, rewards, np.array([20.0, 20]), np.array([60.0, 60])).best(30, 4, 100, np.inf)
+    route = Router(field, rewards, np.array([20.0, 20]), np.array([60.0, 60])).best(Limits(30, 4, 100, np.inf))
     assert route.points.tolist() == [[20, 20], [60, 20], [60, 60]] and route.holds_s.tolist() == [0, 80, 0]
+
+
+def test_with_no_time_for_a_detour_the_route_is_the_shortest():
+    field = Field(load_scenario({"grid_size": 20}), MAP.origin_deg)
+    router = Router(field, field.air.y * 1.0, np.array([4.0, 4]), np.array([76.0, 4]))
+    assert router.best(Limits(30, 4, 19, np.inf)).points.tolist() == [[4, 4], [76, 4]]
+    with pytest.raises(UserError, match="the shortest way takes 18 s"):
+        router.best(Limits(30, 4, 17, np.inf))
 
 
 def imported_by_mavsdk(path):

@@ -78,11 +78,18 @@ def test_fast_rows_are_averaged_and_fixes_between_signals_bridged():
     survey, _ = surveyed(fast)
     assert survey.site.jitter_db == pytest.approx(2)
     np.testing.assert_allclose(soundings(fast)["level_db"], soundings(CLEAN)["level_db"])
-    gappy = CLEAN.assign(rsrp_dbm=CLEAN["rsrp_dbm"].mask(CLEAN.index == 40, -999))
+    gappy = CLEAN.assign(rsrp_dbm=CLEAN["rsrp_dbm"].mask(CLEAN.index == 40, -999).mask(CLEAN.index == 50, 0))
     gappy.loc[20, ["lat", "lon"]] = np.nan
     read = soundings(gappy)
-    assert read["level_db"].isna().sum() == 1
+    assert read["level_db"].isna().sum() == 2
     np.testing.assert_allclose(read[["x", "y"]], soundings(CLEAN)[["x", "y"]], atol=0.01)
+
+
+def test_a_ground_that_may_be_a_hover_is_named():
+    raised = CLEAN.assign(alt_m=(CLEAN["alt_m"] + 30).mask(CLEAN.index == 50, 0))
+    with pytest.warns(UserWarning, match="30 m is taken as the ground"):
+        assert soundings(raised)["z"].max() == 40
+    assert soundings(raised, **{"logs.ground_m": 0})["z"].max() == 70
 
 
 def test_an_unknown_transmitter_is_found_from_its_signal():
@@ -134,6 +141,7 @@ def spoiled(column, value):
         (CLEAN.assign(rsrp_dbm=1e-9), "looks linear"),
         (CLEAN.drop(columns="alt_m"), "logs.alt_column"),
         (CLEAN.assign(alt_m=CLEAN["alt_m"] + 412)[20:], "above the sea.*logs.ground_m"),
+        (CLEAN.assign(alt_m=CLEAN["alt_m"] * 1000), "line 13.*millimetres"),
         (CLEAN.assign(alt_m=0), "never leaves the ground"),
         (CLEAN[:15], "no flight has ten rows"),
         ("lat,lon,alt_m\n1,2,3\n", "--scenario.users.file"),

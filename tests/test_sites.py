@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from conftest import FROM_LOGS, QUIET, assert_same_run, flags, logged_steps
-from made_up_site import NOISE_DB, flight, places_of, signal_db
+from made_up_site import MAST_DEG, NOISE_DB, flight, places_of, signal_db
 from PIL import Image
 
 from wd_lightning import evaluate, fit, load_model
@@ -46,6 +46,19 @@ def test_the_map_has_what_persists_and_the_history_adds_the_day(site_run):
     assert rms(informed[:, 0] - truth - 7) < 2.5 and NOISE_DB * 0.8 < narrower.mean() < std.mean()
     with pytest.raises(UserError, match="needs a time"):
         model.forecast(route.drop(columns="time"), new)
+
+
+def test_a_route_is_taken_as_it_is_meant(site_run):
+    model, new = load_model(site_run), flight(9)
+    route = new[100:].drop(columns="rsrp_dbm")
+    mean, _ = model.forecast(route, new[:100])
+    nearly = route.assign(tx_lat=MAST_DEG[0] + 1e-4, tx_lon=MAST_DEG[1])  # 11 m off, as a GPS may have it
+    np.testing.assert_allclose(model.forecast(nearly, new[:100])[0], mean, atol=1e-3)
+    np.testing.assert_allclose(model.forecast(route[:1], new)[0], mean[:1], atol=0.5)  # later rows are not used
+    hover = pd.concat([route[:1]] * 12).assign(time=range(12), alt_m=[40] * 8 + [45, 50, 55, 60])
+    assert model.forecast(hover)[0][0, 0] == pytest.approx(signal_db(places_of(hover))[0], abs=3)
+    with pytest.warns(UserWarning, match="at no station's place"):
+        model.forecast(nearly.assign(tx_lat=MAST_DEG[0] + 1e-3))
 
 
 def test_dreams_read_the_same_map(site_run):

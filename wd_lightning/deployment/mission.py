@@ -18,7 +18,7 @@ from wd_lightning.config.run import Settings
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import Source, validate
 from wd_lightning.deployment.field import Field
-from wd_lightning.deployment.route import Route, Router
+from wd_lightning.deployment.route import Limits, Route, Router
 from wd_lightning.devices import threads
 from wd_lightning.environments import Stream, stream_seed
 from wd_lightning.errors import UserError
@@ -27,10 +27,11 @@ from wd_lightning.files import expand, write_files
 from wd_lightning.formats.missions import WRITERS, Itinerary, Waypoint
 from wd_lightning.sim.users import Crowd
 from wd_lightning.survey.episodes import on_lattice
-from wd_lightning.survey.site import FIXED_M, Site
+from wd_lightning.survey.site import Site
 
 COVERED_M = 30.0
-"""Ground within this of a logged flight, or within two cells, counts as covered by the logs."""
+"""Airspace within this of a logged flight, or within two cells, counts as covered by the logs."""
+USUAL_CEILING_M = 120
 MOMENTS = 5
 """The map of users who move is the mean of so many moments'."""
 LONGEST_HOLD_S = 65_535
@@ -56,8 +57,8 @@ class Mission:
 
         stops = zip(self.route.points, self.route.holds_s, strict=True)
         waypoints = [Waypoint(*self.field.degrees(point), int(hold_s)) for point, hold_s in stops]
-        # A fence on the outermost cells' centres would be breached by any overshoot.
-        area = corners(*[-self.field.cell_m / 2] * 2, *[self.field.side_m] * 2)
+        # A fence on the area's very edge would be breached by any overshoot.
+        area = corners(*[-self.field.cell_m / 2] * 2, *[self.field.side_m + self.field.cell_m / 2] * 2)
         zones = [corners(*zone) for zone in self.field.scenario.flight.no_fly_m]
         return Itinerary(waypoints, self.altitude_m, self.speed_mps, area, zones)
 
@@ -65,10 +66,12 @@ class Mission:
         """For each leg, points a metre or so apart, which are NaN where the logs cover the ground."""
         if self.site.sample is None:
             return []
-        flown, legs = KDTree(self.site.sample[["x", "y"]]), []
+        flown, legs = KDTree(self.site.sample[["x", "y", "z"]]), []
         for start, end in zip(self.route.points, self.route.points[1:], strict=False):
             points = np.linspace(start, end, 2 + min(10_000, int(np.hypot(*(end - start)))))
-            far = flown.query(points)[0] > max(COVERED_M, 2 * self.field.cell_m)
+            far = flown.query(np.pad(points, ((0, 0), (0, 1)), constant_values=self.altitude_m))[0] > max(
+                COVERED_M, 2 * self.field.cell_m
+            )
             legs.append(np.where(far[:, None], points, np.nan))
         return legs
 
@@ -133,7 +136,7 @@ def plan(
     speed_mps = speed_mps or scenario.cell_m / scenario.step_s
     time_s = time_s or min(scenario.steps * scenario.step_s, LONGEST_HOLD_S)
     # More steps than it takes to cross the area a few times would only be spent at the best place.
-    steps = min(math.ceil(time_s * speed_mps / scenario.cell_m), 8 * scenario.grid_size)
+    steps = min(math.ceil(time_s * speed_mps / scenario.cell_m) + 2, 8 * scenario.grid_size)
     timed = validate(Scenario, scenario.model_dump() | {"steps": steps})
     field = Field(timed, site.origin_deg, levels=1, battery_j=None, landing=None)
     first = _clear_point(field, "start", start)
@@ -141,12 +144,17 @@ def plan(
     last = last if end is None else _clear_point(field, "end", end)
     users_m = _users(site, settings, saved)
     altitude_m, rewards = _reward_map(saved, settings, field, users_m, altitude_m)
-    route = Router(field, rewards, first, last).best(altitude_m, speed_mps, time_s, scenario.flight.battery_j or np.inf)
+    if not np.ptp(rewards):
+        warnings.warn("the run has learned no reward yet, so every place is as good; train it for longer", stacklevel=1)
+    if altitude_m > USUAL_CEILING_M:
+        warnings.warn(f"the mission is {altitude_m:g} m above home; most rules allow {USUAL_CEILING_M}", stacklevel=1)
+    limits = Limits(altitude_m, speed_mps, time_s, scenario.flight.battery_j or np.inf)
+    route = Router(field, rewards, first, last).best(limits)
     return Mission(field, site, route, altitude_m, speed_mps, rewards.reshape(field.air.shape[:2]), users_m[0])
 
 
 def _clear_point(field: Field, name: str, fix: Sequence[float]) -> np.ndarray:
-    point = field.point(name, fix, field.cell_m / 2)
+    point = field.point(name, fix, field.cell_m / 4)
     for zone in np.flatnonzero(field.in_zone(point)):
         raise UserError(f"{name}: lies in the no-fly zone scenario.flight.no_fly_m[{zone}]")
     return point
@@ -166,7 +174,7 @@ def _users(site: Site, settings: Settings, saved: Checkpoint) -> np.ndarray:
     drawn = crowd.draw([np.random.default_rng(seed)])[:, :2, :, 0].swapaxes(1, 2) * scenario.cell_m
     users_m = drawn[np.unique(np.linspace(0, len(drawn) - 1, MOMENTS).astype(int))]
     for point in users_m.reshape(-1, 2) if site.stations else ():
-        if (station := site.station_of("?", point, FIXED_M, by_name=False)) is not None:
+        if (station := site.station_of(None, point)) is not None:
             point[:] = site.stations[station][:2]
     return users_m
 

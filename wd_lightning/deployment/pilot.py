@@ -16,10 +16,11 @@ from wd_lightning.config.run import Settings
 from wd_lightning.deployment.field import Field
 from wd_lightning.devices import threads
 from wd_lightning.errors import UserError
+from wd_lightning.evaluation.evaluate import warn_of_unsensed_changes
 from wd_lightning.formats.logs import LOUDEST_DB
 from wd_lightning.sim.airspace import HOVER
 from wd_lightning.sim.observation import statuses
-from wd_lightning.survey.site import FIXED_M
+from wd_lightning.survey.episodes import on_lattice
 
 Fix = tuple[float, float, float]
 """Latitude, longitude and metres above home."""
@@ -27,6 +28,8 @@ STRAY = 0.1
 """A fix may lie outside the area by this share of its side, or by two cells."""
 EARLY = 0.25
 """A call that comes within this share of a step before the next is due counts as that one."""
+LATEST_STEPS = 5
+"""A message may be this late. An earlier time is of a clock that was set back."""
 ADJUSTABLE = ("scenario.origin_deg", "scenario.grid_size", "scenario.steps", "scenario.flight.", "planner.")
 
 
@@ -42,6 +45,7 @@ class Pilot:
         self.status = statuses(scenario.model_copy(update={"flight": scenario.flight.model_copy(update=shown)}))
         if scenario.flight.levels != trained.flight.levels or len(self.status) != saved.task.structure.status_size:
             raise UserError("scenario.flight: the levels, and having a battery or a landing site, must be as trained")
+        warn_of_unsensed_changes(saved.settings, settings, ("scenario.flight.no_fly_m",))
         area = saved.task.in_area((0, 0), (scenario.grid_size - 1,) * 2)
         self.policy, air = saved.policy(settings).in_area_of(area), self.field.air
         if isinstance(self.policy.model, BeliefModel) and scenario.flight.no_fly_m:
@@ -72,25 +76,39 @@ class Pilot:
         """
         if not math.isfinite(time_s):
             raise UserError(f"time_s: should be a number of seconds (given: {time_s})")
+        self._take_in(users, gains_db or {})
+        if battery_j is not None and math.isfinite(battery_j):
+            self.battery_j, self.spending_j = battery_j, 0.0
         if fix is None or any(value is None or math.isnan(value) for value in fix[:2]):
             if self.waypoint is None:
                 raise UserError("fix: the first step of a flight needs one")
             return self.waypoint
         point = self.field.point("fix", fix, max(STRAY * self.field.side_m, 2 * self.field.cell_m))
-        self._take_in(users, gains_db or {})
-        self.began_s = time_s if self.began_s is None else self.began_s
-        steps = math.floor((time_s - self.began_s) / self.scenario.step_s + EARLY)
-        if steps <= self.steps and self.waypoint and self.field.clear(point, self.goal):
+        if passed := self._advance_clock(time_s):
+            place = self._next_place(point, self._level(fix), passed)
+        elif self.waypoint and self.field.clear(point, self.goal):
             return self.waypoint
-        passed = max(0, steps - self.steps)
-        self.battery_j = self.battery_j - passed * self.spending_j if battery_j is None else battery_j
-        if passed > 1:
-            self.memory = self.policy.model.wait(self.memory, passed - 1)
-        self.steps += passed
-        place = self._next_place(point, self._level(fix))
+        else:
+            place = self.field.place(self.field.nearest_cell("fix", point), round(self._level(fix)))
         self.goal = self.field.centre(place)
         self.waypoint = *self.field.degrees(self.goal), float(self.field.air.altitude_m[place])
         return self.waypoint
+
+    @property
+    def must_land(self) -> bool:
+        """Whether the battery or, with a landing site, the time is spent. No waypoint is on the ground."""
+        flight = self.scenario.flight
+        out_of_time = flight.landing is not None and self.steps >= self.scenario.steps
+        return out_of_time or bool(self.battery_j < self.field.air.energy_j.max())
+
+    def _advance_clock(self, time_s: float) -> int:
+        """The steps since the last decision. A clock that was set back, as at midnight, goes on from there."""
+        step_s = self.scenario.step_s
+        if self.began_s is None or time_s < self.began_s + (self.steps - LATEST_STEPS) * step_s:
+            self.began_s = time_s - (self.steps + 1) * step_s
+        passed = max(0, math.floor((time_s - self.began_s) / step_s + EARLY) - self.steps)
+        self.steps, self.battery_j = self.steps + passed, self.battery_j - passed * self.spending_j
+        return passed
 
     def _take_in(self, users: Mapping[str, Any] | None, gains_db: Mapping[str, float | None]) -> None:
         if users is not None:  # a position that is missing is the last one known
@@ -104,7 +122,7 @@ class Pilot:
         altitude_m = fix[2] if len(fix) > 2 and fix[2] is not None else math.nan
         if math.isnan(altitude_m):
             altitude_m = self.waypoint[2] if self.waypoint else flight.altitude_m
-        return min(max((altitude_m - flight.altitude_m) / flight.level_m, 0), flight.levels - 1)
+        return float(on_lattice(np.array([0, 0, altitude_m]), self.scenario)[2:].sum())
 
     def _links(self) -> np.ndarray:
         """(users, 3): x and y in cells, and the mean gain since the last decision."""
@@ -115,7 +133,7 @@ class Pilot:
             raise UserError("users: each should be a latitude and a longitude") from None
         links = []
         for name, point in zip(self.users, points, strict=True):
-            if (station := self.site.station_of(name, point, FIXED_M) if self.site.stations else None) is not None:
+            if (station := self.site.station_of(name, point) if self.site.stations else None) is not None:
                 point = self.site.stations[station][:2]
             elif np.abs(point).max() > 10 * self.field.side_m:
                 raise UserError(f"users[{name!r}]: {self.users[name]} is far outside the area")
@@ -125,7 +143,9 @@ class Pilot:
         found = np.reshape(links, (-1, 3)) / [self.field.cell_m, self.field.cell_m, 1]
         return found[~np.isnan(found[:, 0] + found[:, 1])]
 
-    def _next_place(self, point: np.ndarray, level: float) -> int:
+    def _next_place(self, point: np.ndarray, level: float, passed: int) -> int:
+        if passed > 1:
+            self.memory = self.policy.model.wait(self.memory, passed - 1)
         air, cell = self.field.air, self.field.nearest_cell("fix", point)
         place, step = self.field.place(cell, round(level)), min(self.steps, self.scenario.steps - 1)
         allowed, links = air.allowed(place, step, self.battery_j), self._links()

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.run import Settings
 from wd_lightning.errors import UserError
-from wd_lightning.evaluation.site_model import SiteModel
+from wd_lightning.evaluation.site_model import TICK_S, SiteModel
 from wd_lightning.files import digest
 from wd_lightning.formats.logs import read_log
 from wd_lightning.survey.soundings import PLACE, USER_PLACE, VELOCITY, airborne, with_velocity
@@ -54,8 +54,8 @@ def score_logs(saved: Checkpoint, settings: Settings) -> LogResults:
     for path in settings.data_files()["logs.files"]:
         if digest([path]) in saved.site.digests:
             warnings.warn(f"{path}: the run has learned from it, so its errors are too small", stacklevel=1)
-        soundings = with_velocity(model.soundings(read_log(path, settings.logs)))
-        flown = model.placing(airborne(soundings, model.site.floor_m, settings.logs.max_gap_s))
+        soundings = with_velocity(model.soundings(read_log(path, settings.logs), whole=True))
+        flown = model.site.placing(airborne(soundings, model.site.floor_m, settings.logs.max_gap_s))
         flown = flown.dropna(subset="level_db").assign(file=path.name)
         for link in flown[flown["user_x"].isna()].head(1).itertuples():
             raise UserError(f"{path}, line {link.line}: user {link.user} is not one of the run's, and has no position")
@@ -84,10 +84,10 @@ def _forecast(model: SiteModel, flight: pd.DataFrame) -> pd.DataFrame:
     pairs = []
     for _, links in flight.groupby("user", observed=True):
         times = links["time_s"].to_numpy()
-        last = np.unique(times.searchsorted(np.arange(times[0] + FIRST_S, times[-1], EVERY_S) + 1e-3) - 1)
-        target = times.searchsorted(times[last] + AHEAD_S - 1e-3).clip(max=len(times) - 1)
+        last = np.unique(times.searchsorted(np.arange(times[0] + FIRST_S, times[-1], EVERY_S) + TICK_S) - 1)
+        target = times.searchsorted(times[last] + AHEAD_S - TICK_S).clip(max=len(times) - 1)
         late_s = times[target] - times[last] - AHEAD_S
-        timely = (late_s > -1e-3) & (late_s <= max(AHEAD_S / 4, np.median(np.diff(times, append=times[-1]))))
+        timely = (late_s > -TICK_S) & (late_s <= max(AHEAD_S / 4, np.median(np.diff(times, append=times[-1]))))
         before = {"last_value": links["level_db"].to_numpy()[last], "known_s": times[last]}
         pairs.append(links.iloc[target].assign(**before)[timely])
     asked = _thinned(pd.concat(pairs))

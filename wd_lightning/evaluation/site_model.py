@@ -17,13 +17,26 @@ from wd_lightning.devices import threads
 from wd_lightning.errors import UserError
 from wd_lightning.files import expand
 from wd_lightning.formats.logs import Log, read_log
+from wd_lightning.formats.times import DAY_S
 from wd_lightning.survey.episodes import on_lattice, stepped
 from wd_lightning.survey.mapping import as_soundings
-from wd_lightning.survey.site import FIXED_M, Site
-from wd_lightning.survey.soundings import PLACE, USER_PLACE, VELOCITY, ground_of, in_order, on_map, with_velocity
+from wd_lightning.survey.site import Site
+from wd_lightning.survey.soundings import (
+    PLACE,
+    USER_PLACE,
+    VELOCITY,
+    ground_in,
+    ground_of,
+    in_order,
+    on_map,
+    ticks_of,
+    with_velocity,
+)
 
 READING = ("logs.", "scenario.users.", "scenario.origin_deg")
 """The settings that say how to read a log."""
+TICK_S = 1e-3
+"""Times this close are the same."""
 HISTORY_SOUNDINGS = 600
 """A longer flight's seconds are averaged, so that there are at most this many."""
 
@@ -46,36 +59,41 @@ class SiteModel:
     def forecast(self, route: Any, history: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the deviation of a measurement in dB, (rows, users), at each row of the route.
 
-        Both are DataFrames with a log's columns, or such files. `history` is the same flight's earlier rows. A row
-        with no fix gets NaN.
+        Both are DataFrames with a log's columns, or such files. `history` is the same flight's earlier rows, and each
+        row is given those before it. A row with no fix gets NaN.
         """
         planned, flown = self._read(route, history)
         users, track = self._users(planned, flown), planned.drop_duplicates("row")
         if len(flown) and track["time_s"].isna().any():
             raise UserError("route: needs a time in each row, to be forecast from a history")
+        if flown["time_s"].max() - track["time_s"].min() > DAY_S / 2 and flown["time_s"].max() < DAY_S:
+            planned["time_s"] += DAY_S  # times of day, on either side of midnight
+        if planned["time_s"].max() < flown["time_s"].min():
+            raise UserError("route: is earlier than the history; both must be on one clock")
         known = pd.concat([flown.assign(row=-1), planned], ignore_index=True).astype({"user": object})
         if known["time_s"].notna().all():
             known = with_velocity(known.sort_values("time_s", kind="stable"))
         track = known[known["row"] >= 0].drop_duplicates("row").sort_values("row")
         asked = pd.concat([self._links(track, known, user) for user in users])
         links = pd.concat([known[known["row"] < 0], asked], ignore_index=True).assign(flight=0)
-        links = self.placing(links.reindex(columns=links.columns.union(VELOCITY)))
+        links = self.site.placing(links.reindex(columns=links.columns.union(VELOCITY)))
         asked = links[links["row"] >= 0]
         for user in asked["user"][asked["user_x"].isna()]:
             raise UserError(f"route: user {user} is not one of the site's stations, so it needs user_lat and user_lon")
-        predicted = self.predict(asked, links[links["row"] < 0], np.full(len(asked), np.inf))
+        predicted = self.predict(asked, links[links["row"] < 0], asked["time_s"].fillna(0).to_numpy() - 2 * TICK_S)
         mean_db, std_db = (values.reshape(len(users), -1).T for values in predicted)
         return mean_db, std_db
 
-    def soundings(self, log: Log) -> pd.DataFrame:
-        ground_m = ground_of(log, self.settings.logs.ground_m, self.site.ground_m)
+    def soundings(self, log: Log, whole: bool = False) -> pd.DataFrame:
+        """Only a `whole` flight can show the ground: in a part of one, a hover would pass for it."""
+        given_m = self.settings.logs.ground_m
+        if given_m is None and not whole and (self.site.ground_m or log.above_home is None):
+            given_m = self.site.ground_m or 0.0
+        ground_m = ground_of(log, given_m, ground_in(log) if whole else None, self.site.ground_m)
         scenario = self.scenario
         if self.site.sample is not None and not (scenario.users.file and Path(scenario.users.file).is_file()):
             scenario = scenario.model_copy(update={"users": type(scenario.users)()})  # the stations are known
         return on_map(log, self.site.map, ground_m, scenario)
-
-    def placing(self, soundings: pd.DataFrame) -> pd.DataFrame:
-        return self.site.placing(soundings, FIXED_M)
 
     def _read(self, route: Any, history: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
         def read(source: Any, name: str) -> pd.DataFrame:
@@ -135,7 +153,7 @@ class SiteModel:
             self.processes[number] = stations.process(number)
         width_s = max(1, int(np.ceil(heard["time_s"].round().nunique() / HISTORY_SOUNDINGS)))
         flown, ends_s = as_soundings(heard, began_s, width_s)
-        given = torch.tensor(ends_s.searchsorted(until_s + 1e-3, "right"))
+        given = torch.tensor(ends_s.searchsorted(until_s + TICK_S, "right"))
         return stations.forecast(number, self.processes[number], as_soundings(asked, began_s)[0], flown, given)
 
     def _roaming(self, asked: pd.DataFrame, flown: pd.DataFrame, until_s: Any, began_s: float) -> Any:
@@ -152,9 +170,9 @@ class SiteModel:
         steps, given = links, np.zeros(len(asked), int)
         if len(flown):
             steps = vehicle(*stepped(flown, scenario)[:3])
-            ticks = np.ceil((flown["time_s"] - began_s) / scenario.step_s - 0.501).astype(int)
+            ticks = ticks_of(flown, scenario.step_s)
             ends_s = flown["time_s"].groupby(ticks).max().reindex(range(len(steps.own))).ffill().to_numpy()
-            given = ends_s.searchsorted(until_s + 1e-3, "right")
+            given = ends_s.searchsorted(until_s + TICK_S, "right")
         time = torch.tensor((asked["time_s"].to_numpy() - began_s) / scenario.step_s, dtype=torch.float32)
         return link_forecast(self.model, steps, links, time, torch.tensor(given))
 

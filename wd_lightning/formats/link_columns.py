@@ -12,7 +12,7 @@ NO_SIGNALS = {"tx", "transmit", "battery", "motor", "noise", "loss", "pathloss",
 DECIBELS = {"db", "dbm", "dbfs", "dbw"}
 FILLERS = DECIBELS | {"rx", "received", "measured", "strength", "level", "lte", "nr", "ss", "channel", "m", "deg"}
 PEERS = {"user", "ue", "tx", "transmitter", "bs", "base", "station", "gnb", "enb", "cell", "tower", "node", "ground"}
-PLACES = {"user_lat": LAT, "user_lon": LON, "user_alt_m": "alt|altitude|height"}
+PLACES = {"user_lat": LAT, "user_lon": LON, "user_alt_m": "alt|altitude", "user_height_m": "height"}
 
 
 def _words(name: str) -> list[str]:
@@ -51,12 +51,12 @@ def signal_columns(table: Table, taken: Collection[int], chosen: str | None) -> 
 
 
 def place_columns(table: Table, taken: Collection[int]) -> dict[str, dict[str, int]]:
-    """By user, the columns of its user_lat, user_lon and user_alt_m. Those of the user "" are of every row's own."""
+    """By user, the columns of each of `PLACES`. Those of the user "" are of every row's own."""
     places: dict[str, dict[str, int]] = {}
     for column, name in enumerate(table.names):
         for role, pattern in PLACES.items():
             if column not in taken and (said := [word for word in _words(name) if re.fullmatch(pattern, word)]):
-                if (key := user_key(name, said)) or PEERS & {*_words(name)}:
+                if (key := user_key(name, [*said, "msl", "amsl", "agl"])) or PEERS & {*_words(name)}:
                     places.setdefault(key, {})[role] = column
                 break
     return places

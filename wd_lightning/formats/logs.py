@@ -12,7 +12,7 @@ from wd_lightning.config.logs import Logs
 from wd_lightning.errors import UserError
 from wd_lightning.formats.circle import unwrap
 from wd_lightning.formats.columns import DATE, LAT, LON, TIME, Roles, degrees
-from wd_lightning.formats.link_columns import place_columns, signal_columns
+from wd_lightning.formats.link_columns import PLACES, place_columns, signal_columns
 from wd_lightning.formats.projection import METRES_PER_DEGREE
 from wd_lightning.formats.table import Table, plain
 
@@ -38,6 +38,8 @@ ROLES = {
 }
 LOUDEST_DB = 250
 """A signal beyond this, either way, is a code for none, as −999 is."""
+SILENT_DB = 15
+"""So is 0, if all the others are this far below it."""
 FIX_GAP_S = 5.0
 """A row with no fix gets one from the fixes around it, if they are at most this far apart."""
 FASTEST_MPS, JUMP_M = 150, 200
@@ -47,8 +49,8 @@ FASTEST_MPS, JUMP_M = 150, 200
 class Log(NamedTuple):
     source: str
     links: pd.DataFrame
-    """In the file's order: row, line, flight, time_s, lat, lon, alt_m, reward, user, level_db, user_lat, user_lon and
-    user_alt_m. Whatever is not known is NaN."""
+    """In the file's order: row, line, flight, time_s, lat, lon, alt_m, reward, user, level_db, user_lat, user_lon,
+    user_alt_m and user_height_m. Whatever is not known is NaN."""
     above_home: bool | None
     """What the altitude's column says of itself."""
 
@@ -138,12 +140,13 @@ def _links(table: Table, track: pd.DataFrame, columns: dict[str, int], signals: 
         user = None  # it numbers the rows
     parts = []
     for name in signals or [name for name in places if name and "user_lat" in places[name]] or [""]:
-        part = track.assign(user=name, level_db=np.nan, user_lat=np.nan, user_lon=np.nan, user_alt_m=np.nan)
+        part = track.assign(user=name, level_db=np.nan, **dict.fromkeys(PLACES, np.nan))
         if name in signals:
             level = table.numbers(signals[name], small=True)
             if level.notna().any() and level.dropna().between(0, 1e-3).all():
                 raise table.fault(table.header_line, f"{table.names[signals[name]]} looks linear; give it in dB")
-            part["level_db"] = level.where(level.abs() < LOUDEST_DB)
+            level = level.where(level.abs() < LOUDEST_DB)
+            part["level_db"] = level.mask((level == 0) & (level[level != 0].max() < -SILENT_DB))
         if user is not None and len(signals) <= 1 and not name:
             part["user"] = table.labels(user).astype(str)
             for line in part.index[(part["user"] == "") & part["level_db"].notna()]:
@@ -151,6 +154,7 @@ def _links(table: Table, track: pd.DataFrame, columns: dict[str, int], signals: 
             part["user"] = part["user"].replace("", None)
         if {"user_lat", "user_lon"} <= (place := places.get(name) or places[""]).keys():
             part["user_lat"], part["user_lon"] = degrees(table, place["user_lat"], place["user_lon"])
-            part["user_alt_m"] = table.numbers(place["user_alt_m"], small=True) if "user_alt_m" in place else np.nan
+            for role in place.keys() - {"user_lat", "user_lon"}:
+                part[role] = table.numbers(place[role], small=True)
         parts.append(part)
     return pd.concat(parts, ignore_index=True).astype({"user": "category"})

@@ -1,5 +1,6 @@
 """What a checkpoint knows of the place where it flies."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -14,8 +15,10 @@ from wd_lightning.formats.users import origin_of
 from wd_lightning.survey.soundings import PLACE, USER_PLACE, in_order
 
 MAX_STATIONS = 32
-FIXED_M = 5.0
+FIXED_M = 10.0
 """A user stays in one place if nine in ten of its positions are this close to their median."""
+NAMESAKE_M = 50.0
+"""A user with a station's name is that station, unless it stands further from it than this."""
 USUAL_HEIGHT_M = 1.5
 APART_M = 0.05
 """Stations are told by their places, so those on one mast are set this far apart."""
@@ -59,22 +62,25 @@ class Site:
     def rebuild(cls, description: Mapping[str, Any]) -> "Site":
         return cls(**{**description, "sample": description["sample"] and pd.DataFrame(description["sample"])})
 
-    def station_of(self, name: str, place: np.ndarray, within_m: float, by_name: bool = True) -> str | None:
-        """A user is a station by its name, or failing that by its place, unless it stands elsewhere."""
+    def station_of(self, name: str | None, place: np.ndarray, still: bool = True) -> str | None:
+        """A user is a station by its name, unless it stands elsewhere; or else by its place."""
         apart_m = {known: float(np.hypot(*(place[:2] - at[:2]))) for known, at in self.stations.items()}
-        if name not in self.stations and len(self.stations) == 1 and "" in (name, *self.stations):
-            name = next(iter(self.stations))
-        if by_name and name in self.stations and (name in self.estimated or not apart_m[name] > within_m):
-            return name
-        return min((known for known in apart_m if apart_m[known] <= within_m), key=apart_m.__getitem__, default=None)
+        known = next(iter(self.stations)) if len(self.stations) == 1 and "" in (name, *self.stations) else name
+        if known in self.stations and still and (known in self.estimated or not apart_m[known] > NAMESAKE_M):
+            return known
+        near = [known for known in apart_m if still and apart_m[known] <= FIXED_M]
+        if not near and self.sample is not None and not self.crowd and not np.isnan(place[0]):
+            doubt = "the run has learned of its stations alone, so its signal is a rough guess"
+            warnings.warn(f"{f'user {name}' if name else 'a user'} is at no station's place; {doubt}", stacklevel=1)
+        return min(near, key=apart_m.__getitem__, default=None)
 
-    def placing(self, soundings: pd.DataFrame, within_m: float) -> pd.DataFrame:
+    def placing(self, soundings: pd.DataFrame) -> pd.DataFrame:
         """With each link's `station`, by its number or −1, and with every user's place filled in."""
         places = soundings.groupby(["flight", "user"], observed=True)[USER_PLACE]
         soundings = soundings.assign(station=-1, **places.ffill().fillna(places.bfill()))
         for (_, user), links in soundings.groupby(["flight", "user"], observed=True):
-            still = not _spread_m(links) > FIXED_M
-            name = self.station_of(str(user), links[USER_PLACE].mean().to_numpy(), within_m) if still else None
+            still = not _spread_m(links) > FIXED_M or str(user) in self.stations
+            name = self.station_of(str(user), links[USER_PLACE].mean().to_numpy(), still)
             if name is not None:
                 soundings.loc[links.index, USER_PLACE] = self.stations[name]
                 soundings.loc[links.index, "station"] = list(self.stations).index(name)

@@ -23,6 +23,7 @@ LEVEL_M, CLIMB_M, STILL_M, STILL_S = 3.0, 8.0, 15.0, 3.0
 """A vehicle stood on the ground if its log begins or ends so level, so far below its top, so still and for so long."""
 HIGHEST_UNSAID_M = 150.0
 """A log that is never lower than this, and does not say above what, may well be above the sea."""
+HIGHEST_M = 10_000
 HEADING_GAP_S = 5.0
 """Moments further apart than this do not show which way the vehicle flew."""
 
@@ -33,35 +34,40 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def ground_in(log: Log) -> float | None:
-    """The altitude that a log gives on the ground, if it shows that."""
-    if log.above_home:
-        return 0.0
-    track = log.links.dropna(subset=["time_s", "lat", "alt_m"]).sort_values(["flight", "time_s"], kind="stable")
-    altitude = track["alt_m"].to_numpy()
-    for order in (1, -1) if len(track) and np.ptp(altitude) > CLIMB_M else ():
-        rest = track[::order][: np.argmax(altitude[::order] > np.quantile(altitude, 0.001) + LEVEL_M)]
+    """The altitude at which a log begins or ends at rest, below the rest of it."""
+    track = log.links.dropna(subset=["time_s", "lat", "alt_m"]).drop_duplicates(["flight", "time_s"])
+    track = track.sort_values(["flight", "time_s"])
+    altitude = track["alt_m"].rolling(5, 1, center=True).median().to_numpy()  # one wrong row is not the lowest
+    if log.above_home or not len(track) or np.ptp(altitude) <= CLIMB_M:
+        return None
+    for order in (1, -1):
+        rest = track[::order][: np.argmax(altitude[::order] > altitude.min() + LEVEL_M)]
         moved_m = METRES_PER_DEGREE * (rest[["lat", "lon"]].max() - rest[["lat", "lon"]].min()).max()
         if moved_m < STILL_M and np.ptp(rest["time_s"]) >= STILL_S:
             ground_m = float(rest["alt_m"].median())
-            return ground_m * (abs(ground_m) > LEVEL_M)  # so little is a barometer's drift
+            return ground_m if abs(ground_m) > LEVEL_M else 0.0  # so little is a barometer's drift
     return None
 
 
-def ground_of(log: Log, given_m: float | None, site_m: float | None) -> float:
-    """`site_m` is what the site's other logs show."""
-    if given_m is not None and not log.above_home:
+def ground_of(log: Log, given_m: float | None, shown_m: float | None, site_m: float | None) -> float:
+    """The altitude that a log gives on the ground: by a setting, by its own rows, or by the site's other logs."""
+    if log.above_home:
+        return 0.0
+    if given_m is not None:
         return given_m
-    if (own_m := ground_in(log)) is not None:
-        return own_m
     lowest_m = log.links["alt_m"].min()
-    if site_m is not None and not lowest_m < site_m - LEVEL_M and (site_m or log.above_home is None):
-        return site_m
-    if log.above_home is False or lowest_m > HIGHEST_UNSAID_M:
+    as_others = site_m and not lowest_m < site_m - LEVEL_M
+    ground_m = site_m if shown_m is None and as_others else shown_m
+    if ground_m is None and (log.above_home is False or lowest_m > HIGHEST_UNSAID_M):
         raise UserError(
             f"{log.source}: its altitudes may be above the sea, and it does not show the ground's. "
             "Set logs.ground_m to the altitude of home, or to 0 if they are above home"
         )
-    return 0.0
+    if ground_m and log.above_home is None and ground_m < HIGHEST_UNSAID_M:
+        reason = "it seems to rest there" if shown_m else "the site's other logs rest there"
+        doubt = f"{log.source}: {ground_m:.0f} m is taken as the ground, since {reason}"
+        warnings.warn(f"{doubt}. If its altitudes are above home, set logs.ground_m to 0", stacklevel=1)
+    return ground_m or 0.0
 
 
 def on_map(log: Log, ground: LocalMap, ground_m: float, scenario: Scenario) -> pd.DataFrame:
@@ -73,10 +79,14 @@ def on_map(log: Log, ground: LocalMap, ground_m: float, scenario: Scenario) -> p
         soundings[f"{prefix}x"], soundings[f"{prefix}y"] = metres
     soundings["z"] = links["alt_m"] - ground_m if links["alt_m"].notna().any() else scenario.flight.altitude_m
     soundings["user_z"] = links["user_alt_m"]
+    for line in soundings["line"][soundings["z"] > HIGHEST_M]:
+        raise log.fault(line, f"the height is over {HIGHEST_M:,} m; give it in metres, and not in millimetres")
     if scenario.users.file:
         _place_from_file(soundings, ground, scenario)
-    # A mast's height is often given above the ground, though the vehicle's is above the sea.
-    soundings["user_z"] -= ground_m * (soundings["user_z"] > ground_m - CLIMB_M)
+    # A mast's altitude is above the sea if the vehicle's is and it fits, and of no use if only it seems to be.
+    heights = soundings["user_z"].mask(soundings["user_z"] > ground_m - CLIMB_M, soundings["user_z"] - ground_m)
+    heights = heights.mask(heights > soundings["z"].max() + HIGHEST_UNSAID_M)
+    soundings["user_z"] = links["user_height_m"].fillna(heights)
     return soundings
 
 
@@ -109,14 +119,15 @@ def _place_from_file(soundings: pd.DataFrame, ground: LocalMap, scenario: Scenar
             soundings.loc[wanted, USER_PLACE] = rows[["east", "north", "height"]].iloc[0].to_numpy(float)
 
 
-def _ticks(soundings: pd.DataFrame, width_s: float) -> pd.Series:
+def ticks_of(soundings: pd.DataFrame, width_s: float) -> pd.Series:
+    """The nearest multiple of the width, from each flight's start."""
     elapsed_s = soundings["time_s"] - soundings.groupby("flight")["time_s"].transform("min")
     return (elapsed_s / width_s + 0.499).floordiv(1).rename("tick")
 
 
 def averaged(soundings: pd.DataFrame, width_s: float) -> pd.DataFrame:
     """Each link's mean over intervals, which `tick` numbers from the flight's start. `until_s` is their last time."""
-    groups = soundings.groupby(["flight", _ticks(soundings, width_s), "user"], observed=True, dropna=False)
+    groups = soundings.groupby(["flight", ticks_of(soundings, width_s), "user"], observed=True, dropna=False)
     means = groups[soundings.columns.drop(["flight", "user", "tick"], errors="ignore")].mean(numeric_only=True)
     more = {"count": groups["level_db"].count(), "spread_db2": groups["level_db"].var(ddof=0)}
     first_line = {"line": groups["line"].first()} if "line" in soundings else {}
@@ -125,7 +136,7 @@ def averaged(soundings: pd.DataFrame, width_s: float) -> pd.DataFrame:
 
 def with_velocity(soundings: pd.DataFrame) -> pd.DataFrame:
     """From the moves of a second or so before and after each moment."""
-    keys = [soundings["flight"], _ticks(soundings, 1.0)]
+    keys = [soundings["flight"], ticks_of(soundings, 1.0)]
     track = soundings.groupby(keys)[["time_s", "x", "y"]].mean()
     back, ahead = (track.groupby(level=0).diff(lag) for lag in (1, -1))
     back, ahead = (move.where(move["time_s"].abs() <= HEADING_GAP_S, 0) for move in (back, ahead))

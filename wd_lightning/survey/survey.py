@@ -17,7 +17,7 @@ from wd_lightning.files import digest
 from wd_lightning.formats.logs import Log, read_log
 from wd_lightning.formats.projection import Degrees, LocalMap
 from wd_lightning.survey import soundings
-from wd_lightning.survey.site import FIXED_M, Site, find_stations
+from wd_lightning.survey.site import Site, find_stations
 from wd_lightning.survey.soundings import PLACE, USER_PLACE
 
 HIGHEST_FLOOR_M = 15.0
@@ -71,12 +71,11 @@ def _read_all(paths: tuple[Path, ...], settings: Logs, _digests: object) -> list
 
 
 def _survey(reads: list[Read], paths: list[Path], settings: Logs, scenario: Scenario) -> Survey:
-    shown = [read.ground_m for read in reads if read.ground_m is not None and not read.log.above_home]
+    shown = [read.ground_m for read in reads if read.ground_m is not None]
     ground_m = float(np.median(shown)) if shown and settings.ground_m is None else settings.ground_m
     ground, parts = LocalMap(scenario.origin_deg or _first_fix(reads)), []
     for number, (log, own_m, _) in enumerate(reads):
-        known_m = own_m if settings.ground_m is None else settings.ground_m
-        part = soundings.on_map(log, ground, soundings.ground_of(log, known_m, ground_m), scenario)
+        part = soundings.on_map(log, ground, soundings.ground_of(log, settings.ground_m, own_m, ground_m), scenario)
         for line in part["line"][np.hypot(part["x"], part["y"]) > WIDEST_M]:
             raise log.fault(line, f"the fix is over {WIDEST_M // 1000} km from {ground.origin_deg}; a run has one site")
         parts.append(part.assign(file=number, flight=part["flight"] * len(reads) + number))
@@ -94,7 +93,7 @@ def _survey(reads: list[Read], paths: list[Path], settings: Logs, scenario: Scen
     jitter_db = float(np.sqrt(np.nanmean([read.jitter_db2 for read in reads])))
     places = {name: _triple(place) for name, place in stations.items()}
     site = Site(ground.origin_deg, ground_m, float(floor_m), jitter_db, places, tuple(estimated))
-    flown = site.placing(flown, FIXED_M)
+    flown = site.placing(flown)
     for user in flown["user"][flown["user_x"].isna() & flown["level_db"].notna()].unique():
         warnings.warn(f"user {user} is left out where its position is not known", stacklevel=1)
     flown = flown.dropna(subset="user_x")
