@@ -19,7 +19,7 @@ SMALLER = {
     "eval": ["--episodes", 1],
     "compare": [*BRIEF, "--seeds", 1, "--eval_episodes", 1],
     "tune": [*BRIEF, "--trials", 1],
-    "export": [],
+    "export": ["--planner.kind", "none"],
     "plan": [],
 }
 

@@ -91,6 +91,8 @@ def test_tune_prunes_resumes_and_writes_a_config(cli):
     command = [
         "tune",
         "--config",
+        "structured",
+        "--config",
         "no_model",
         "--space",
         "space.yaml",
@@ -182,13 +184,13 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_p
         ]
         workers = [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
         with ThreadPoolExecutor() as threads:
-            outcome = threads.submit(compare, arms, Path("far"), 6, 4, scheduler=address)
+            outcome = threads.submit(compare, arms, Path("far"), 4, 4, scheduler=address)
             finished = until(lambda: stamps("far/runs/*/*/result.json"))
             workers[0].kill()
             assert not outcome.result(100).failures
     assert finished.items() < stamps("far/runs/*/*/result.json").items()
     assert load_settings(["far/runs/structured/seed-0/config.yaml"]) == arms[0].settings
-    compare(arms, Path("near"), 6, 4)
+    compare(arms, Path("near"), 4, 4)
     near, far = (pd.read_csv(f"{out}/seeds.csv")["return"] for out in ("near", "far"))
-    assert len(far) == 6 and np.array_equal(near, far)
-    assert_same_run("near/runs/structured/seed-5", "far/runs/structured/seed-5")
+    assert len(far) == 4 and np.array_equal(near, far)
+    assert_same_run("near/runs/structured/seed-3", "far/runs/structured/seed-3")

@@ -80,6 +80,10 @@ def test_missing_and_wrong_fixes():
         pilot.step(0, None)
     waypoint = pilot.step(0, fix(20, 20), {"a": fix(200, 200)[:2]})
     assert pilot.step(1, None) == pilot.step(2, (np.nan,) * 3) == waypoint != fix(20, 20)
+    with pytest.warns(UserWarning, match="no known user.*there are a"):
+        pilot.step(2, None, gains_db={"b": -100})
+    with pytest.raises(UserError, match="gains_db: should be a mapping"):
+        pilot.step(2, None, gains_db=-100.0)
     with pytest.raises(UserError, match=r"fix: .* 744 m outside the area"):
         pilot.step(3, fix(1000, 20))
 

@@ -44,6 +44,7 @@ def dated(log, form):
         lambda log: log.assign(alt_m=log["alt_m"] / 0.3048).rename(columns={"alt_m": "height (ft)"}),
         lambda log: log.assign(rel_alt=log["alt_m"], alt_m=999.0, tx_power_dbm=30, battery_power_w=100)[9:],
         lambda log: log.rename(columns={"rsrp_dbm": "RSRP [dBm]", "tx_lat": "BS Latitude", "tx_lon": "BS Longitude"}),
+        lambda log: log.assign(time=1000 * log["time"]).rename(columns={"time": "time_boot_ms", "lat": "OSD.latitude"}),
         lambda log: pd.concat([log.assign(lat=0, lon=0, time=-9)[:1], log, log[30:32]]),
     ],
 )
@@ -90,6 +91,11 @@ def test_a_ground_that_may_be_a_hover_is_named():
     with pytest.warns(UserWarning, match="30 m is taken as the ground"):
         assert soundings(raised)["z"].max() == 40
     assert soundings(raised, **{"logs.ground_m": 0})["z"].max() == 70
+
+
+def test_a_clock_that_starts_again_begins_a_flight():
+    flown = surveyed(pd.concat([flight(0, seconds=80), flight(1, seconds=60)]))[0].soundings
+    assert flown.groupby("flight").size().tolist() == [68, 48]
 
 
 def test_an_unknown_transmitter_is_found_from_its_signal():

@@ -44,6 +44,10 @@ def test_the_map_has_what_persists_and_the_history_adds_the_day(site_run):
     assert rms(model.forecast(route.drop(columns="time"))[0][:, 0] - truth) < 2
     informed, narrower = model.forecast(route, history=new[:100])
     assert rms(informed[:, 0] - truth - 7) < 2.5 and NOISE_DB * 0.8 < narrower.mean() < std.mean()
+    dated = new.set_index(pd.to_datetime(new["time"].to_numpy(), unit="s")).drop(columns="time")
+    np.testing.assert_allclose(model.forecast(dated[100:], dated[:100])[0], informed, atol=1e-3)
+    with pytest.raises(UserError, match="far from the run's area"):
+        model.forecast(route.assign(lat=route["lat"] + 1))
     with pytest.raises(UserError, match="needs a time"):
         model.forecast(route.drop(columns="time"), new)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from io import BytesIO
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -141,19 +142,25 @@ class Checkpoint:
         """For use with no simulator, so no plugin is imported. The `adjustable` names may change."""
         if not self.settings.uav:
             raise UserError(f"{self.path} was trained on {self.settings.env.id}, which has no place on a map")
-        saved = self.settings.tree()
-        for name in differences(saved, merge([saved, stack([*configs, overrides], with_presets=False)])):
+        saved, own = self.settings.tree(), stack([*configs, overrides], with_presets=False)
+        for name in differences(saved, merge([saved, own])):
             if not name.startswith(adjustable):
                 raise UserError(f"{name}: only {', '.join(n.rstrip('.') for n in adjustable)} settings apply here")
         scenario = {"scenario": stack(configs).get("scenario", {})}
         base = merge([saved, scenario, {"scenario.weather.plugin": None, "scenario.channel.plugin": None}])
+        for ours, other in permutations(("scenario.users.file", "scenario.users.positions_m")):
+            base = merge([base, {other: None}]) if lookup(own, ours) else base
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "scenario.step_s has no effect")
-            settings = settings_over(base, stack([*configs, overrides], with_presets=False))
+            settings = settings_over(base, own)
         for name in ("origin_deg", "cell_m", "grid_size") if self.settings.logs.files else ():
             if getattr(settings.scenario, name) != getattr(self.settings.scenario, name):
                 raise UserError(f"scenario.{name}: the map of the logs was learned with it; give it to a new `fit`")
         return settings
+
+    def warn_if_untrained(self) -> None:
+        if self.steps < max(self.settings.loop.round_steps, self.settings.replay.learning_starts):
+            warnings.warn(f"{self.path}: its {self.steps} steps were too few to learn from; resume it", stacklevel=1)
 
     def site_of(self, settings: Settings) -> Site:
         """Where on Earth it flies under these settings."""

@@ -144,8 +144,7 @@ def plan(
     last = last if end is None else _clear_point(field, "end", end)
     users_m = _users(site, settings, saved)
     altitude_m, rewards = _reward_map(saved, settings, field, users_m, altitude_m)
-    if not np.ptp(rewards):
-        warnings.warn("the run has learned no reward yet, so every place is as good; train it for longer", stacklevel=1)
+    saved.warn_if_untrained()
     if altitude_m > USUAL_CEILING_M:
         warnings.warn(f"the mission is {altitude_m:g} m above home; most rules allow {USUAL_CEILING_M}", stacklevel=1)
     limits = Limits(altitude_m, speed_mps, time_s, scenario.flight.battery_j or np.inf)

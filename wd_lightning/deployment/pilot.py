@@ -1,8 +1,10 @@
 """A policy that flies from GPS: a time, a fix, users and gains in, and the next waypoint out."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -50,6 +52,7 @@ class Pilot:
         self.policy, air = saved.policy(settings).in_area_of(area), self.field.air
         if isinstance(self.policy.model, BeliefModel) and scenario.flight.no_fly_m:
             self.policy.model.zones.tell(torch.from_numpy(air.blocked.T.reshape(*air.shape, -1)[:, :, 0]))
+        saved.warn_if_untrained()
         self.reset()
 
     def reset(self) -> None:
@@ -74,8 +77,11 @@ class Pilot:
 
         `users` has the (lat, lon) of all who are there. `battery_j` replaces the pilot's own estimate of what is left.
         """
-        if not math.isfinite(time_s):
-            raise UserError(f"time_s: should be a number of seconds (given: {time_s})")
+        if not (isinstance(time_s, Real) and math.isfinite(time_s)):
+            raise UserError(f"time_s: should be a number of seconds (given: {time_s!r})")
+        for name, given in {"users": users, "gains_db": gains_db}.items():
+            if not isinstance(given, Mapping | None):
+                raise UserError(f"{name}: should be a mapping from each user's name (given: {given!r:.60})")
         self._take_in(users, gains_db or {})
         if battery_j is not None and math.isfinite(battery_j):
             self.battery_j, self.spending_j = battery_j, 0.0
@@ -114,8 +120,16 @@ class Pilot:
         if users is not None:  # a position that is missing is the last one known
             self.users = {str(name): self.users.get(str(name)) if at is None else at for name, at in users.items()}
         for name, gain_db in gains_db.items():
-            if gain_db is not None and abs(gain_db) < LOUDEST_DB:
-                self.heard[str(name)].append(gain_db)
+            if not isinstance(gain_db, Real | None):
+                raise UserError(f"gains_db[{name!r}]: should be a number (given: {gain_db!r:.60})")
+            user = str(name) if str(name) in self.users else self.site.station_named(str(name))
+            if user not in self.users and users is None and self.users:
+                known = ", ".join(self.users)
+                warnings.warn(
+                    f"gains_db[{name!r}]: is of no known user, and is left out; there are {known}", stacklevel=1
+                )
+            elif user is not None and gain_db is not None and abs(gain_db) < LOUDEST_DB:
+                self.heard[user].append(float(gain_db))
 
     def _level(self, fix: Sequence[float]) -> float:
         flight = self.scenario.flight
@@ -137,7 +151,7 @@ class Pilot:
                 point = self.site.stations[station][:2]
             elif np.abs(point).max() > 10 * self.field.side_m:
                 raise UserError(f"users[{name!r}]: {self.users[name]} is far outside the area")
-            gains = self.heard.get(name) or (next(iter(self.heard.values()), None) if name == "" else None)
+            gains = self.heard.get(name)
             links.append((*point, sum(gains) / len(gains) if gains else np.nan))
         self.heard.clear()
         found = np.reshape(links, (-1, 3)) / [self.field.cell_m, self.field.cell_m, 1]

@@ -60,7 +60,11 @@ class Router:
     def best(self, limits: Limits) -> Route:
         """That of the most steps whose legs fit, since a diagonal takes longer than a step; or else the shortest."""
         if self.fewest is None:
-            raise UserError(f"end: cannot be reached in {limits.time_s:g} s, or no-fly zones cut it off")
+            straight_s = np.hypot(*np.subtract(*self.ends)) / limits.speed_mps
+            cause = (
+                "no-fly zones cut it off, or" if straight_s < limits.time_s else f"it is {straight_s:,.0f} s away, so"
+            )
+            raise UserError(f"end: {cause} it cannot be reached within time_s, {limits.time_s:g}")
         low, high, found = self.fewest, len(self.moves) - 1, None
         while low <= high:
             cells = self._cells(steps := (low + high + 1) // 2)

@@ -37,6 +37,8 @@ READING = ("logs.", "scenario.users.", "scenario.origin_deg")
 """The settings that say how to read a log."""
 TICK_S = 1e-3
 """Times this close are the same."""
+FURTHEST = 10
+"""In sides of the area, from its middle."""
 HISTORY_SOUNDINGS = 600
 """A longer flight's seconds are averaged, so that there are at most this many."""
 
@@ -50,6 +52,8 @@ class SiteModel:
     def of(cls, saved: Checkpoint, settings: Settings) -> "SiteModel":
         if not isinstance(model := saved.policy().model, BeliefModel):
             raise UserError(f"{saved.path}: model.kind {saved.settings.model.kind} has no map of the signal")
+        if not (saved.site and saved.site.stations) or saved.site.crowd:  # stations are mapped before the first step
+            saved.warn_if_untrained()
         return cls(model, saved.site_of(settings), settings)
 
     def users(self, route: Any, history: Any = None) -> list[str]:
@@ -79,7 +83,8 @@ class SiteModel:
         links = self.site.placing(links.reindex(columns=links.columns.union(VELOCITY)))
         asked = links[links["row"] >= 0]
         for user in asked["user"][asked["user_x"].isna()]:
-            raise UserError(f"route: user {user} is not one of the site's stations, so it needs user_lat and user_lon")
+            stations = ", ".join(self.site.stations) or "none"
+            raise UserError(f"user {user} needs user_lat and user_lon, as it is not among the stations: {stations}")
         predicted = self.predict(asked, links[links["row"] < 0], asked["time_s"].fillna(0).to_numpy() - 2 * TICK_S)
         mean_db, std_db = (values.reshape(len(users), -1).T for values in predicted)
         return mean_db, std_db
@@ -93,7 +98,10 @@ class SiteModel:
         scenario = self.scenario
         if self.site.sample is not None and not (scenario.users.file and Path(scenario.users.file).is_file()):
             scenario = scenario.model_copy(update={"users": type(scenario.users)()})  # the stations are known
-        return on_map(log, self.site.map, ground_m, scenario)
+        soundings, side_m = on_map(log, self.site.map, ground_m, scenario), scenario.grid_size * scenario.cell_m
+        for line in soundings["line"][(soundings[["x", "y"]] - side_m / 2).abs().max(axis=1) > FURTHEST * side_m]:
+            raise log.fault(line, f"the fix is far from the run's area, whose corner is {self.site.origin_deg}")
+        return soundings
 
     def _read(self, route: Any, history: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
         def read(source: Any, name: str) -> pd.DataFrame:

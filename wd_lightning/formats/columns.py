@@ -77,6 +77,8 @@ def degrees(table: Table, lat: int, lon: int) -> tuple[pd.Series, pd.Series]:
             values = values.mask(sides == letters[1], -values.abs()) if sides.isin([*letters, ""]).all() else values
         axes.append(values)
     north, east = axes
+    if (north.fillna(0) % 1 == 0).all() and north.abs().median() > 1e5:  # as MAVLink has them
+        north, east = north / 1e7, east / 1e7
     for line in north.index[(north.abs() > 90) | (east.abs() > 360)]:
         raise table.fault(line, f"latitude {north[line]}, longitude {east[line]} is not on Earth")
     off_null = north.abs() + east.abs()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from wd_lightning.formats.table import Table, plain
 MAX_BYTES = 200_000_000
 MAX_LINKS = 5_000_000
 """Rows × signal columns, in one file."""
-OWN, LENGTH = "(gps|uav|drone|vehicle)?", "(m|met(re|er)s|ft|feet)?"
+OWN, LENGTH = "(gps|uav|drone|vehicle|osd)?", "(m|met(re|er)s|ft|feet)?"
 ABOVE_HOME = r"rel(ative)?|agl|(above)?(home|takeoff|ground)"
 ABOVE_OTHER = r"a?msl|asl|hae|abs(olute)?|wgs84|ellipsoid(al)?|(above)?sealevel"
 ROLES = {
@@ -27,7 +28,7 @@ ROLES = {
     "lon": OWN + LON,
     "height": rf"{OWN}(({ABOVE_HOME})(alt(itude)?|height)|(alt(itude)?|height)({ABOVE_HOME})){LENGTH}",
     "alt": rf"{OWN}({ABOVE_OTHER})?(alt(itude)?|height)({ABOVE_OTHER})?{LENGTH}",
-    "time": TIME,
+    "time": f"(osd)?(fly)?({TIME})|timeboot[mu]s",
     "date": DATE,
     "user": r"(user|ue|tx|transmitter|bs|station|cell|node|link|device|gnb|enb)(id|name)?|pci|b?ssid",
     "id": "id",
@@ -40,6 +41,7 @@ LOUDEST_DB = 250
 """A signal beyond this, either way, is a code for none, as −999 is."""
 SILENT_DB = 15
 """So is 0, if all the others are this far below it."""
+RESTART_S, SAME_TRACK_M = 30, 3
 FIX_GAP_S = 5.0
 """A row with no fix gets one from the fixes around it, if they are at most this far apart."""
 FASTEST_MPS, JUMP_M = 150, 200
@@ -69,7 +71,11 @@ def read_log(source: Path | pd.DataFrame, settings: Logs, name: str = "", route:
     if isinstance(source, Path):
         table = Table.read(source, is_header, wanted, MAX_BYTES)
     else:
-        frame = source.reset_index() if source.index.name else source
+        timed = isinstance(source.index, pd.DatetimeIndex) and "time" not in source
+        frame = source.reset_index(names=source.index.name or "time") if timed else source
+        frame = frame.assign(
+            **{str(name): c.dt.total_seconds() for name, c in frame.select_dtypes("timedelta").items()}
+        )
         table = Table(name, frame.to_csv(index=False), is_header, wanted)
     found = roles.candidates(table.names).keys()
     optional = {"time", "date", "user", "flight", "reward", "user_lat", "user_lon"} - found if route else set()
@@ -84,7 +90,7 @@ def read_log(source: Path | pd.DataFrame, settings: Logs, name: str = "", route:
         raise table.fault(table.header_line, "no rows below the header")
     if (count := len(table.rows) * len(signals)) > MAX_LINKS:
         raise UserError(f"{table.path}: {count:,} signals; the limit is {MAX_LINKS:,} in one file")
-    track = _track(table, roles, columns, altitude)
+    track = _track(table, roles, columns, altitude, flown=not route)
     said = "" if altitude is None else plain(table.names[altitude])
     above_home = True if not said or re.search(ABOVE_HOME, said) else False if re.search(ABOVE_OTHER, said) else None
     return Log(str(table.path), _links(table, track, columns, signals), above_home)
@@ -97,23 +103,40 @@ def _require(table: Table, there: bool, what: str, setting: str) -> None:
         raise table.fault(table.header_line, f"no column is known as the {what}; set logs.{setting}{hint}")
 
 
-def _track(table: Table, roles: Roles, columns: dict[str, int], altitude: int | None) -> pd.DataFrame:
+def _track(table: Table, roles: Roles, columns: dict[str, int], altitude: int | None, flown: bool) -> pd.DataFrame:
     lines = table.rows.index
     lat, lon = degrees(table, columns["lat"], columns["lon"])
     track = pd.DataFrame({"row": range(len(lines)), "line": lines, "lat": lat, "lon": unwrap(lon, 360)})
-    track["flight"] = pd.factorize(table.labels(columns["flight"]))[0] if "flight" in columns else 0
     track["time_s"] = roles.seconds(table, columns, lines) if {"time", "date"} & columns.keys() else np.nan
+    track["flight"] = pd.factorize(table.labels(columns["flight"]))[0] if "flight" in columns else _restarts(track)
     track["reward"] = table.numbers(columns["reward"]) if "reward" in columns else np.nan
     in_feet = altitude is not None and plain(table.names[altitude]).endswith(("ft", "feet"))
     track["alt_m"] = np.nan if altitude is None else table.numbers(altitude, small=True) * (0.3048 if in_feet else 1)
     for _, flight in track.dropna(subset="time_s").groupby("flight"):
         for names in (["lat", "lon"], ["alt_m"]):
             known = flight.dropna(subset=names).sort_values("time_s", kind="stable")
-            if "lat" in names:
+            if flown and "lat" in names:
                 _refuse_jumps(table, known)
             if len(known) and len(known) < len(flight):
                 _bridge(track, flight.drop(known.index)["time_s"], known, names)
     return track
+
+
+def _restarts(track: pd.DataFrame) -> pd.Series:
+    """Each row's flight. A clock that begins again over other ground is a new one's, and not another user's."""
+    parts, flights = (track["time_s"].diff() < -RESTART_S).cumsum(), [0]
+    if parts.max() > len(track) / RESTART_S:  # the rows are in no order
+        return 0 * parts
+    fixes = [part.dropna(subset="lat").sort_values("time_s") for _, part in track.groupby(parts)]
+    for before, after in pairwise(fixes):
+        both = after[after["time_s"].between(before["time_s"].min(), before["time_s"].max())]
+        apart = [
+            both[axis] - np.interp(both["time_s"], before["time_s"], before[axis])
+            for axis in ("lat", "lon")
+            if len(both)
+        ]
+        flights.append(flights[-1] + bool(apart and METRES_PER_DEGREE * np.median(np.hypot(*apart)) > SAME_TRACK_M))
+    return parts.map(dict(enumerate(flights)))
 
 
 def _refuse_jumps(table: Table, fixes: pd.DataFrame) -> None:
@@ -143,8 +166,10 @@ def _links(table: Table, track: pd.DataFrame, columns: dict[str, int], signals: 
         part = track.assign(user=name, level_db=np.nan, **dict.fromkeys(PLACES, np.nan))
         if name in signals:
             level = table.numbers(signals[name], small=True)
-            if level.notna().any() and level.dropna().between(0, 1e-3).all():
-                raise table.fault(table.header_line, f"{table.names[signals[name]]} looks linear; give it in dB")
+            if level.notna().any() and level.dropna().between(0, 1).all():
+                raise table.fault(
+                    table.header_line, f"{table.names[signals[name]]} looks linear, or like a share; give it in dB"
+                )
             level = level.where(level.abs() < LOUDEST_DB)
             part["level_db"] = level.mask((level == 0) & (level[level != 0].max() < -SILENT_DB))
         if user is not None and len(signals) <= 1 and not name:

@@ -35,7 +35,7 @@ def extent(scenario: Scenario) -> tuple[float, float, float, float]:
 
 def draw_flown(axes: Axes, sample: pd.DataFrame | None) -> None:
     if sample is not None:
-        axes.plot(sample["x"], sample["y"], ".", color="black", markersize=0.5, markeredgewidth=0, rasterized=True)
+        axes.plot(sample["x"], sample["y"], ".", color="black", markersize=1.2, markeredgewidth=0, rasterized=True)
         axes.plot([], [], ":", color="black", label="flights learned from")
 
 

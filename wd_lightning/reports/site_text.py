@@ -45,6 +45,7 @@ def describe_mission(summary: Mapping[str, Any]) -> str:
         )
         + f", and about {summary['energy_j'] / 1000:,.0f} kJ with the climb and the descent.",
     ]
+    lines.append("The time is limited by --time_s, and the energy by --scenario.flight.battery_j.")
     for far in summary["uncovered"] or ():
         where = "{:.6f},{:.6f}".format(*far["from"])
         lines.append(f"Leg {far['leg']} leaves the ground that the logs cover at {where}, for {far['metres']:,} m.")

@@ -67,7 +67,8 @@ class Airspace:
             rows = (centres_m + half_m > south) & (centres_m - half_m < north)
             if west >= east or south >= north or not (columns.any() and rows.any()):
                 raise UserError(
-                    f"scenario.flight.no_fly_m[{i}]: not a [west, south, east, north] rectangle in the area"
+                    f"scenario.flight.no_fly_m[{i}]: not a [west, south, east, north] rectangle in the area, "
+                    f"which is in metres from 0 to {centres_m[-1] + 2 * half_m:g}"
                 )
             free[np.ix_(columns, rows)] = False
         return free

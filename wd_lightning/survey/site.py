@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from wd_lightning.config.scenario import Scenario
+from wd_lightning.formats.link_columns import SIGNALS, user_key
 from wd_lightning.formats.projection import Degrees, LocalMap
 from wd_lightning.formats.users import origin_of
 from wd_lightning.survey.soundings import PLACE, USER_PLACE, in_order
@@ -62,11 +63,17 @@ class Site:
     def rebuild(cls, description: Mapping[str, Any]) -> "Site":
         return cls(**{**description, "sample": description["sample"] and pd.DataFrame(description["sample"])})
 
+    def station_named(self, name: str) -> str | None:
+        """Station 2 is also snr_2 and ue2, and a lone one with no name goes by any."""
+        if name in self.stations or (len(self.stations) == 1 and "" in (name, *self.stations)):
+            return name if name in self.stations else next(iter(self.stations))
+        return next((known for known in self.stations if user_key(known) == user_key(name, SIGNALS) != ""), None)
+
     def station_of(self, name: str | None, place: np.ndarray, still: bool = True) -> str | None:
         """A user is a station by its name, unless it stands elsewhere; or else by its place."""
         apart_m = {known: float(np.hypot(*(place[:2] - at[:2]))) for known, at in self.stations.items()}
-        known = next(iter(self.stations)) if len(self.stations) == 1 and "" in (name, *self.stations) else name
-        if known in self.stations and still and (known in self.estimated or not apart_m[known] > NAMESAKE_M):
+        known = self.station_named(name) if name is not None else None
+        if known is not None and still and (known in self.estimated or not apart_m[known] > NAMESAKE_M):
             return known
         near = [known for known in apart_m if still and apart_m[known] <= FIXED_M]
         if not near and self.sample is not None and not self.crowd and not np.isnan(place[0]):
@@ -79,7 +86,7 @@ class Site:
         places = soundings.groupby(["flight", "user"], observed=True)[USER_PLACE]
         soundings = soundings.assign(station=-1, **places.ffill().fillna(places.bfill()))
         for (_, user), links in soundings.groupby(["flight", "user"], observed=True):
-            still = not _spread_m(links) > FIXED_M or str(user) in self.stations
+            still = not _spread_m(links) > FIXED_M or user in self.stations
             name = self.station_of(str(user), links[USER_PLACE].mean().to_numpy(), still)
             if name is not None:
                 soundings.loc[links.index, USER_PLACE] = self.stations[name]

@@ -86,7 +86,13 @@ def _survey(reads: list[Read], paths: list[Path], settings: Logs, scenario: Scen
     flown = soundings.airborne(soundings.with_velocity(everything), floor_m, settings.max_gap_s)
     heard = flown.dropna(subset="level_db")
     if heard.groupby("flight")["time_s"].nunique().max() < 10 or heard.empty:
-        raise UserError(f"logs.files: no flight has ten rows with a fix and a signal, more than {floor_m:g} m up")
+        slow = everything["time_s"].drop_duplicates().diff().median() > settings.max_gap_s
+        hint = ". Its rows are further apart than logs.max_gap_s; if the times are not seconds, set logs.time_unit"
+        lack = f"no flight has ten rows with a fix and a signal, more than {floor_m:g} m up"
+        raise UserError(f"logs.files: {lack}{hint if slow else ''}")
+    if ground_m is None and not all(read.log.above_home for read in reads):
+        doubt = "no log shows the ground, so the altitudes are taken as above home"
+        warnings.warn(f"{doubt}. If they are above the sea, set logs.ground_m to home's", stacklevel=1)
     for number in set(range(len(paths))) - set(heard["file"]):
         warnings.warn(f"{paths[number]}: no row has a fix and a signal more than {floor_m:g} m up", stacklevel=1)
     stations, estimated = find_stations(flown)
