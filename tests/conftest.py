@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -15,6 +16,7 @@ from wd_lightning.experiments.jobs import perform
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+gc.set_threshold(50_000)
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # so that subprocesses find `tasks`
 os.environ["SDL_VIDEODRIVER"] = "dummy"
@@ -30,7 +32,7 @@ SMALL = QUIET | {
     "loop.round_steps": 4,
     "validation.episodes": 3,
     "validation.every_episodes": 2,
-    "logging.every_steps": 4,
+    "logging.every_steps": 14,
     "q.updates_per_step": 0.5,
     "q.target_every": 6,
     "model.every": 4,
@@ -76,6 +78,12 @@ def cli(capsys):
         return outcome
 
     return call
+
+
+@pytest.fixture
+def unrendered(monkeypatch):
+    """Figures are built but not rendered, which is most of their time. Other tests look at them."""
+    monkeypatch.setattr("wd_lightning.reports.style.encode", lambda *_: b"")
 
 
 @pytest.fixture

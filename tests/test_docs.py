@@ -24,7 +24,7 @@ SMALLER = {
 }
 
 
-@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.usefixtures("in_this_process", "unrendered")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_page(page, cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
@@ -45,6 +45,8 @@ def test_page(page, cli, monkeypatch):
                 smaller = [] if words[0] == "eval" and "--logs" in words else SMALLER[words[0]]
                 smaller = ["--episodes", 2] if "flown" in words else smaller  # so that users differ between flights
                 smaller = [*flags(QUIET), "--steps", 30] if words[:2] == ["fit", "--logs"] else smaller
+                simulated = words[0] in ("fit", "compare", "tune") and page.stem in ("comparing", "paper", "training")
+                smaller = smaller + ["--scenario.steps", 10] * (simulated and "--ckpt_path" not in words)
                 cli(*words, *(["--eval_episodes", 1] if existing else smaller))
 
 

@@ -59,13 +59,14 @@ def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     assert before == stamps("out/runs/**/*")
 
 
-@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.usefixtures("in_this_process", "unrendered")
 def test_a_sweep(cli):
     cli("compare", "no_model", "--sweep", "users=2,5", "--seeds", 1, "--out", "out", *SETTINGS)
     counts = [load_settings([path]).scenario.users.count for path in sorted(Path("out").rglob("config.yaml"))]
     assert counts == [2, 5] and Path("out/figures/sweep.pdf").exists()
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_failed_and_crashed_runs_stop_no_other(cli):
     arms = [f"env.kwargs.fault={fault}" for fault in ("raise", "crash", "none")]
     task = flags(QUIET | {"env.id": "tasks:Counting-v0", "steps": 50})
@@ -157,7 +158,7 @@ def until(condition, seconds=100):
     return value
 
 
-def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_process):
+def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_process, unrendered):
     Path("users.csv").write_text("x,y\n10,20\n30,40\n")
     arms = parse_arms(["structured"], None, SMALL | {"episodes": 8, "scenario.users.file": "users.csv"})
     with ExitStack() as stack:

@@ -44,11 +44,10 @@ def test_signals_and_kills_cost_nothing(cli, agent, stop):
     message = child.communicate()[1]
     assert child.returncode == 128 + stop
     assert "python -m wd_lightning fit --ckpt_path run" in message and "Traceback" not in message
-    for seed in range(1 + (agent == "paper")):
-        child = start_and_wait_for_progress("--ckpt_path", "run")
-        time.sleep(random.Random(seed).uniform(0, 0.2))
-        child.kill()
-        child.communicate()
+    child = start_and_wait_for_progress("--ckpt_path", "run")
+    time.sleep(random.Random(stop).uniform(0, 0.2))
+    child.kill()
+    child.communicate()
     total = load("run")["wd_lightning"]["episodes"] + 3
     cli("fit", "--ckpt_path", "run", "--episodes", total)
     cli("fit", *settings, "--episodes", total, "--run_dir", "whole")

@@ -48,7 +48,7 @@ def test_a_battery_that_never_binds_changes_no_score(levels, battery_j):
         np.testing.assert_allclose(carried.baselines[name].returns, record.returns, err_msg=name)
 
 
-@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.usefixtures("in_this_process", "unrendered")
 def test_compare_pools_only_the_seeds_of_one_arm(cli):
     for name, settings in {"a": {}, "b": {"seed": 1}, "c": {"seed": 2, "scenario.users.count": 3}}.items():
         fit(SMALL, settings, episodes=1, run_dir=f"pool/{name}")
@@ -57,7 +57,7 @@ def test_compare_pools_only_the_seeds_of_one_arm(cli):
     assert "one seed" in cli("compare", "pool", "--out", "out", status=2).err
 
 
-@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.usefixtures("in_this_process", "unrendered")
 def test_compare_knows_its_starting_weights_and_a_fixed_layout(cli):
     command = (
         "compare",

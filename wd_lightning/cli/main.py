@@ -1,5 +1,6 @@
 """The entry point: messages and exit statuses."""
 
+import gc
 import os
 import signal
 import sys
@@ -41,6 +42,7 @@ def _warn_once(message: str) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # torch and its like make millions of lasting objects, which each collection would scan
     sys.path.append("")  # the console script finds the user's modules just as `python -m` does
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # not every console has ρ
     warnings.showwarning = lambda message, *_, **__: _warn_once(str(message))
