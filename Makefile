@@ -21,6 +21,7 @@ benchmarks: .venv-dev/ready
 	.venv-dev/bin/python $(INSTALL) --no-deps rl_zoo3 mobile-env shapely svgpath2mpl
 	.venv-dev/bin/python benchmarks/speed.py
 	.venv-dev/bin/python benchmarks/scaling.py
+	.venv-dev/bin/python benchmarks/limits.py
 	.venv-dev/bin/python benchmarks/learning.py --workers 2
 
 .venv/ready: pyproject.toml constraints.txt

@@ -27,10 +27,6 @@ def ours(*configs, marks=(20,), seeds=THREE, **options):
     return "ours:staged", seeds, {"configs": configs, "marks": marks, **options}
 
 
-def uav_peer(algorithm, scenario, marks, seeds=THREE):
-    return "peers:uav_peer", seeds, {"algorithm": algorithm, "scenario": scenario, "marks": marks}
-
-
 def fair_ppo(scenario, marks=(1000,)):
     return "ppo_search:searched", THREE, {"scenario": scenario, "marks": marks}
 
@@ -61,7 +57,6 @@ ARMS = {
     "ablation_memory": ours("noisy", {"model.memory": 0}),
     "ablation_slope": ours("noisy", "structured"),
     "fixed": ours("fixed", marks=(2, 4, 8, 30)),
-    "fixed_dqn": uav_peer("dqn", "fixed", (2, 4, 8, 30)),
     "turbulent": ours("turbulent", baselines=[BLIND, FILTER]),
     "turbulent_ppo": fair_ppo("turbulent"),
     "city": ours("city", baselines=[BLIND, "mpc"]),

@@ -64,7 +64,7 @@ FIGURES = [
     *((f"scored with {name}, %", gap(name), "default") for name in TRANSFERS),
     ("wall-clock, s", final("seconds"), "default_cli default_ppo"),
     ("seconds for 300 episodes", at(300, "seconds"), "default_ppo"),
-    *((f"return after {n} episodes", at(n, "mean_return"), "fixed fixed_dqn") for n in (2, 4, 8, 30)),
+    *((f"return after {n} episodes", at(n, "mean_return"), "fixed") for n in (2, 4, 8, 30)),
     ("reward error, one step", final("reward_mae", "one_step"), "fixed"),
     ("reward error, open loop", final("reward_mae", "open_loop"), "fixed"),
     ("particle filter, %", baseline_gap("particle_filter"), "default noisy noisy_4db turbulent"),

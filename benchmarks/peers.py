@@ -22,7 +22,6 @@ from wd_lightning.evaluation.trials import trials
 
 PPO_BASE = {"gamma": 0.9, "n_steps": 128, "gae_lambda": 0.8, "learning_rate": 5e-4, "batch_size": 128, "ent_coef": 0.01}
 DQN_PLAIN = {"batch_size": 64, "train_freq": 1, "learning_starts": 64, "policy_kwargs": {"net_arch": [128, 128]}}
-DQN_TUNED = DQN_PLAIN | {"gamma": 0.9, "gradient_steps": 4, "target_update_interval": 25, "learning_rate": 1e-3}
 
 
 class Scoring(BaseCallback):
@@ -42,18 +41,14 @@ class Scoring(BaseCallback):
         return bool(self.steps) and not (self.enough and self.enough(self.rows[-1]))
 
 
-def uav_peer(seed, algorithm, scenario, marks, moves=6, users="offsets", envs=8, scored_seed=0, **changes):
+def uav_peer(seed, scenario, marks, moves=6, users="offsets", envs=8, scored_seed=0, **changes):
     """A row for each number of training episodes in `marks`. PPO is MaskablePPO where there is a mask."""
     settings = load_settings([scenario])
     known = trials(settings, None, episode_seeds(scored_seed, Stream.EVALUATION, 200), ())
     world, steps = known.world, settings.scenario.steps
     scales, masked = Scales(world, moves, users), world.airspace.constrained
     make = [lambda: FairEnv(settings.scenario, scales, moves, users)]
-    if algorithm == "ppo":
-        model = (MaskablePPO if masked else PPO)("MlpPolicy", DummyVecEnv(make * envs), seed=seed, **PPO_BASE | changes)
-    else:
-        explore = {"exploration_fraction": 460 / (marks[-1] * steps), "exploration_final_eps": 0.1}
-        model = DQN("MlpPolicy", DummyVecEnv(make), seed=seed, **DQN_TUNED, **explore)
+    model = (MaskablePPO if masked else PPO)("MlpPolicy", DummyVecEnv(make * envs), seed=seed, **PPO_BASE | changes)
 
     def score():
         inputs, clock = Inputs(world, moves, users), itertools.count()

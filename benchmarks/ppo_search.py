@@ -41,13 +41,13 @@ def searched(seed, scenario, marks):
     """PPO with the candidate with the highest mean score in the search, which rewards both speed and level."""
     record = pd.read_csv(RECORD).query("scenario == @scenario")
     best = record.groupby("candidate")["gap_closed"].mean().idxmax()
-    return uav_peer(seed, "ppo", scenario, marks, **CANDIDATES[best])
+    return uav_peer(seed, scenario, marks, **CANDIDATES[best])
 
 
 if __name__ == "__main__":
     for scenario in TRIED:
         for name in (name for name in TRIED[scenario] if name in (sys.argv[1:] or CANDIDATES)):
-            rows = pd.DataFrame(uav_peer(100, "ppo", scenario, MARKS, scored_seed=100, **CANDIDATES[name]))
+            rows = pd.DataFrame(uav_peer(100, scenario, MARKS, scored_seed=100, **CANDIDATES[name]))
             rows = rows.assign(scenario=scenario, candidate=name)[["scenario", "candidate", "episodes", "gap_closed"]]
             earlier = [pd.read_csv(RECORD)] if RECORD.exists() else []
             record = pd.concat([*earlier, rows]).drop_duplicates(["scenario", "candidate", "episodes"], keep="last")
