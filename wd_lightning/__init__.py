@@ -15,6 +15,7 @@ _LAZY = {
     "load_model": "evaluation.site_model",
     "load_pilot": "deployment.pilot",
     "load_policy": "checkpoint",
+    "parallel_env": "sim.parallel",
     "plan": "deployment.mission",
 }
 

@@ -112,14 +112,15 @@ class FlatEnv(gym.Wrapper):
         super().__init__(env)
         self.task = Task.of(env)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (self.task.observation_size,))
-        self.action_space = gym.spaces.Discrete(self.task.actions)
+        self.action_space = env.action_space if self.task.vehicles > 1 else gym.spaces.Discrete(self.task.actions)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         return self._flat(*reset(self.env, seed, options)), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        action = np.asarray(action) if self.task.vehicles > 1 else int(action)
         with present_api("step", "five values: (observation, reward, terminated, truncated, info)"):
-            observation, reward, terminated, truncated, info = self.env.step(self.task.decode(int(action)))
+            observation, reward, terminated, truncated, info = self.env.step(self.task.decode(action))
         rewards = np.asarray(reward, float)
         if rewards.size != 1 or not abs(rewards.item()) < 1e38:
             raise UserError(f"the environment returned a reward of {reward}, and not one finite number")

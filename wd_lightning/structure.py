@@ -49,12 +49,16 @@ class Structure:
     mask_size: int = 0
     """The number of actions if the observation ends with a flag for each allowed one; otherwise 0."""
     symmetries: tuple[Symmetry, ...] = ()
+    vehicles: int = 1
+    """If several, the observation has a row for each and the action a number for each. A user is served by the one that
+    it hears best, and the reward is the team's."""
 
     def __post_init__(self) -> None:
         _set(
             self, low=tuple(map(float, self.low)), high=tuple(map(float, self.high)), symmetries=tuple(self.symmetries)
         )
         _set(self, signal_inputs=int(self.signal_inputs), mask_size=int(self.mask_size))
+        _set(self, vehicles=int(self.vehicles))
 
     @property
     def status_size(self) -> int:

@@ -9,7 +9,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 
 from wd_lightning.errors import UserError
 from wd_lightning.structure import Structure
@@ -47,7 +46,7 @@ def declared_structure(env: gym.Env) -> Structure | None:
         if env.observation_space == owner.observation_space and not transformed:
             return structure
         # The wrapper may only add noise. Scaling would show in the vehicle's position.
-        position = structure.columns_of(spaces.flatdim(env.observation_space)).position
+        position = structure.columns(1).position
         inner, outer = (np.ravel(each.reset(seed=0)[0])[position] for each in (owner, env))
         if np.allclose(inner, outer, rtol=0, atol=(structure.high[0] - structure.low[0]) / 20):
             return structure

@@ -17,10 +17,10 @@ class Explorer:
         self.holds = np.arange(1, longest_hold + 1)
         self.chances = 1 / self.holds / (1 / self.holds).sum()
         self.mean_hold = float(self.holds @ self.chances)
-        self.held, self.left = [GREEDY] * count, [0] * count
+        self.held, self.left = [GREEDY] * count * task.vehicles, [0] * count * task.vehicles
 
     def draw(self, observations: np.ndarray, epsilon: float) -> list[int]:
-        """A random action, or GREEDY, for each environment. A share ε of all steps is random."""
+        """A random action, or GREEDY, for each vehicle of each environment. A share ε of all steps is random."""
         chance = epsilon / (epsilon + (1 - epsilon) * self.mean_hold)
         for i, allowed in enumerate(self.task.allowed(observations)):
             options = np.flatnonzero(allowed)
@@ -34,7 +34,8 @@ class Explorer:
         return list(self.held)
 
     def forget(self, index: int) -> None:
-        self.left[index] = 0
+        vehicles = self.task.vehicles
+        self.left[index * vehicles : (index + 1) * vehicles] = [0] * vehicles
 
     def state_dict(self) -> dict[str, Any]:
         return {"generator": self.generator.bit_generator.state, "held": self.held, "left": self.left}

@@ -10,26 +10,17 @@ from wd_lightning.agent.records import Episodes
 from wd_lightning.structure import Columns, Structure
 
 
-class Observed(NamedTuple):
-    """An observation's named parts. All but `users` have an axis for the vehicles, of which there is one."""
+class Vehicle(NamedTuple):
+    """The named parts of what one vehicle observes."""
 
     own: Tensor
-    """(..., vehicles, 2 + status): x, y and status."""
+    """(..., 2 + status): x, y and status."""
     users: Tensor
     """(..., users, 2), NaN for one who is away."""
     signals: Tensor
-    """(..., vehicles, users), NaN where one is missing."""
+    """(..., users), NaN where one is missing."""
     allowed: Tensor
-    """(..., vehicles, actions), or empty where the environment has no mask."""
-
-
-class Vehicle(NamedTuple):
-    """What one vehicle observes: `Observed` without the vehicles' axis."""
-
-    own: Tensor
-    users: Tensor
-    signals: Tensor
-    allowed: Tensor
+    """(..., actions), or empty where the environment has no mask."""
 
     @property
     def position(self) -> Tensor:
@@ -74,17 +65,12 @@ class Layout(nn.Module):
     def symmetric(self) -> bool:
         return len(self.matrices) > 1
 
-    def split(self, observation: Tensor) -> Observed:
-        columns, row = self.structure.columns_of(observation.shape[-1]), observation[..., None, :]
-        own = row[..., columns.position]
+    def vehicle(self, observation: Tensor) -> Vehicle:
+        columns = self.structure.columns_of(observation.shape[-1])
+        own, users = observation[..., columns.position], observation[..., columns.users].unflatten(-1, (-1, 2))
         if self.structure.status_size:
-            own = torch.cat([own, row[..., columns.status]], -1)
-        users = observation[..., columns.users].unflatten(-1, (-1, 2))
-        return Observed(own, users, row[..., columns.signals], row[..., columns.allowed])
-
-    def vehicle(self, observation: Tensor, index: int = 0) -> Vehicle:
-        own, users, signals, allowed = self.split(observation)
-        return Vehicle(own[..., index, :], users, signals[..., index, :], allowed[..., index, :])
+            own = torch.cat([own, observation[..., columns.status]], -1)
+        return Vehicle(own, users, observation[..., columns.signals], observation[..., columns.allowed])
 
     def join(self, seen: Vehicle) -> Tensor:
         parts = {
@@ -132,7 +118,11 @@ class Layout(nn.Module):
         return batch._replace(observation=observation, action=images.gather(1, batch.action))
 
     def reflect_at_random(self, batch: Episodes, generator: torch.Generator) -> Episodes:
+        """The runs of a team's vehicles follow each other, and are reflected alike."""
         if not self.symmetric:
             return batch
-        symmetry = torch.randint(len(self.matrices), (len(batch.action),), generator=generator, device="cpu")
-        return self.reflect(batch, symmetry.to(batch.action.device))
+        vehicles = self.structure.vehicles
+        symmetry = torch.randint(
+            len(self.matrices), (len(batch.action) // vehicles,), generator=generator, device="cpu"
+        )
+        return self.reflect(batch, symmetry.repeat_interleave(vehicles).to(batch.action.device))

@@ -28,6 +28,7 @@ class Graph(nn.Module):
             observation = observation.masked_fill(observation.isinf(), torch.nan)
         known = model.observe(observation, state)
         action = self.actions[self.policy.decide(known, self.planned)]
+        action = action.unflatten(0, (-1, vehicles)) if (vehicles := self.policy.task.vehicles) > 1 else action
         return action, model.remember(known) if model.memory_size else state.clone()
 
 

@@ -34,6 +34,10 @@ class Policy:
             self.world_model = WorldModel(task, settings.model)
             self.model = self.world_model.model
             self.q_learner = QLearner(self.model.view_shape, task, settings.q)
+        if task.vehicles > 1 and (
+            settings.planner.kind in ("lookahead", "shooting") or settings.imagination.all_actions
+        ):
+            raise UserError("a fleet takes planner.kind value_iteration or none, and not imagination.all_actions")
         self.area_known = False
         self.elsewhere: dict[Structure | None, Policy] = {}
         self.generator = np.random.default_rng(settings.seed)
@@ -48,10 +52,10 @@ class Policy:
         self.model.refresh()
 
     def in_area_of(self, task: Task) -> "Policy":
-        """The same weights over the task's area, if the model allows."""
+        """The same weights over the task's area and with its number of vehicles, if the model allows."""
         if not (self.model.any_area and task.structure):
             return self
-        moved = self.task.in_area(task.structure.low, task.structure.high)
+        moved = self.task.in_area(task.structure.low, task.structure.high).with_vehicles(task.vehicles)
         if moved.structure == self.task.structure:
             return self
         if moved.structure not in self.elsewhere:
@@ -65,6 +69,7 @@ class Policy:
         """Unless it was told the area, `predict` widens it where users stand much further out than in training."""
         if self.area_known or not (self.model.any_area and (structure := self.task.structure)):
             return self
+        observations = self.task.rows(observations)
         columns, low = structure.columns_of(observations.shape[1]), np.array(structure.low[:2])
         points = np.hstack([observations[:, columns.position], observations[:, columns.users]]).reshape(-1, 2)
         side = np.array(structure.high[:2]) - low
@@ -100,12 +105,12 @@ class Policy:
     ) -> tuple[np.ndarray, State]:
         """Action numbers for flat observations, and the states that they were chosen in. Call it without gradients.
 
-        `forced` may give an action for each, in place of the greedy one.
+        `forced` may give an action for each vehicle of each, in place of the greedy one.
         """
         state, actions = self.observe(observations, memory), np.array(forced)
         if GREEDY in forced:
             actions = np.where(actions == GREEDY, self.decide(state, self.plans).cpu().numpy(), actions)
-        return actions, state
+        return actions.reshape(len(observations), *[-1] * (self.task.vehicles > 1)), state
 
     def blank_memory(self, count: int) -> Tensor:
         return torch.zeros(count, self.model.memory_size, device=self.world_model.device)
@@ -125,6 +130,16 @@ class Policy:
         true. Unless `deterministic`, actions are random as often as at the end of training. `action_masks` is
         `info["action_mask"]`, for an agent that was trained with it.
         """
+        if (
+            self.task.vehicles > 1
+            and np.ndim(observation) > 1
+            and (count := np.shape(observation)[-2]) != self.task.vehicles
+        ):
+            if count == 1:
+                raise UserError("a fleet's policy flies two or more vehicles")
+            fleet = self.in_area_of(self.task.with_vehicles(count))
+            fleet.area_known = self.area_known
+            return fleet.predict(observation, state, episode_start, deterministic, action_masks)
         observations, batched = self._flatten(observation)
         if self.task.info_mask:
             allowed = np.broadcast_to(
@@ -156,7 +171,7 @@ class Policy:
             values = np.array(observation, np.float32)
             shape, appended = space.shape, self.task.actions * self.task.info_mask
             if self.model.any_users and structure and values.ndim and structure.users(values.shape[-1] + appended):
-                shape = values.shape[-1:]
+                shape = values.shape[-len(shape) :] if self.task.vehicles > 1 else values.shape[-1:]
             if shape not in (values.shape, values.shape[1:]):
                 raise UserError(f"expected observations of shape {shape}, or a batch of them; got {values.shape}")
             return values.reshape(-1, int(np.prod(shape))), values.shape != shape

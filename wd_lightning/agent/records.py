@@ -46,6 +46,8 @@ class Outcome(NamedTuple):
     """The reward's expected error, where meeting it would tell the memory something."""
     level: Tensor | None = None
     """The reward less the cost of the move, from a model that has Q learn relative to it."""
+    others: Tensor | float = 0.0
+    """The part of a team's reward that is due to the other vehicles' moves."""
 
 
 class Transitions(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from wd_lightning.config.scenario import MAX_FLEET
 from wd_lightning.errors import UserError
 
 MAX_OBSERVATION = 4096
@@ -33,7 +34,7 @@ def describe_space(space: spaces.Space) -> list[Any]:
 
 def rebuild_space(description: list[Any]) -> spaces.Space:
     match description:
-        case ["Box", shape] if prod(shape) <= MAX_OBSERVATION:
+        case ["Box", shape] if prod(shape) <= MAX_OBSERVATION * MAX_FLEET:
             return spaces.Box(-np.inf, np.inf, tuple(shape))
         case ["Discrete", n, start]:
             return spaces.Discrete(n, start=start)

@@ -48,13 +48,13 @@ class Task:
             self._require_fitting(self.structure)
         if self.actions > MAX_ACTIONS:
             raise UserError(f"{self.action_space} has {self.actions:,} actions; the limit is {MAX_ACTIONS:,}")
-        if self.structure and self.observation_size > MAX_OBSERVATION:
+        if self.structure and self.row_size > MAX_OBSERVATION:
             most = (MAX_OBSERVATION - len(self.structure.low) - self.structure.mask_size) // 3
             raise UserError(
-                f"{self.structure.users(self.observation_size):,} users; an agent's limit here is {most:,} users. "
+                f"{self.structure.users(self.row_size):,} users; an agent's limit here is {most:,} users. "
                 "scenario.users.count takes a sample of a larger file"
             )
-        if self.observation_size > MAX_OBSERVATION:
+        if self.row_size > MAX_OBSERVATION:
             raise UserError(
                 f"an observation has {self.observation_size:,} values; the limit is {MAX_OBSERVATION:,}, "
                 "as the networks are fully connected and not made for images"
@@ -70,8 +70,13 @@ class Task:
             ),
             f"mask_size must be 0 or the number of actions, {self.actions}": structure.mask_size
             not in (0, self.actions),
-            f"an observation's {self.observation_size} values are not the vehicle's {len(structure.low)}, "
-            f"3 for each user and {structure.mask_size} for the mask": not structure.users(self.observation_size),
+            f"{self.vehicles} vehicles need a row of the observation each, and as many like actions": self.vehicles > 1
+            and not (
+                (self.observation_space.shape or ())[:-1] == (self.vehicles,)
+                and self.action_space == spaces.MultiDiscrete([self.actions] * self.vehicles)
+            ),
+            f"an observation's {self.row_size} values are not the vehicle's {len(structure.low)}, "
+            f"3 for each user and {structure.mask_size} for the mask": not structure.users(self.row_size),
             "each symmetry must list what every action becomes": any(
                 sorted(symmetry.actions) != list(range(self.actions)) for symmetry in structure.symmetries
             ),
@@ -86,7 +91,7 @@ class Task:
         cls(env.observation_space, actions, structure)  # refuses what cannot be used, before any reset
         observation, info = reset(env, 0)
         if structure:
-            warn_if_unlike(structure, np.ravel(observation))
+            warn_if_unlike(structure, np.reshape(observation, (structure.vehicles, -1))[0])
         unmasked = isinstance(actions, spaces.Discrete) and not (structure and structure.mask_size)
         info_mask = unmasked and np.shape(info.get("action_mask", ())) == (spaces.flatdim(actions),)
         if structure and info_mask:
@@ -97,9 +102,23 @@ class Task:
     def observation_size(self) -> int:
         return int(spaces.flatdim(self.observation_space)) + self.actions * self.info_mask
 
+    @property
+    def vehicles(self) -> int:
+        return self.structure.vehicles if self.structure else 1
+
+    @property
+    def row_size(self) -> int:
+        """Of what one vehicle observes."""
+        return self.observation_size // self.vehicles
+
+    def rows(self, observations: np.ndarray) -> np.ndarray:
+        """Flat observations, with a row for each vehicle of each."""
+        return observations.reshape(-1, observations.shape[-1] // self.vehicles)
+
     @cached_property
     def actions(self) -> int:
-        return prod(self._choices)
+        """Of one vehicle."""
+        return self._choices[0] if self.vehicles > 1 else prod(self._choices)
 
     @cached_property
     def _choices(self) -> list[int]:
@@ -116,7 +135,8 @@ class Task:
         return slice(-self.actions, None) if self.info_mask else None
 
     def allowed(self, observations: np.ndarray) -> np.ndarray:
-        """(n, actions). Where none is allowed, all are."""
+        """(n × vehicles, actions). Where none is allowed, all are."""
+        observations = self.rows(observations)
         if not (columns := self.mask_columns(observations.shape[-1])):
             return np.ones((len(observations), self.actions), bool)
         allowed = observations[:, columns] > 0.5
@@ -128,7 +148,7 @@ class Task:
 
         There are too many such actions to try each, so the networks learn about their parts.
         """
-        if self.actions <= MAX_JOINT_ACTIONS or isinstance(self.action_space, spaces.Discrete):
+        if self.actions <= MAX_JOINT_ACTIONS or isinstance(self.action_space, spaces.Discrete) or self.vehicles > 1:
             return None
         sizes = self._choices
         digits = np.unravel_index(np.arange(self.actions), sizes)
@@ -140,6 +160,7 @@ class Task:
 
     def require_usable(self, observations: np.ndarray) -> None:
         """Only a user's position and signal may be NaN, for one who is away or not heard."""
+        observations = self.rows(observations)
         wrong = ~(np.abs(observations) < (LARGEST_DECLARED if self.structure else np.inf))
         if not wrong.any():
             return
@@ -156,9 +177,21 @@ class Task:
         low, high = (*low[:2], *self.structure.low[2:]), (*high[:2], *self.structure.high[2:])
         return replace(self, structure=replace(self.structure, low=low, high=high))
 
+    def with_vehicles(self, count: int) -> "Task":
+        if count == self.vehicles:
+            return self
+        assert self.structure
+        observed, acted = (
+            spaces.Box(-np.inf, np.inf, (count, self.row_size)),
+            spaces.MultiDiscrete([self.actions] * count),
+        )
+        return Task(observed, acted, replace(self.structure, vehicles=count))
+
     def decode(self, action: Any) -> Any:
         """The environment's own form of an action's number, or of an array of them."""
         space = self.action_space
+        if self.vehicles > 1:
+            return action
         if isinstance(space, spaces.Discrete):
             return action + int(space.start)
         digits = np.stack(np.unravel_index(action, self._choices), axis=-1)
@@ -182,7 +215,12 @@ class Task:
 
     def require_like(self, other: "Task", any_users: bool = False) -> None:
         """Refuse an environment, `other`, that an agent built for this task cannot act in."""
-        if describe_space(self.action_space) != describe_space(other.action_space):
+        if (self.vehicles > 1) != (other.vehicles > 1):
+            raise UserError(
+                f"the checkpoint flies {'a fleet' if self.vehicles > 1 else 'one vehicle'}, and cannot fly "
+                f"{other.vehicles}; see scenario.fleet.count"
+            )
+        if describe_space(self.with_vehicles(other.vehicles).action_space) != describe_space(other.action_space):
             raise UserError(
                 f"the checkpoint's action space is {self.action_space}; the environment's is {other.action_space}"
             )

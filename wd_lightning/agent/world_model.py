@@ -5,6 +5,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from wd_lightning.agent.models.base import Model
+from wd_lightning.agent.models.belief.fleet import FleetModel
 from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.models.ensemble import EnsembleModel
 from wd_lightning.agent.models.published import PublishedModel
@@ -13,6 +14,7 @@ from wd_lightning.agent.records import Episodes
 from wd_lightning.agent.task import Task
 from wd_lightning.agent.trust import Trust
 from wd_lightning.config.agent import ModelSettings
+from wd_lightning.errors import UserError
 
 MODELS = {
     "belief": BeliefModel,
@@ -27,7 +29,9 @@ class WorldModel(LightningModule):
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.model = MODELS[settings.kind](task, settings)
+        if task.vehicles > 1 and settings.kind != "belief":
+            raise UserError(f"model.kind: {settings.kind} flies one vehicle; a fleet needs belief")
+        self.model: Model = (FleetModel if task.vehicles > 1 else MODELS[settings.kind])(task, settings)
         self.trust = Trust(self.model.tolerance)
 
     def loss(self, batch: Episodes, generator: torch.Generator) -> Tensor:

@@ -77,7 +77,7 @@ def build() -> Parser:
 
     fit.add_argument("--run_dir", metavar="DIR", help="the run's folder (default: a new one in checkpoints/)")
     fit.add_argument("--print_config", action="store_true", help="print all settings as YAML, and stop")
-    evaluate.add_argument("--episodes", type=count, metavar="N", help="default: 200; 20 on your own environment")
+    evaluate.add_argument("--episodes", type=count, metavar="N", help="default: 200; a fleet, 100; your own task, 20")
     evaluate.add_argument("--seed", type=natural, metavar="N", help="picks the episodes (default: 0)")
     evaluate.add_argument("--validation", action="store_true", help="use the run's validation episodes")
     evaluate.add_argument("--baselines", nargs="*", metavar="NAME", help="only these, random, hover and optimum")

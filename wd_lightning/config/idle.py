@@ -61,6 +61,8 @@ def _scenario_rules(s: "Scenario") -> Iterator[Rule]:
     yield flight.levels == 1, "flight", "level_m", "with one level"
     yield not (flight.battery_j or flight.landing), "reward", "stranding_penalty", "with no battery or landing site"
     yield bool(weather.file), "weather", STORM, "under a rain file"
+    yield s.fleet.count == 1, "fleet", "leakage_db", "with one UAV"
+    yield s.fleet.count > 1, "channel", "subcarriers", "in a fleet, where each UAV splits the band evenly"
     if own_physics:
         return
     storm = "intensity sigma_cells drift_cells jitter_cells gust_cells"

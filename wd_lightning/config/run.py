@@ -118,6 +118,8 @@ class Settings(Section):
             raise ValueError("episodes and steps are both null: the run would never end")
         if self.model.kind == "none" and (self.uses_model or self.uses_trust):
             raise ValueError("model.kind none needs imagination.share 0, planner.kind none and q.untrusted_pace 1")
+        if self.scenario.fleet.count > 1 and (self.model.kind != "belief" or self.logs.files):
+            raise ValueError("scenario.fleet.count: a fleet needs model.kind belief, and cannot learn from logs")
         if self.logs.files and (self.model.kind != "belief" or self.env != Env()):
             raise ValueError("logs take the place of the environment: they need model.kind belief, and no env settings")
         if self.planner.kind == "value_iteration" and self.model.kind != "belief":

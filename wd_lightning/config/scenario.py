@@ -19,6 +19,7 @@ from wd_lightning.config.fields import (
 )
 
 MAX_USERS = 10_000
+MAX_FLEET = 32
 MAX_CELL_STEPS = 200_000_000
 """Cells × altitude levels × steps: the size of the table from which the optimum is found."""
 
@@ -167,6 +168,11 @@ class Sensors(Section):
     position_noise_m: NonNegative = setting(0.0, "deviation of the noise on each user's reported x and y", le=1e6)
 
 
+class Fleet(Section):
+    count: Count = setting(1, "number of UAVs, which start and land two cells apart", le=MAX_FLEET)
+    leakage_db: Real = setting(-15.0, "how much of the other UAVs' signals a user's antenna lets in", ge=-200, le=0)
+
+
 class Scenario(Section):
     grid_size: Count = setting(64, "cells along each side", ge=2, le=2048)
     cell_m: Positive = setting(4.0, "a cell's side", ge=1e-3, le=1e5)
@@ -182,6 +188,7 @@ class Scenario(Section):
     flight: Flight = Flight()
     reward: Reward = Reward()
     sensors: Sensors = Sensors()
+    fleet: Fleet = Fleet()
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -35,8 +35,10 @@ class Agent:
         if self.forecast:
             if len(self.rewards) % OPEN_LOOP_STEPS == 0:
                 self.open_loop = ModelEnv(model, state)
-            taken = torch.from_numpy(actions).to(self.memory.device)[:, None]
-            rewards = [env.step(taken).outcome.reward[:, 0] for env in (ModelEnv(model, state), self.open_loop)]
+            taken, vehicles = torch.from_numpy(actions).to(self.memory.device).view(-1, 1), self.policy.task.vehicles
+            rewards = [
+                env.step(taken).outcome.reward[::vehicles, 0] for env in (ModelEnv(model, state), self.open_loop)
+            ]
             self.rewards.append(torch.stack(rewards).cpu().numpy())
         return actions
 

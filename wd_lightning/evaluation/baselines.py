@@ -57,14 +57,15 @@ def storm_aware_greedy(flight: Flight) -> np.ndarray:
     return best_allowed(flight, flight.preview())
 
 
-def predictive_control(hindsight: Hindsight) -> list[int]:
+def predictive_control(hindsight: Hindsight, horizon: int = MPC_HORIZON) -> list[int]:
     """Plan a few steps ahead with the true physics and future, fly the first of them, and plan again."""
     air, steps = hindsight.air, hindsight.scenario.steps
     place, battery_j, actions = hindsight.start, hindsight.scenario.flight.battery_j or np.inf, []
+    replan = MPC_REPLAN if horizon < steps else steps
     for step in range(steps):
-        if step % MPC_REPLAN == 0:
-            values = hindsight.induct(step, min(step + MPC_HORIZON, steps), hindsight.price)
-        scores = hindsight.action_values(place, step, values[step % MPC_REPLAN + 1], hindsight.price)
+        if step % replan == 0:
+            values = hindsight.induct(step, min(step + horizon, steps), hindsight.price)
+        scores = hindsight.action_values(place, step, values[step % replan + 1], hindsight.price)
         actions.append(int(np.where(air.allowed(place, step, battery_j), scores, -np.inf).argmax()))
         battery_j -= air.energy_j[air.made[actions[-1], place]]
         place = air.destination[actions[-1], place]

@@ -28,6 +28,7 @@ UNSENSED = (
     "flight.altitude_m",
     "flight.level",
     "flight.no_fly_m",
+    "fleet.leakage_db",
     "weather.rain_mm_h",
 )
 HARMLESS = ("subcarriers", "bandwidth_hz", "shadowing", "stranding_penalty")
@@ -111,7 +112,15 @@ def evaluate(
         )
     settings = evaluation_settings(saved, configs, overrides | factory_source(env))
     if episodes is None:
-        episodes = settings.validation.episodes if validation else 200 if settings.uav else 20
+        episodes = (
+            settings.validation.episodes
+            if validation
+            else 20
+            if not settings.uav
+            else 200
+            if settings.scenario.fleet.count == 1
+            else 100
+        )
     most = MAX_SCORED_STEPS // settings.longest_episode
     if not 1 <= episodes <= most:
         raise UserError(f"episodes: should be from 1 to the limit of {most:,} (given: {episodes})")

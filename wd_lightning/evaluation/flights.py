@@ -1,19 +1,22 @@
 """Flying a batch of UAV episodes with any pilot."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from wd_lightning.sim.flight import Flight
+from wd_lightning.sim.fleet import take_off
 from wd_lightning.sim.world import Layouts, World
 
-Pilot = Callable[[Flight], np.ndarray]
-"""Gives an action for each episode of the batch."""
+Pilot = Callable[[Any], np.ndarray]
+"""Gives a Flight an action for each episode of the batch, or a Fleet one for each UAV and episode."""
 
 
 class Record(NamedTuple):
-    """Each is (steps, episodes), and of no meaning where `flying` is false."""
+    """Each is (steps, episodes), and of no meaning where `flying` is false.
+
+    A fleet's action, place and battery have a last axis for the UAVs.
+    """
 
     flying: np.ndarray
     action: np.ndarray
@@ -42,7 +45,9 @@ class Record(NamedTuple):
 
 def batches(world: World, seeds: Sequence[int]) -> list[Sequence[int]]:
     """Seeds in batches whose memory is bounded, whatever the numbers of users and steps."""
-    size = max(1, min(256, 2_000_000 // (world.crowd.count * max(100, world.scenario.steps))))
+    size = max(
+        1, min(256, 2_000_000 // (world.crowd.count * world.scenario.fleet.count * max(100, world.scenario.steps)))
+    )
     return [seeds[first : first + size] for first in range(0, len(seeds), size)]
 
 
@@ -52,7 +57,7 @@ def draw(world: World, seeds: Sequence[int]) -> Layouts:
 
 
 def fly(world: World, layouts: Layouts, pilot: Pilot) -> Record:
-    flight, flying = Flight(world, layouts), np.ones(layouts.start.shape, bool)
+    flight, flying = take_off(world, layouts), np.ones(layouts.start.shape, bool)
     rows = []
     for _ in range(world.scenario.steps):
         action = pilot(flight)
@@ -61,13 +66,13 @@ def fly(world: World, layouts: Layouts, pilot: Pilot) -> Record:
         mean, square = world.mean(rates, rates), world.mean(rates**2, rates)
         fairness = np.divide(mean**2, square, out=np.ones_like(mean), where=square > 0)
         info = flight.info()
-        measures = mean, info["coverage"], fairness, info["weather"], flight.battery_j, flight.landed
-        rows.append((flying, action, reward, flight.place, *measures))
+        measures = mean, info["coverage"], fairness, info["weather"], flight.battery_j.T, flight.landed
+        rows.append((flying, action.T, reward, flight.place.T, *measures))
         flying = flying & ~terminated
     return Record._make(map(np.array, zip(*rows, strict=True)))
 
 
 def follow(actions: np.ndarray) -> Pilot:
-    """Plays back actions, (steps, episodes)."""
+    """Plays back a record's actions."""
     remaining = iter(actions)
-    return lambda _: next(remaining)
+    return lambda _: next(remaining).T

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from wd_lightning.errors import UserError
 from wd_lightning.evaluation import scores
 from wd_lightning.evaluation.agent import Agent, Forecasts
 from wd_lightning.evaluation.baselines import available, fly_baselines
+from wd_lightning.evaluation.fleet_baselines import NAMES as FLEET_BASELINES
+from wd_lightning.evaluation.fleet_baselines import REFERENCE, fly_fleet_baselines
 from wd_lightning.evaluation.flights import Record, batches, draw, fly
 from wd_lightning.sim.world import World
 
@@ -39,11 +41,12 @@ class Results:
     forecasts: Forecasts | None
     world: World | None = None
     optimum: np.ndarray | None = None
+    """The returns at which the gap is closed. A fleet's are those of its reference, which is no bound."""
     make_env: Factory | None = None
 
     def returns(self) -> dict[str, np.ndarray]:
         returns = {name: record.reward.sum(axis=0) for name, record in self.records.items()}
-        return returns if self.optimum is None else returns | {"optimum": self.optimum}
+        return returns if self.optimum is None or REFERENCE in returns else returns | {"optimum": self.optimum}
 
     def measures(self, name: str) -> dict[str, np.ndarray]:
         """Each episode's radio measures, where there is a flight to take them from."""
@@ -63,7 +66,7 @@ class Results:
             rows[name] = row | {key: float(value.mean()) for key, value in self.measures(name).items()}
         agent = self.records["agent"]
         errors = self.forecasts and scores.reward_errors(self.forecasts, agent.reward, agent.flying)
-        bound = {"optimum_is_bound": self.world.airspace.battery_binds} if self.world else {}
+        bound = {"optimum_is_bound": self.world.airspace.battery_binds} if self.world and "optimum" in rows else {}
         return {
             "episodes": len(self.seeds),
             **rows["agent"],
@@ -81,7 +84,7 @@ def _join(parts: Sequence[Any]) -> Any:
         return None
     steps = max(len(part[0]) for part in parts)
     return parts[0]._make(
-        np.hstack([np.pad(array, ((0, steps - len(array)), (0, 0))) for array in arrays])
+        np.hstack([np.pad(array, [(0, steps - len(array))] + [(0, 0)] * (array.ndim - 1)) for array in arrays])
         for arrays in zip(*parts, strict=True)
     )
 
@@ -90,11 +93,13 @@ class FlightTrials:
     """The baselines are flown once, however often a policy is scored."""
 
     def __init__(self, world: World, seeds: Sequence[int], baselines: Sequence[str] | None) -> None:
-        self.world, self.seeds, known = world, seeds, available(world)
+        fleet = world.scenario.fleet.count > 1
+        self.world, self.seeds, known = world, seeds, list(FLEET_BASELINES) if fleet else available(world)
         if unknown := set(baselines or ()) - set(known):
             raise UserError(f"baselines: no {', '.join(sorted(unknown))} here; there are {', '.join(known)}")
         names = [n for n in known if baselines is None or n in (*baselines, "random", "hover", "optimum")]
-        flown = [fly_baselines(world, draw(world, batch), batch, names) for batch in batches(world, seeds)]
+        fly_all = fly_fleet_baselines if fleet else partial(fly_baselines, names=names)
+        flown = [fly_all(world, draw(world, batch), batch) for batch in batches(world, seeds)]
         self.baselines: dict[str, Record] = {name: _join([f[name] for f, _ in flown]) for name in flown[0][0]}
         self.optimum = np.concatenate([optimum for _, optimum in flown])
 
@@ -107,7 +112,9 @@ class FlightTrials:
 
     def _fly(self, policy: Policy, seeds: Sequence[int], forecast: bool) -> tuple[Record, Forecasts | None]:
         agent = Agent(policy, len(seeds), forecast)
-        return fly(self.world, draw(self.world, seeds), lambda flight: agent(flight.observation())), agent.forecasts()
+        return fly(
+            self.world, draw(self.world, seeds), lambda flight: agent(flight.observation().reshape(len(seeds), -1)).T
+        ), agent.forecasts()
 
 
 def play(envs: Sequence[FlatEnv], seeds: Sequence[int], choose: Chooser, max_steps: int) -> Playthrough:
@@ -129,6 +136,7 @@ class GymTrials:
 
     def run(self, policy: Policy, forecast: bool) -> Results:
         agents: list[Agent] = []
+        task = policy.task
         generator = np.random.default_rng([self.seeds[0], 1])  # the seed alone would repeat the environment's numbers
 
         def greedy(count: int) -> Chooser:
@@ -136,8 +144,8 @@ class GymTrials:
             return agents[-1]
 
         def random(count: int) -> Chooser:
-            shape = count, policy.task.actions
-            return lambda observations: (generator.random(shape) + policy.task.allowed(observations)).argmax(-1)
+            shape, joint = (count * task.vehicles, task.actions), (count, -1)[: 1 + (task.vehicles > 1)]
+            return lambda seen: (generator.random(shape) + task.allowed(seen)).argmax(-1).reshape(joint)
 
         records = {"agent": self._play(greedy)} | ({"random": self._play(random)} if self.with_random else {})
         return Results(self.seeds, records, _join([agent.forecasts() for agent in agents]), make_env=self.make_env)

@@ -23,7 +23,8 @@ def moves_of(scenario: Scenario) -> Array:
 class Airspace:
     """Tables over (action, place). A place is a flat index of (x, y, level)."""
 
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, closed: Array = (), spare_steps: int = 0) -> None:
+        """More cells may be `closed`, and the way home may be reckoned with some steps to spare."""
         self.scenario, flight = scenario, scenario.flight
         self.shape = (scenario.grid_size, scenario.grid_size, flight.levels)
         if (places := scenario.grid_size**2 * flight.levels) > MAX_PLACES:
@@ -32,6 +33,8 @@ class Airspace:
         self.x, self.y, self.level = np.indices(self.shape).reshape(3, -1)
         self.altitude_m = flight.altitude_m + flight.level_m * self.level
         self.free = self._free_cells()
+        for x, y in closed:
+            self.free[x, y] = False
         self.destination = np.empty((len(self.moves), self.x.size), np.int32)
         self.blocked = np.empty(self.destination.shape, bool)
         self.made = np.empty(self.destination.shape, np.int8)
@@ -49,6 +52,9 @@ class Airspace:
         self.battery_binds = self.sure_steps < scenario.steps
         self.site = None if flight.landing is None else self._free_place(flight.landing, "flight.landing")
         self.steps_home, self.energy_home_j = self._ways_home()
+        away = self.steps_home > 0
+        self.steps_home[away] += spare_steps
+        self.energy_home_j[away] += spare_steps * self.energy_j.max()
         self.starts = self._starts()
 
     def _most_energy_j(self) -> Array:

@@ -3,11 +3,12 @@
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from wd_lightning.config.run import ScenarioSource, load_scenario
 from wd_lightning.errors import UserError
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.flight import Flight
+from wd_lightning.sim.fleet import take_off
 from wd_lightning.sim.optimum import Hindsight
 from wd_lightning.sim.world import World
 
@@ -15,6 +16,7 @@ from wd_lightning.sim.world import World
 class WeatherAwareUAVEnv(gym.Env):
     """A UAV base station that serves ground users under a drifting storm.
 
+    With `fleet.count` UAVs, the observation has a row and the action a number for each.
     `scenario` is a preset's name, a YAML file, a mapping of scenario settings or a `Scenario`.
     """
 
@@ -24,23 +26,27 @@ class WeatherAwareUAVEnv(gym.Env):
         self.world = World(load_scenario(scenario))
         self.observation_space, self.structure = self.world.observer.space(), self.world.observer.structure
         self.actions = range(len(self.world.airspace.moves))
-        self.action_space = gym.spaces.Discrete(len(self.actions))
+        count, moves = self.structure.vehicles, len(self.actions)
+        self.action_space = gym.spaces.Discrete(moves) if count == 1 else gym.spaces.MultiDiscrete([moves] * count)
         self.render_mode = render_mode
         self.ended = True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict]:
         """`options` may pin `users`, `storm` and `start`, in cells."""
         super().reset(seed=seed)
-        self.flight = Flight(self.world, self.world.draw([self.np_random], options).select(0))
+        self.flight = take_off(self.world, self.world.draw([self.np_random], options).select(0))
         self.ended = False
         return self.flight.observation(), self.flight.info()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
         if self.ended:
             raise gym.error.ResetNeeded("no episode is in progress: call reset()")
-        if int(action) not in self.actions or int(action) != action:
+        if (count := self.structure.vehicles) > 1:
+            if np.shape(action) != (count,) or not np.isin(action, self.actions).all():
+                raise UserError(f"action {action} is not {count} numbers from 0 to {self.actions[-1]}")
+        elif int(action) not in self.actions or int(action) != action:
             raise UserError(f"action {action} is not one of 0 to {self.actions[-1]}")
-        reward, terminated, truncated = self.flight.advance(int(action))
+        reward, terminated, truncated = self.flight.advance(np.asarray(action, int) if count > 1 else int(action))
         self.ended = bool(terminated or truncated)
         return self.flight.observation(), float(reward), bool(terminated), bool(truncated), self.flight.info()
 
@@ -49,6 +55,8 @@ class WeatherAwareUAVEnv(gym.Env):
 
         If the battery can run out, the return is an upper bound, and there are no actions.
         """
+        if self.structure.vehicles > 1:
+            raise UserError("optimum: a fleet's is out of reach; `eval` flies the best_response reference")
         hindsight = Hindsight(self.world, self.flight.layouts)
         return hindsight.best_return, [] if self.world.airspace.battery_binds else hindsight.actions()
 

@@ -86,14 +86,7 @@ class Flight:
         return self.observer.observe(self)
 
     def info(self) -> dict[str, Any]:
-        rates = self.radio.rates_mbps
-        covered = np.add.reduce(rates > self.scenario.reward.coverage_mbps, axis=0)
-        info = {
-            "rates_mbps": rates.T,
-            "covered_users": covered,
-            "coverage": self.world.mean(rates > self.scenario.reward.coverage_mbps, rates),
-            "weather": self.radio.weather,
-        }
+        info = self.world.service(self.radio)
         if self.airspace.constrained:
             info["action_mask"] = self.allowed.T
         if self.scenario.flight.battery_j:

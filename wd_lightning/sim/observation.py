@@ -34,8 +34,8 @@ def statuses(scenario: Scenario) -> list[Status]:
     if flight.battery_j:
         shown.append(Status(0, 1, lambda f: np.maximum(f.battery_j, 0) / f.full_j))
     if site := flight.landing:
-        shown.append(Status(site[0] - last, site[0], lambda f: site[0] - f.x))
-        shown.append(Status(site[1] - last, site[1], lambda f: site[1] - f.y))
+        east, north = ((at - last, at) if scenario.fleet.count == 1 else (-last, last) for at in site)  # any UAV's pad
+        shown += [Status(*east, lambda f: site[0] - f.x), Status(*north, lambda f: site[1] - f.y)]
     return shown
 
 
@@ -79,7 +79,8 @@ class Observer:
         bounds[columns.position], bounds[columns.users] = (0, grid - 1), (0, grid)
         bounds[columns.signals], bounds[columns.allowed] = (MIN_GAIN_DB, 0), (0, 1)
         bounds[columns.status] = np.reshape([(status.low, status.high) for status in self.status], (-1, 2))
-        return spaces.Box(*bounds.T.copy())
+        count = self.world.scenario.fleet.count
+        return spaces.Box(*(np.tile(bound, (count, 1)) if count > 1 else bound for bound in bounds.T.copy()))
 
     def _structure(self) -> Structure:
         last = self.world.scenario.grid_size - 1
@@ -89,6 +90,7 @@ class Observer:
             signal_inputs=int(self.world.scenario.flight.levels > 1),
             mask_size=self.mask_size,
             symmetries=self._symmetries(),
+            vehicles=self.world.scenario.fleet.count,
         )
 
     def _symmetries(self) -> tuple[Symmetry, ...]:

@@ -1,9 +1,11 @@
 """The best flight of an episode in hindsight, by backward induction over (step, place)."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.world import Layouts, World
+from wd_lightning.sim.world import Layouts, Radio, World
 
 CHUNK_VALUES = 500_000
 """Links computed at a time: enough to amortise NumPy's calls, few enough to stay in cache."""
@@ -11,14 +13,14 @@ PRICES = (0.25, 0.5, 0.75, 1.0)
 """Energy prices tried for the battery's bound, as shares of the unconstrained return per joule."""
 
 
-def utility_maps(world: World, layouts: Layouts) -> Array:
-    """(steps, places): what arriving at each place earns, at each step of one episode."""
+def over_maps(world: World, layouts: Layouts, measure: Callable[[Radio], Array], dtype: type = float) -> Array:
+    """(..., steps, places): a measure of the links on arriving at each place, at each step of one episode."""
     grid, _, levels = world.airspace.shape
     steps, count = world.scenario.steps, world.crowd.count
     cells, altitude_m = np.arange(grid), world.airspace.altitude_m[:levels].reshape(1, -1, 1, 1)
     columns = min(grid, max(1, CHUNK_VALUES // (8 * count * grid * levels)))
     span = max(1, CHUNK_VALUES // (count * columns * grid * levels))
-    maps = np.empty((steps, grid, grid, levels))
+    maps: Array = None
     for first in range(0, steps, span):
         users, weather = (
             np.moveaxis(series if len(series) == 1 else series[first + 1 : first + span + 1], 0, -1)
@@ -27,9 +29,14 @@ def utility_maps(world: World, layouts: Layouts) -> Array:
         users, weather = users[..., None, None, None], weather[..., None, None, None]
         for west in range(0, grid, columns):
             x, y = cells[west : west + columns].reshape(1, 1, -1, 1), cells.reshape(1, 1, 1, -1)
-            utility = world.utility(world.radio(users, weather, x, y, altitude_m).rates_mbps)
-            maps[first : first + span, west : west + columns] = np.moveaxis(utility, 1, -1)
-    return maps.reshape(steps, -1)
+            values = np.moveaxis(measure(world.radio(users, weather, x, y, altitude_m)), -3, -1)
+            maps = np.empty((*values.shape[:-4], steps, grid, grid, levels), dtype) if maps is None else maps
+            maps[..., first : first + span, west : west + columns, :, :] = values
+    return maps.reshape(*maps.shape[:-3], -1)
+
+
+def utility_maps(world: World, layouts: Layouts) -> Array:
+    return over_maps(world, layouts, lambda radio: world.utility(radio.rates_mbps))
 
 
 class Hindsight:
@@ -39,9 +46,10 @@ class Hindsight:
     That can only help it, at any price, so the least return over several prices is still a bound.
     """
 
-    def __init__(self, world: World, layouts: Layouts) -> None:
+    def __init__(self, world: World, layouts: Layouts, utility: Array = None) -> None:
+        """`utility` is what arriving at each place earns, (steps, places), if it is not the lone UAV's."""
         self.air, self.scenario, self.start = world.airspace, world.scenario, int(layouts.start)
-        self.utility = utility_maps(world, layouts)
+        self.utility = utility_maps(world, layouts) if utility is None else utility
         self.price = 0.0
         self.values = self.induct(0, self.scenario.steps, self.price)
         self.best_return = float(self.values[0, self.start])

@@ -1,12 +1,12 @@
 """A frame of a flight, as seen from above with north at the top."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.world import World
 
 SIDE = 384
@@ -23,8 +23,8 @@ def weather_map(world: World, state: Array, samples: int = 128) -> Array:
     return np.broadcast_to(field, (len(cells), len(cells)))
 
 
-def render(flight: Flight, episode: int | None = None, trail: Sequence[int] = ()) -> Array:
-    """`episode` picks one of a batch; `trail` is the places flown so far."""
+def render(flight: Any, episode: int | None = None, trail: Sequence[Array] = ()) -> Array:
+    """Of a Flight or a Fleet. `episode` picks one of a batch; `trail` is the places flown so far."""
     scenario, air = flight.scenario, flight.airspace
     users, weather, rates, place, step, battery_j = (
         value if episode is None else value[..., episode]
@@ -48,16 +48,17 @@ def render(flight: Flight, episode: int | None = None, trail: Sequence[int] = ()
 
     for west, south, east, north in np.reshape(scenario.flight.no_fly_m, (-1, 4)) / scenario.cell_m:
         pen.rectangle((*pixel(west, north), *pixel(east, south)), ZONE)
-    if scenario.flight.landing:
-        pen.circle(pixel(*scenario.flight.landing), 9, "white", "black")
-        pen.text(pixel(*scenario.flight.landing), "H", "black", anchor="mm", font_size=12)
+    for pad in flight.world.pads():
+        pen.circle(pixel(*pad), 9, "white", "black")
+        pen.text(pixel(*pad), "H", "black", anchor="mm", font_size=12)
     for x, y, rate in np.transpose([users[0], users[1], rates])[~np.isnan(rates)]:
         pen.circle(pixel(x, y), 4, COVERED if rate > scenario.reward.coverage_mbps else "white", UNCOVERED)
-    pen.line([pixel(air.x[past], air.y[past]) for past in trail], UAV, 2)
-    pen.regular_polygon((pixel(air.x[place], air.y[place]), 9), 3, fill=UAV, outline="white")
-    caption = f"step {step}    {flight.world.mean(rates, rates):.1f} Mbit/s    {air.altitude_m[place]:.0f} m"
+    for own, places in zip(np.ravel(place), np.reshape(trail, (len(trail), np.size(place))).T.astype(int), strict=True):
+        pen.line([pixel(air.x[past], air.y[past]) for past in places], UAV, 2)
+        pen.regular_polygon((pixel(air.x[own], air.y[own]), 9), 3, fill=UAV, outline="white")
+    caption = f"step {step}    {flight.world.mean(rates, rates):.1f} Mbit/s    {air.altitude_m[place].mean():.0f} m"
     if scenario.flight.battery_j:
-        caption += f"    battery {max(battery_j, 0) / scenario.flight.battery_j:.0%}"
+        caption += f"    battery {max(np.min(battery_j), 0) / scenario.flight.battery_j:.0%}"
     pen.rectangle((0, SIDE, SIDE, SIDE + BAR), "white")
     pen.text((6, SIDE + BAR / 2), caption, "black", anchor="lm", font_size=13)
     return np.array(image)

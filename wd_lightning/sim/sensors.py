@@ -16,7 +16,9 @@ GAIN, BIAS, DROPOUT, EAST, NORTH = KINDS = range(5)
 class Sensors:
     """Each error is a function of the episode's key, the step and the user, so every policy meets the same ones."""
 
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, vehicle: int = 0) -> None:
+        """A fleet's UAVs share the bias and the reported positions, and each has its own noise and losses."""
+        self.own = np.uint64(vehicle * 2**48)
         self.settings, self.scenario = scenario.sensors, scenario
         self.perfect = not any(self.settings.model_dump().values())
 
@@ -30,11 +32,11 @@ class Sensors:
         """NaN where a gain is missing."""
         settings, gains_db = self.settings, true_db
         if settings.gain_noise_db:
-            gains_db = gains_db + settings.gain_noise_db * _normal(GAIN, key, step, true_db)
+            gains_db = gains_db + settings.gain_noise_db * _normal(GAIN, key + self.own, step, true_db)
         if settings.gain_bias_db:
             gains_db = gains_db + settings.gain_bias_db * _normal(BIAS, key, 0 * step, true_db[:1])
         if settings.dropout:
-            missing = _normal(DROPOUT, key, step, true_db) < NormalDist().inv_cdf(settings.dropout)
+            missing = _normal(DROPOUT, key + self.own, step, true_db) < NormalDist().inv_cdf(settings.dropout)
             gains_db = np.where(missing, np.nan, gains_db)
         return gains_db
 

@@ -31,6 +31,8 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
             )
         single = WeatherAwareUAVEnv(scenario)
         self.world, self.structure = single.world, single.structure
+        if self.structure.vehicles > 1:
+            raise UserError("scenario.fleet.count: a fleet is not batched natively; use vectorization_mode='sync'")
         self.world.check_size(num_envs)
         self.num_envs, self.render_mode = num_envs, render_mode
         self.autoreset_mode = AutoresetMode(autoreset_mode)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ class World:
         self.clear_sky = isinstance(self.weather, Storms) and not (scenario.weather.storms or scenario.weather.speckle)
         radio, count = scenario.channel, self.crowd.count
         each, remainder = divmod(radio.subcarriers, count)
-        if not each:
+        if not each and scenario.fleet.count == 1:
             warnings.warn(
                 f"only the first {remainder} of {count} users get a subcarrier; see scenario.channel.subcarriers",
                 stacklevel=1,
@@ -61,6 +61,18 @@ class World:
         self.mbps_per_nat, self.budget = self._allot(np.ones(count, bool))
         self.check_size(1)
         self.observer = Observer(self)
+
+    @cached_property
+    def members(self) -> list["World"]:
+        """The world of each of a fleet's UAVs."""
+        from wd_lightning.sim.fleet import member_worlds
+
+        return member_worlds(self)
+
+    def pads(self) -> list[tuple[int, int]]:
+        """Where each UAV lands, if it must."""
+        members = self.members if self.scenario.fleet.count > 1 else [self]
+        return [pad for member in members if (pad := member.scenario.flight.landing)]
 
     def _allot(self, present: Array) -> tuple[Array, Array]:
         """Split the subcarriers among the users who are there: each one's Mbit/s for a nat, and SNR at no loss."""
@@ -149,6 +161,12 @@ class World:
         return self.mean(
             rates_mbps > reward.coverage_mbps if reward.objective == "coverage" else rates_mbps, rates_mbps
         )
+
+    def service(self, radio: Radio) -> dict[str, Any]:
+        """What a step's info says of the users."""
+        rates, covered = radio.rates_mbps, radio.rates_mbps > self.scenario.reward.coverage_mbps
+        shares = {"covered_users": np.add.reduce(covered, axis=0), "coverage": self.mean(covered, rates)}
+        return {"rates_mbps": rates.T, **shares, "weather": radio.weather}
 
     def mean(self, values: Array, rates_mbps: Array) -> Array:
         """Over the users who are there, and so have a rate. 0 if there is none."""

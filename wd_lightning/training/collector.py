@@ -13,7 +13,8 @@ from wd_lightning.environments import Factory, FlatEnv, Stream, stream_seed
 
 class Step(NamedTuple):
     observation: np.ndarray
-    action: int
+    action: Any
+    """A number, or a list of one for each vehicle."""
     reward: float
     next_observation: np.ndarray
     """The episode's true last observation, where it ends."""
@@ -40,12 +41,12 @@ class Collector:
 
     def begin(self, number: int) -> None:
         self.number, self.score = number, 0.0
-        self.actions: list[int] = []
+        self.actions: list[Any] = []
         first = self.env.reset(seed=stream_seed(self.seed, Stream.TRAINING, number))
         self.observation = first["observation"].numpy()
 
-    def step(self, action: int) -> Step:
-        outcome = self.env.step(self.requests(action)).pop("next")
+    def step(self, action: Any) -> Step:
+        outcome = self.env.step(self.requests(tuple(action) if isinstance(action, list) else action)).pop("next")
         step = Step(
             self.observation,
             action,

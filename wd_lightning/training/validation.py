@@ -49,7 +49,9 @@ class Validation(Callback):
         drawn = self.settings.logging.images and (actor.spent or len(self.rows) + 1 in PICTURED)
         results = self.trials.run(dyna.policy, forecast=drawn)
         returns = results.returns()
-        gap = gap_closed(returns["agent"], returns["random"], returns["optimum"])[0] if results.world else None
+        gap = (
+            gap_closed(returns["agent"], returns["random"], results.optimum)[0] if results.optimum is not None else None
+        )
         row = dict(zip(COLUMNS, (actor.episodes, actor.steps, float(returns["agent"].mean()), gap), strict=True))
         self.rows.append(row)
         self.board.scalars({"validation/return": row["return"], "validation/gap_closed": gap}, actor.steps)

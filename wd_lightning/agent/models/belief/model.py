@@ -1,7 +1,7 @@
 """The belief model: it maps the sky as it flies, and dreams whole episodes under skies that it draws."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -15,13 +15,13 @@ from wd_lightning.agent.models.belief.ending import Ending
 from wd_lightning.agent.models.belief.kalman import Belief
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import LEAD
-from wd_lightning.agent.models.belief.outlook import VIEW_SIZE, Memory, Outlook
+from wd_lightning.agent.models.belief.outlook import VIEW_SIZE, Level, Memory, Outlook
 from wd_lightning.agent.models.belief.radio import DrawnSky, Radio, Sight
 from wd_lightning.agent.models.belief.reward import Reward
 from wd_lightning.agent.models.belief.sky import Readings
 from wd_lightning.agent.models.belief.zones import Zones
 from wd_lightning.agent.models.vehicle import VehicleModel
-from wd_lightning.agent.records import Episodes, Outcome, State, Transitions, each
+from wd_lightning.agent.records import Episodes, Outcome, Record, State, Transitions, each
 from wd_lightning.agent.task import Task
 from wd_lightning.agent.trust import Errors
 from wd_lightning.agent.value_iteration import Chart
@@ -36,10 +36,11 @@ CROWD_SHIFT = 0.08
 class BeliefModel(VehicleModel):
     window = 100
     recurrent = any_area = takes_missing = True
+    reward_kind = Reward
 
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__(task, settings)
-        self.radio, self.reward = Radio(self.layout, settings.waves, task.stations), Reward()
+        self.radio, self.reward = Radio(self.layout, settings.waves, task.stations), self.reward_kind()
         self.zones, self.ending = Zones(self.layout, task.actions), Ending(self.layout, settings.hidden)
         self.register_buffer("crowd_reach", torch.ones(()))
         self.memory_size, self.view_shape = sum(kalman.sizes(self.radio.weights)), ViewShape(VIEW_SIZE, per_action=True)
@@ -66,10 +67,15 @@ class BeliefModel(VehicleModel):
         return kalman.pack(kalman.predict(kalman.unpack(memory, self.radio.weights), self.radio.statistics, steps))
 
     def view(self, state: State) -> Tensor:
-        return self.outlook.view(self.layout.vehicle(state.observation), state.memory)
+        return self.outlook.view(self.layout.vehicle(state.observation), state.memory, self.level_at(state.memory))
+
+    def level_at(self, memory: Memory) -> Level:
+        return self.reward.level
 
     def chart(self, state: State, gamma: float) -> Chart:
-        return self.outlook.chart(self.layout.vehicle(state.observation), state.memory, gamma)
+        return self.outlook.chart(
+            self.layout.vehicle(state.observation), state.memory, self.level_at(state.memory), gamma
+        )
 
     def allowed(self, state: State) -> Tensor:
         """A move out of the area is left out too, unless the environment allows no other."""
@@ -105,11 +111,15 @@ class BeliefModel(VehicleModel):
         first = self.layout.reflect_at_random(batch._replace(observation=batch.observation[:, :1]), generator)
         seen, count = self.layout.vehicle(first.observation[:, 0]), len(batch.age)
         if self.layout.symmetric:
-            seen = seen._replace(
-                users=seen.users + CROWD_SHIFT * self.layout.side * normal(generator, seen.own, count, 1, 2)
-            )
-        belief, sky = self._predict(self.blank(batch.age[:, :1].float())), self.radio.draw_sky(count, generator)
+            shift = self._for_teams(lambda teams: normal(generator, seen.own, teams, 1, 2), count)
+            seen = seen._replace(users=seen.users + CROWD_SHIFT * self.layout.side * shift)
+        belief = self._predict(self.blank(batch.age[:, :1].float()))
+        sky = self._for_teams(lambda teams: self.radio.draw_sky(teams, generator), count)
         return self._dream(seen, self.radio.sight(seen, belief.time), belief, sky, generator)
+
+    def _for_teams(self, draw: Callable[[int], Record], rows: int) -> Record:
+        """Something drawn for each row, which teammates share."""
+        return draw(rows)
 
     def imagine(self, state: State, action: Tensor, generator: torch.Generator | None = None) -> Outcome:
         if (branches := action.shape[1]) > 1:
@@ -122,12 +132,14 @@ class BeliefModel(VehicleModel):
             following = State(self.layout.join(seen), memory._replace(belief=belief))
         terminated = (self.ending(seen.own) > 0).float().view_as(action)
         trust, level = torch.ones_like(terminated), memory.level.view_as(action)
-        return Outcome(
-            following, reward.view_as(action) + terminated * self.ending.prize, terminated, trust, level=level
-        )
+        reward = reward.view_as(action) + terminated * self.ending.prize
+        return Outcome(following, reward, terminated, trust, level=level, others=_others(memory))
 
-    def _expect(self, state: State, action: Tensor) -> tuple[Vehicle, Sight, Memory, Tensor]:
-        """What a move leads to, and earns, before any signal is read. The memory's belief is left as it was."""
+    def _expect(self, state: State, action: Tensor, spacing: int = 1) -> tuple[Vehicle, Sight, Memory, Tensor]:
+        """What a move leads to, and earns, before any signal is read. The memory's belief is left as it was.
+
+        Teammates are `spacing` rows apart.
+        """
         seen, memory = self.layout.vehicle(state.observation), state.memory
         moved = seen._replace(own=self.moves(self.layout, seen.own, action))
         if self.zones.declared:
@@ -135,13 +147,23 @@ class BeliefModel(VehicleModel):
         sight = self.radio.sight(moved, memory.belief.time + 1)
         sky = memory.sky._replace(now=memory.sky.now.lerp(memory.sky.later, 1 / LEAD))
         signals = self.radio.signals(sight, sky.now)
-        level = self.reward.level(signals, sight.present)
-        reward = level + self.reward.cost(self.lattice.in_strides(moved.own - seen.own))
-        return moved._replace(signals=signals), sight, memory._replace(sky=sky, level=level), reward
+        cost = self.reward.cost(self.lattice.in_strides(moved.own - seen.own))
+        memory, reward = self._earned(memory._replace(sky=sky), signals, sight.present, cost, spacing)
+        return moved._replace(signals=signals), sight, memory, reward
+
+    def _earned(
+        self, memory: Memory, signals: Tensor, present: Tensor, cost: Tensor, spacing: int
+    ) -> tuple[Memory, Tensor]:
+        level = self.reward.level(signals, present)
+        return memory._replace(level=level), level + cost
 
     def _dream(self, seen: Vehicle, sight: Sight, belief: Belief, sky: DrawnSky, generator: torch.Generator) -> State:
-        signals, sky = self.radio.draw_signals(sight, belief.time, sky, generator)
+        sky = self._renewed(sky, generator)
+        signals = self.radio.draw_signals(sight, belief.time, sky, generator)
         return State(self.layout.join(seen._replace(signals=signals)), self._read(belief, sight, signals), sky)
+
+    def _renewed(self, sky: DrawnSky, generator: torch.Generator) -> DrawnSky:
+        return self.radio.renewed(sky, generator)
 
     def potential(self, state: State, gamma: float) -> Tensor:
         """The worth of the believed reward, for ever. It is most of any value, and no action changes it."""
@@ -154,7 +176,8 @@ class BeliefModel(VehicleModel):
         """
         assert outcome.level is not None
         lost = outcome.terminated * self.ending.forfeit(outcome.level, state.memory.belief.time, gamma)
-        return outcome.reward + gamma * outcome.level / (1 - gamma) - lost - self.potential(state, gamma)[:, None]
+        own = outcome.reward - outcome.others
+        return own + gamma * outcome.level / (1 - gamma) - lost - self.potential(state, gamma)[:, None]
 
     # Learning.
 
@@ -170,10 +193,15 @@ class BeliefModel(VehicleModel):
     def _expect_along(self, batch: Episodes) -> tuple[State, Outcome]:
         """The states of the runs, flat over (n, steps + 1), and what is expected of the action taken in each."""
         states = each(lambda *parts: torch.stack(parts, 1).flatten(0, 1), *self._follow(batch))
-        _, _, memory, reward = self._expect(states, F.pad(batch.action, (0, 1)).flatten())
+        _, _, memory, reward = self._expect(states, F.pad(batch.action, (0, 1)).flatten(), batch.observation.shape[1])
         terminated = F.pad(batch.terminated, (0, 1)).view(-1, 1)
         return states, Outcome(
-            states, reward[:, None], terminated, torch.ones_like(terminated), level=memory.level[:, None]
+            states,
+            reward[:, None],
+            terminated,
+            torch.ones_like(terminated),
+            level=memory.level[:, None],
+            others=_others(memory),
         )
 
     def encode(self, batch: Episodes) -> tuple[State, State]:
@@ -197,7 +225,7 @@ class BeliefModel(VehicleModel):
         assert expected.level is not None
         reward, cost, before = (
             part.view(len(batch.age), -1)[:, :-1]
-            for part in (expected.reward, expected.reward - expected.level, states.memory.level)
+            for part in (expected.reward, expected.reward - expected.level - expected.others, states.memory.level)
         )
         guess, change = reward[:, 1:] - before[:, 1:] - cost[:, :-1], batch.reward.diff()
         new = batch.valid[:, :-1].clone()
@@ -214,10 +242,13 @@ class BeliefModel(VehicleModel):
         runs, age = self.layout.vehicle(batch.observation), batch.age[:, -1]
         self.zones.absorb(self.lattice, each(lambda part: part[:, -2], runs), age < self.ending.longest / 2)
         after, moves = each(lambda part: part[:, 1:], runs), self.lattice.in_strides(runs.own.diff(dim=1))
-        heard = after.heard.any(-1)
-        if (last := heard[:, -1]).any():
+        if (last := after.heard[:, -1].any(-1)).any():
             self.radio.fit(each(lambda part: part[last, -1], after), age[last, None] + 2.0)
             self.refresh()
+        self._fit_reward(batch, after, moves)
+
+    def _fit_reward(self, batch: Episodes, after: Vehicle, moves: Tensor) -> None:
+        heard, age = after.heard.any(-1), batch.age[:, -1]
         steps = self.radio.denoised(after), after.present.float(), moves, batch.reward
         # An episode's last reward may hold a prize or a penalty that the signals do not explain.
         if (telling := (heard & batch.valid & (batch.terminated == 0)).all(1)).any():
@@ -249,6 +280,10 @@ class BeliefModel(VehicleModel):
     @torch.no_grad()
     def after_update(self) -> None:
         self.radio.climate.average()
+
+
+def _others(memory: Memory) -> Tensor | float:
+    return 0.0 if memory.others is None else memory.others[:, None]
 
 
 def _start_time(batch: Episodes) -> Tensor:

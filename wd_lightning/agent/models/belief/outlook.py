@@ -1,6 +1,7 @@
 """What a belief promises away from the vehicle: along each heading for Q, and over a window for the planner."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,6 +31,9 @@ STAY_STEPS = 7
 EARLY_STEPS = 15
 """Q is told whether the episode is in about its first this many steps, when little is known."""
 
+Level = Callable[[Tensor, Tensor], Tensor]
+"""The reward, from the signals and who is present."""
+
 
 class Memory(NamedTuple):
     """A belief, and what follows from it."""
@@ -40,6 +44,9 @@ class Memory(NamedTuple):
     sky: Forecast
     level: Tensor
     """(n,): the expected reward where the vehicle is, before the cost of a move."""
+    teammates: Any = None
+    others: Tensor | None = None
+    """(n,): the part of the last step's expected reward that was due to the teammates' moves."""
 
 
 class Outlook:
@@ -56,7 +63,7 @@ class Outlook:
         unit: Tensor,
     ) -> None:
         """`effects` are the actions', and `unit` is the reward's spread."""
-        self.radio, self.reward, self.zones, self.lattice, self.layout = radio, reward, zones, lattice, radio.layout
+        self.radio, self.zones, self.lattice, self.layout = radio, zones, lattice, radio.layout
         # A mask is the environment's word on what is safe. Without one, early ends must be steered clear of, or for.
         self.ending = ending if ending.early_ends and not zones.declared else None
         statistics, side, moves = radio.statistics, self.layout.side, lattice.steps.float()
@@ -73,13 +80,13 @@ class Outlook:
         leads = effects.new_tensor([1, 1 + LEAD]).repeat_interleave(len(self.window.knots))
         self.knots = Probes(statistics, radio.along, self.window.knots.repeat(2, 1) / side, leads)
 
-    def view(self, seen: Vehicle, memory: Memory) -> Tensor:
+    def view(self, seen: Vehicle, memory: Memory, level_at: Level) -> Tensor:
         """(n, actions × VIEW_SIZE). All is relative to the vehicle, and to the reward where it is."""
-        radio, statistics, (belief, chances, sky, _) = self.radio, self.radio.statistics, memory
+        radio, statistics, (belief, chances, sky, *_) = self.radio, self.radio.statistics, memory
         links, there = radio.links(seen.position, seen.users, belief.time), seen.own[:, None] + self.reach
         squared, effect = self.rays(links, sky)
         signals = radio.clear(squared, seen.users[:, :, None], there[:, None]) + radio.unit * effect
-        levels = self.reward.level(signals, seen.present.float()[..., None])
+        levels = level_at(signals, seen.present.float()[..., None])
         inside = self.lattice.contains(there[:, :-1]).float().unflatten(1, (-1, len(RANGES)))
         gains = ((levels[:, :-1] - levels[:, -1:]) / self.reward_unit).view_as(inside) * inside
 
@@ -97,7 +104,7 @@ class Outlook:
         alike = (part.expand_as(guess) for part in (self.lengths, 10 * self.costs, *common))
         return torch.cat([guess, *ahead, inside.mean(-1, keepdim=True), *alike], -1).flatten(1)
 
-    def chart(self, seen: Vehicle, memory: Memory, gamma: float) -> Chart:
+    def chart(self, seen: Vehicle, memory: Memory, level_at: Level, gamma: float) -> Chart:
         radio, window = self.radio, self.window
         corner, here = window.place(seen.own)
         squared, effect = self.knots(radio.links(corner[:, :2], seen.users, memory.belief.time), memory.sky)
@@ -105,7 +112,7 @@ class Outlook:
         signals = (
             radio.clear(squared[:, :, None], seen.users[:, :, None, None], knots) + radio.unit * effect[:, :, None]
         )
-        levels = self.reward.level(signals, seen.present.float()[..., None, None]) - memory.level[:, None, None]
+        levels = level_at(signals, seen.present.float()[..., None, None]) - memory.level[:, None, None]
         now, later = map(window.fill, levels.chunk(2, -1))
         chart = Chart(now, later, LEAD, window.destinations, window.costs(self.zones, corner), here)
         if not self.ending:

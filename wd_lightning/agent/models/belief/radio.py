@@ -131,18 +131,19 @@ class Radio(nn.Module):
         offset = self.statistics.offset_variance.sqrt() * normal(generator, track, count, 1)
         return DrawnSky(F.one_hot(track, TRACKS).float(), gaussian, offset)
 
-    def draw_signals(
-        self, sight: Sight, time: Tensor, sky: DrawnSky, generator: torch.Generator
-    ) -> tuple[Tensor, DrawnSky]:
-        """The sky one step later, and what the sensor reads under it."""
+    def renewed(self, sky: DrawnSky, generator: torch.Generator) -> DrawnSky:
+        """One step later."""
+        kept = (-self.statistics.renewal).exp()
+        fresh = self.statistics.deviation * (1 - kept**2).sqrt() * normal(generator, kept, *sky.gaussian.shape)
+        return sky._replace(gaussian=kept * sky.gaussian + fresh)
+
+    def draw_signals(self, sight: Sight, time: Tensor, sky: DrawnSky, generator: torch.Generator) -> Tensor:
+        """What the sensor reads under this sky."""
         statistics, like = self.statistics, sight.clear
-        kept = (-statistics.renewal).exp()
-        fresh = statistics.deviation * (1 - kept**2).sqrt() * normal(generator, like, *sky.gaussian.shape)
-        sky = sky._replace(gaussian=kept * sky.gaussian + fresh)
         noise = statistics.user_variance.sqrt() * normal(generator, like, *like.shape)
         noise += sky.offset + statistics.common_variance.sqrt() * normal(generator, like, len(like), 1)
         signals = self.signals(sight, self.sky_at(time, sky.track, sky.gaussian)) + self.unit * noise
-        return signals.masked_fill(uniform(generator, like, *like.shape) < self.missing, torch.nan), sky
+        return signals.masked_fill(uniform(generator, like, *like.shape) < self.missing, torch.nan)
 
     # Learning.
 

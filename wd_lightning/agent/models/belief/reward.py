@@ -43,7 +43,7 @@ class Reward(nn.Module):
 
     def cost(self, move: Tensor) -> Tensor:
         """What a move adds to the reward. `move` is (..., 3): along x, y and the levels, each from −1 to 1."""
-        return (_efforts(move) * self.move_weights).sum(-1)
+        return (efforts(move) * self.move_weights).sum(-1)
 
     def fit(self, signals: Tensor, present: Tensor, move: Tensor, reward: Tensor, episode: Tensor) -> None:
         """From pairs of steps that follow each other, along axis 1.
@@ -54,7 +54,7 @@ class Reward(nn.Module):
         self._fit_level(signals[:, 1], present[:, 1], reward[:, 1] - self.cost(move[:, 1]), episode)
         unexplained = (reward - self.level(signals.mT, present.mT)).diff()[:, 0]
         ridges = [weight * torch.eye(len(self.move_weights), device="cpu") for weight in curves.SMOOTHINGS]
-        self.move_weights.copy_(curves.least_squares(_efforts(move).diff(dim=1)[:, 0], unexplained, ridges)[0])
+        self.move_weights.copy_(curves.least_squares(efforts(move).diff(dim=1)[:, 0], unexplained, ridges)[0])
 
     def _fit_level(self, signals: Tensor, present: Tensor, level: Tensor, episode: Tensor) -> None:
         """Mainly from differences within each episode, in which an offset of its signals cancels."""
@@ -81,7 +81,7 @@ class Reward(nn.Module):
         self.curves[1] += (level - self.level(signals, present)).mean()
 
 
-def _efforts(move: Tensor) -> Tensor:
+def efforts(move: Tensor) -> Tensor:
     """Moving at all, the squared length along the ground, and climbing."""
     ground = move[..., :2].square().sum(-1)
     return torch.stack([ground.clamp(max=1), ground, move[..., 2].clamp(min=0)], -1)

@@ -1,0 +1,12 @@
+# Three UAVs that share one band, over five crowds under the rain of storm_front.
+include: storm_front
+scenario:
+  fleet:
+    count: 3
+  users:
+    count: 30
+    placement: clustered
+    clusters: 5
+    cluster_spread_m: 1000
+  reward:
+    objective: proportional_fair

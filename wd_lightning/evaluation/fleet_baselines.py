@@ -1,0 +1,131 @@
+"""Flights to compare a fleet with."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from wd_lightning.errors import UserError
+from wd_lightning.evaluation.baselines import predictive_control
+from wd_lightning.evaluation.flights import Pilot, Record, fly
+from wd_lightning.sim.airspace import HOVER
+from wd_lightning.sim.fleet import Fleet, linear_gains, member_layouts, shared_rates_mbps
+from wd_lightning.sim.optimum import CHUNK_VALUES, Hindsight, over_maps
+from wd_lightning.sim.world import Layouts, World
+
+REFERENCE = "best_response"
+NAMES = ("random", "hover", "k_means", REFERENCE)
+RESTARTS, LLOYD_STEPS = 20, 20
+SWEEPS = 3
+"""At most so many times, each UAV in turn takes its best flight given the others'."""
+MAX_LINKS = 250_000_000
+"""Users × places × steps, whose gains the reference holds at once."""
+
+
+def best_allowed(fleet: Fleet, scores: np.ndarray) -> np.ndarray:
+    """`scores`: (UAVs, actions, episodes)."""
+    return (scores if fleet.allowed is None else np.where(fleet.allowed, scores, -np.inf)).argmax(axis=1)
+
+
+def centres(users: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Lloyd's algorithm from each of several starts, (starts, k, 2). Returns the tightest result."""
+    for _ in range(LLOYD_STEPS):
+        squared = np.square(users[:, None] - starts[:, None]).sum(-1)
+        members = squared.argmin(-1)[..., None] == np.arange(starts.shape[1])
+        counts = members.sum(1)[..., None]
+        before, starts = starts, np.where(counts, members.swapaxes(1, 2) @ users / counts.clip(1), starts)
+        if (before == starts).all():
+            break
+    return starts[squared.min(-1).sum(-1).argmin()]
+
+
+def k_means(seeds: Sequence[int]) -> Pilot:
+    """Each UAV flies to a centre of the users, matched so that the way is least, and follows it as they move."""
+    goals: list[np.ndarray] = []
+
+    def pilot(fleet: Fleet) -> np.ndarray:
+        here = np.array([fleet.x, fleet.y], float).T
+        for episode, seed in enumerate(seeds) if not goals or fleet.world.crowd.moving else ():
+            users = fleet.users[:2, :, episode].T
+            users = users[~np.isnan(users[:, 0])]
+            if len(goals) <= episode:
+                drawn = np.random.default_rng([seed, 3]).integers(len(users), size=(RESTARTS, here.shape[1]))
+                found = centres(users, users[drawn])
+                goals.append(found[linear_sum_assignment(np.square(here[episode, :, None] - found).sum(-1))[1]])
+            elif len(users):
+                goals[episode] = centres(users, goals[episode][None])
+        air, (x, y) = fleet.airspace, np.array(goals).T[:, :, None]
+        there = np.array([flight.airspace.destination[:, flight.place] for flight in fleet.flights])
+        # One that was held back tries another way.
+        taken = (there[:, :, None] == fleet.place).any(2) & (there != fleet.place[:, None]) & fleet.held[:, None]
+        return best_allowed(fleet, -((air.x[there] - x) ** 2) - (air.y[there] - y) ** 2 - 1e9 * taken)
+
+    return pilot
+
+
+def utility_beside(world: World, gains: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """(steps, places): what the team earns with one UAV at each place.
+
+    `gains` are that UAV's, (users, steps, places), and `others` those of the rest, (UAVs, users, steps).
+    """
+    best, total, server = others.max(0)[..., None], others.sum(0)[..., None], np.nan_to_num(others).argmax(0)
+    together = (server.T[:, :, None] == server.T[:, None]).astype(np.float32)
+    taken, kept = gains > best, gains <= best  # a user who is away is neither
+    loads = (together @ kept.astype(np.float32).swapaxes(0, 1)).swapaxes(0, 1)
+    serving = np.maximum(gains, best)
+    load = np.where(taken, taken.sum(0), loads.astype(np.intp))
+    return world.utility(shared_rates_mbps(world, serving, (total - best) + np.minimum(gains, best), load))
+
+
+def best_response(world: World, layouts: Layouts, places: np.ndarray) -> np.ndarray:
+    """The places of one episode's flights in hindsight, (steps, UAVs), starting from those given."""
+    gains = over_maps(world, layouts, linear_gains, np.float32)
+    steps, places = np.arange(len(places)), places.copy()
+    span = max(1, CHUNK_VALUES // 4 // gains[:, 0].size)
+    members, settled = list(zip(world.members, member_layouts(world, layouts), strict=True)), 0
+    for turn in range(SWEEPS * len(members)):
+        own = turn % len(members)
+        elsewhere = np.delete(places, own, 1).T
+        others = gains[:, steps, elsewhere].swapaxes(0, 1)
+        parts = (slice(first, first + span) for first in range(0, len(steps), span))
+        utility = np.vstack([utility_beside(world, gains[:, part], others[..., part]) for part in parts]).astype(float)
+        utility[steps, elsewhere] = utility.min() - 1e3 * (1 + np.ptp(utility))
+        hindsight, before = Hindsight(*members[own], utility), places[:, own].copy()
+        air, place = hindsight.air, hindsight.start
+        actions = predictive_control(hindsight, len(steps)) if air.constrained else hindsight.actions()
+        for step in steps:
+            places[step, own] = place = air.destination[actions[step], place]
+        settled = 1 + settled * (places[:, own] == before).all()
+        if settled == len(members):
+            break
+    return places
+
+
+def retrace(places: np.ndarray) -> Pilot:
+    """Keeps as near as it may to flights through these places, (steps, episodes, UAVs)."""
+    remaining = iter(places)
+
+    def pilot(fleet: Fleet) -> np.ndarray:
+        air, goal = fleet.airspace, next(remaining).T[:, None]
+        there = np.array([flight.airspace.destination[:, flight.place] for flight in fleet.flights])
+        return best_allowed(fleet, -sum((axis[there] - axis[goal]) ** 2 for axis in (air.x, air.y, air.level)))
+
+    return pilot
+
+
+def fly_fleet_baselines(world: World, layouts: Layouts, seeds: Sequence[int]) -> tuple[dict[str, Record], np.ndarray]:
+    """The flights, and each episode's return under the reference."""
+    count, moves, steps = world.scenario.fleet.count, len(world.airspace.moves), world.scenario.steps
+    if (links := world.crowd.count * world.airspace.x.size * steps) > MAX_LINKS:
+        raise UserError(f"users × cells × levels × steps is {links:,}; the limit for a fleet's scores is {MAX_LINKS:,}")
+    noise = iter(np.stack([np.random.default_rng([seed, 1]).random((steps, count, moves)) for seed in seeds], -1))
+    still = np.broadcast_to((np.arange(moves) == HOVER)[:, None], (count, moves, len(seeds)))
+    pilots: dict[str, Pilot] = {
+        "random": lambda fleet: best_allowed(fleet, next(noise)),
+        "hover": lambda fleet: best_allowed(fleet, still),
+        "k_means": k_means(seeds),
+    }
+    records = {name: fly(world, layouts, pilot) for name, pilot in pilots.items()}
+    plans = [best_response(world, layouts.select(i), records["k_means"].place[:, i]) for i in range(len(seeds))]
+    records[REFERENCE] = fly(world, layouts, retrace(np.stack(plans, 1)))
+    return records, records[REFERENCE].returns

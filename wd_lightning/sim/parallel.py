@@ -1,0 +1,77 @@
+"""The PettingZoo environment: each UAV is an agent, and all earn the team's reward."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from wd_lightning.config.run import ScenarioSource
+from wd_lightning.errors import UserError, import_extra
+from wd_lightning.sim.arrays import Array
+from wd_lightning.sim.env import WeatherAwareUAVEnv
+
+ParallelEnv: Any = import_extra("pettingzoo", "fleet").ParallelEnv
+OF_EACH = ("action_mask", "battery_j", "landed", "held")
+
+
+class FleetEnv(ParallelEnv):
+    """An agent observes what a lone UAV would, and then where the others are. `state()` has all their observations."""
+
+    def __init__(self, scenario: ScenarioSource = "fleet", render_mode: str | None = None) -> None:
+        self.env, self.render_mode = WeatherAwareUAVEnv(scenario, render_mode), render_mode
+        self.metadata = self.env.metadata | {"name": "wd_lightning_fleet_v0"}
+        self.count, self.state_space = self.env.world.scenario.fleet.count, self.env.observation_space
+        self.possible_agents = [f"uav_{number}" for number in range(self.count)]
+        self.agents: list[str] = []
+        structure, columns = self.env.structure, self.env.world.observer.columns
+        self.place = np.r_[columns.position, columns.status][: 2 + structure.signal_inputs]
+        low, high = (self._seen(bound) for bound in (self.state_space.low, self.state_space.high))
+        self.observation_spaces = {agent: spaces.Box(low[agent], high[agent]) for agent in self.possible_agents}
+        self.action_spaces = {agent: spaces.Discrete(len(self.env.actions)) for agent in self.possible_agents}
+
+    def observation_space(self, agent: str) -> spaces.Space:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space:
+        return self.action_spaces[agent]
+
+    def _seen(self, joint: Array) -> dict[str, Array]:
+        rows = joint.reshape(self.count, -1)
+        others = (np.roll(rows[:, self.place], -i, 0)[1:].ravel() for i in range(self.count))
+        return dict(zip(self.possible_agents, map(np.concatenate, zip(rows, others, strict=True)), strict=True))
+
+    def _told(self, joint: Array, info: dict[str, Any]) -> tuple[dict[str, Array], dict[str, dict]]:
+        self.joint, seen, infos = joint, self._seen(joint), {}
+        for agent in self.agents:
+            index = self.possible_agents.index(agent) if self.count > 1 else ()
+            own = {name: np.asarray(info[name])[index] for name in OF_EACH if name in info}
+            mask = {"action_mask": own["action_mask"].astype(np.int8)} if "action_mask" in own else {}
+            infos[agent] = info | own | mask
+        return {agent: seen[agent] for agent in self.agents}, infos
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict[str, Array], dict[str, dict]]:
+        """`options` may pin `users`, `storm` and `start`. PettingZoo asks that others be ignored."""
+        self.agents = list(self.possible_agents)
+        pins = {name: value for name, value in (options or {}).items() if name in ("users", "storm", "start")}
+        return self._told(*self.env.reset(seed=seed, options=pins))
+
+    def step(self, actions: dict[str, int]) -> tuple[dict, dict, dict, dict, dict]:
+        if missing := [agent for agent in self.agents if agent not in actions]:
+            raise UserError(f"actions: there is none for {', '.join(missing)}")
+        joint = [actions.get(agent, 0) for agent in self.possible_agents]
+        observation, reward, terminated, truncated, info = self.env.step(joint if self.count > 1 else joint[0])
+        (seen, infos), agents = self._told(observation, info), self.agents
+        aloft = dict(zip(self.possible_agents, info.get("aloft", [not terminated]), strict=True))
+        self.agents = [agent for agent in agents if aloft[agent] and not truncated]
+        ended = {agent: not aloft[agent] for agent in agents}
+        return seen, dict.fromkeys(agents, reward), ended, dict.fromkeys(agents, truncated), infos
+
+    def state(self) -> Array:
+        return self.joint
+
+    def render(self) -> Array:
+        return self.env.render()
+
+
+def parallel_env(scenario: ScenarioSource = "fleet", render_mode: str | None = None) -> FleetEnv:
+    return FleetEnv(scenario, render_mode)
