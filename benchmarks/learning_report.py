@@ -39,7 +39,11 @@ def at(episodes, key):
 def baseline_gap(name):
     def read(rows):
         returns = rows[-1]["baselines"]
-        return 100 * (returns[name] - returns["random"]) / (returns["optimum"] - returns["random"])
+        return (
+            100
+            * (returns[name] - returns["random"])
+            / (returns.get("optimum", returns.get("best_response")) - returns["random"])
+        )
 
     return read
 
@@ -69,6 +73,15 @@ FIGURES = [
     ("reward error, open loop", final("reward_mae", "open_loop"), "fixed"),
     ("particle filter, %", baseline_gap("particle_filter"), "default noisy noisy_4db turbulent"),
     ("storm-blind greedy, %", baseline_gap("storm_blind_greedy"), "default turbulent city storm_front"),
+    ("gap closed at the end, %", gap(), "fleet fleet_mappo"),
+    *((f"gap closed after {n} episodes, %", gap(episodes=n), "fleet_mappo") for n in (250, 500, 1000)),
+    ("k-means, %", baseline_gap("k_means"), "fleet"),
+    ("return over k-means's, the low end of its interval", final("over k-means", 0), "fleet"),
+    ("collisions", final("collisions"), "fleet"),
+    *(
+        (f"scored with {name}, %", gap(name), "fleet")
+        for name in ("Q alone", "2 UAVs, of k-means", "6 UAVs, of k-means")
+    ),
     ("MPC, %", baseline_gap("mpc"), "city"),
     ("landed, %", gap("landed"), "city"),
     ("steps to 475", first("steps", "mean_return", 475), "cartpole cartpole_no_model cartpole_dqn"),

@@ -13,6 +13,7 @@ from wd_lightning import evaluate, fit
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.run import load_scenario
 from wd_lightning.environments import Stream, episode_seeds
+from wd_lightning.evaluation.scores import mean_interval
 from wd_lightning.evaluation.simulated_logs import logs_of, survey_pilot
 from wd_lightning.evaluation.trials import trials
 from wd_lightning.sim.world import World
@@ -28,13 +29,20 @@ VARIANTS = {
     "2 dB of noise": {"scenario.sensors.gain_noise_db": 2},
     "5 users": {"scenario.users.count": 5},
     "30 users": {"scenario.users.count": 30},
+    "2 UAVs": {"scenario.fleet.count": 2},
+    "6 UAVs": {"scenario.fleet.count": 6},
     "128 cells": {"scenario.grid_size": 128},
 }
 
 
 def score(folder, configs=(), baselines=("random",), **options):
-    summary = evaluate(folder, *configs, baselines=baselines, **options).summary()
-    return {key: summary[key] for key in KEPT if key in summary}
+    results = evaluate(folder, *configs, baselines=baselines, **options)
+    summary, paired = results.summary(), {}
+    if "k_means" in (returns := results.returns()):
+        places = results.records["agent"].place
+        paired["over k-means"] = mean_interval(returns["agent"] - returns["k_means"])
+        paired["collisions"] = int((np.diff(np.sort(places)) == 0).sum())
+    return {key: summary[key] for key in KEPT if key in summary} | paired
 
 
 def miscalibrated(folder, offset_db):
@@ -74,6 +82,9 @@ def staged(seed, configs, marks, unit="episodes", skip_after=None, variants=(), 
             change = VARIANTS[name]
             summary = score(folder, **change) if isinstance(change, dict) else miscalibrated(folder, change)
             rows[-1][name] = summary["gap_closed"]
+            if "k_means" in (returns := summary["baselines"]):
+                gain = summary["mean_return"] - returns["random"]
+                rows[-1][f"{name}, of k-means"] = gain / (returns["k_means"] - returns["random"])
     return rows
 
 

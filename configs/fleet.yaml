@@ -1,5 +1,6 @@
 # Three UAVs that share one band, over five crowds under the rain of storm_front.
 include: storm_front
+episodes: 10  # each brings three flights
 scenario:
   fleet:
     count: 3

@@ -9,6 +9,7 @@ KNOTS = 48
 KNOTS_PER_LOG = 8.0
 CLEAR_QUANTILE = 0.9
 COMMON_WEIGHT = 0.02
+BELOW_CEILING, CEILING_ROUNDS, CEILING_LINKS = 0.005, 6, 15_000
 
 
 class Channel(nn.Module):
@@ -38,22 +39,40 @@ class Channel(nn.Module):
             signal = signal + inputs[..., i] * (linear + inputs[..., i] * square)
         return signal
 
+    def _design(self, squared_distance: Tensor, inputs: Tensor) -> Tensor:
+        """(steps, users, weights)"""
+        factors = torch.cat(
+            [torch.ones_like(squared_distance[:, :1]), torch.stack([inputs, inputs**2], -1).flatten(1)], -1
+        )
+        return (factors[:, None, :, None] * curves.basis(self._place(squared_distance), KNOTS)[:, :, None]).flatten(2)
+
+    def _least_squares(self, design: Tensor, signals: Tensor) -> Tensor:
+        bending = torch.block_diag(*[curves.bending(KNOTS)] * len(self.curves))
+        fitted, _ = curves.least_squares(design, signals, [weight * bending for weight in curves.SMOOTHINGS])
+        self.curves.copy_(fitted.view_as(self.curves))
+        return fitted
+
+    def fit_ceiling(self, squared_distance: Tensor, inputs: Tensor, signals: Tensor, heard: Tensor) -> None:
+        """To the strongest signals at each distance, as an expectile: the curve of a sky that takes nothing away."""
+        every = -(-int(heard.sum()) // CEILING_LINKS)
+        design, signals = self._design(squared_distance, inputs)[heard][::every], signals[heard][::every]
+        level, weights = signals.mean(), torch.ones_like(signals)
+        for _ in range(CEILING_ROUNDS):
+            fitted = self._least_squares(design * weights[:, None], (signals - level) * weights)
+            weights = torch.where(signals - level > design @ fitted, 1.0, BELOW_CEILING**0.5)
+        self.curves[0] += level
+
     def fit(self, squared_distance: Tensor, inputs: Tensor, signals: Tensor, heard: Tensor) -> None:
         """From steps, (steps, users) but for `inputs`.
 
         Differences between users are free of whatever they share, so they show the curve's shape. Their common
         level counts a little, which serves a single user and tells of the inputs' effect.
         """
-        factors = torch.cat([torch.ones_like(signals[:, :1]), torch.stack([inputs, inputs**2], -1).flatten(1)], -1)
-        weights = curves.basis(self._place(squared_distance), KNOTS)
-        design = (factors[:, None, :, None] * weights[:, :, None]).flatten(2)
-        level = signals[heard].mean()
+        design, level = self._design(squared_distance, inputs), signals[heard].mean()
         rows = torch.cat([design, (signals - level)[..., None]], -1) * heard[..., None]
         common = rows.sum(1, keepdim=True) / heard.sum(1).clamp(min=1)[:, None, None]
         rows = (rows - (1 - COMMON_WEIGHT) * common)[heard]
-        bending = torch.block_diag(*[curves.bending(KNOTS)] * len(self.curves))
-        fitted, _ = curves.least_squares(rows[:, :-1], rows[:, -1], [weight * bending for weight in curves.SMOOTHINGS])
-        self.curves.copy_(fitted.view_as(self.curves))
+        fitted = self._least_squares(rows[:, :-1], rows[:, -1])
         residual = (signals - design @ fitted) * heard
         shared = (residual.sum(1) / heard.sum(1))[heard.any(1)]
         self.curves[0] += shared.quantile(CLEAR_QUANTILE)

@@ -17,9 +17,14 @@ from wd_lightning.agent.models.belief.kalman import Belief
 from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.models.belief.outlook import Memory
 from wd_lightning.agent.models.belief.radio import DrawnSky, Sight
-from wd_lightning.agent.models.belief.team import TeamReward
+from wd_lightning.agent.models.belief.team import Teammates, TeamReward
 from wd_lightning.agent.records import Episodes, Record, State, Transitions, each
 from wd_lightning.agent.trust import Errors
+from wd_lightning.agent.value_iteration import Chart
+
+LLOYD_STEPS = 4
+SPREADING = 0.4
+"""A fleet has spread out in about the time that it takes to fly this share of the area's side."""
 
 
 class FleetModel(BeliefModel):
@@ -62,6 +67,26 @@ class FleetModel(BeliefModel):
     def level_at(self, memory: Memory) -> Callable[[Tensor, Tensor], Tensor]:
         return partial(self.reward.beside, memory.teammates)
 
+    def chart(self, state: State, gamma: float) -> Chart:
+        """Vehicles that start together would all make for one gap.
+
+        So at first each plans as if the others had spread out over the users, and later with them where they are.
+        """
+        seen, (belief, _, sky, *_) = self.layout.vehicle(state.observation), state.memory
+        users, present = self._one(seen.users).nan_to_num(), self._one(seen.present).float()[:, None]
+        centres, numbers = self._teams(seen.position), torch.arange(self.vehicles, device=users.device)[:, None]
+        for _ in range(LLOYD_STEPS):
+            nearest = (centres[:, :, None] - users[:, None]).square().sum(-1).argmin(1, keepdim=True)
+            own = present * (nearest == numbers)
+            centres = (own @ users + 1e-3 * centres) / (own.sum(-1, keepdim=True) + 1e-3)
+        early = (-(belief.time * self.radio.pace / SPREADING).square()).exp()
+        spread = torch.cat([seen.position.lerp(centres.flatten(0, 1), early), seen.own[:, 2:]], -1)
+        mates = self._teammates(self.radio.expected(self.radio.sight(seen._replace(own=spread), belief.time), sky.now))
+        return self.outlook.chart(seen, state.memory, partial(self.reward.beside, mates), gamma)
+
+    def _teammates(self, signals: Tensor) -> Teammates:
+        return each(lambda part: part.flatten(0, 1), self.reward.teammates(self._teams(signals)))
+
     def _read(self, belief: Belief, sight: Sight, signals: Tensor) -> Memory:
         belief = self._one(belief)
         for vehicle in range(self.vehicles):
@@ -70,8 +95,8 @@ class FleetModel(BeliefModel):
         belief, chances, sky = map(
             self._shared, (belief, posterior.chances, self.radio.forecast(belief.time, posterior))
         )
-        expected = self.radio.signals(sight, sky.now)
-        mates = each(lambda part: part.flatten(0, 1), self.reward.teammates(self._teams(expected)))
+        expected = self.radio.expected(sight, sky.now)
+        mates = self._teammates(expected)
         return Memory(belief, chances, sky, self.reward.beside(mates, expected, sight.present), mates)
 
     # Imagining.

@@ -41,7 +41,7 @@ def _ahead(radio: Radio, belief: Belief, asked: Vehicle, time: Tensor) -> tuple[
     doubt = statistics.offset_variance / (1 + statistics.offset_variance * belief.precision)
     variance = kalman.variance(later, statistics, chances, sight.felt) + doubt
     variance = variance + statistics.user_variance + statistics.common_variance
-    return (radio.signals(sight, sky) + radio.unit * offset)[:, 0], radio.unit**2 * variance[:, 0]
+    return (radio.expected(sight, sky) + radio.unit * offset)[:, 0], radio.unit**2 * variance[:, 0]
 
 
 def prospect(model: BeliefModel, own: Tensor, users: Tensor) -> Tensor:
@@ -51,5 +51,5 @@ def prospect(model: BeliefModel, own: Tensor, users: Tensor) -> Tensor:
     sky = radio.forecast(belief.time, kalman.posterior(belief, radio.statistics)).now
     for part in own.split(max(1, PROSPECT_LINKS // len(users))):
         sight = radio.sight(Vehicle(part, users.expand(len(part), -1, -1), part, part), belief.time)
-        levels.append(model.reward.level(radio.signals(sight, sky), sight.present))
+        levels.append(model.reward.level(radio.expected(sight, sky), sight.present))
     return torch.cat(levels)

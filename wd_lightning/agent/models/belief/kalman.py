@@ -15,7 +15,6 @@ from wd_lightning.agent.models.belief.sky import TRACKS, Statistics
 
 MISCALIBRATED = 0.02
 """The prior chance of an offset far beyond any that training met."""
-MISCALIBRATION_VARIANCE = 25.0
 RECALL = 0.995
 """The share of the evidence among tracks that a step keeps, so that a long flight can change its mind."""
 
@@ -103,7 +102,7 @@ def _whiten(covariance: Tensor, rows: Tensor) -> Tensor:
 def posterior(belief: Belief, statistics: Statistics) -> Posterior:
     """Weigh each track, under the offsets that training met and under far larger ones."""
     wide = torch.arange(2, device=belief.time.device)[:, None]
-    variance = statistics.offset_variance + MISCALIBRATION_VARIANCE * wide
+    variance = statistics.offset_variance + statistics.miscalibration_variance * wide
     shrinkage, lean = 1 + variance * belief.precision[:, None], belief.lean[:, None]
     offsets = lean * (variance / shrinkage)
     evidence = (lean * offsets - belief.misfit[:, None] - shrinkage.log()) / 2

@@ -101,7 +101,7 @@ class BeliefModel(VehicleModel):
         belief = self.radio.read(belief, sight, signals)
         posterior = kalman.posterior(belief, self.radio.statistics)
         sky = self.radio.forecast(belief.time, posterior)
-        level = self.reward.level(self.radio.signals(sight, sky.now), sight.present)
+        level = self.reward.level(self.radio.expected(sight, sky.now), sight.present)
         return Memory(belief, posterior.chances, sky, level)
 
     # Imagining.
@@ -146,7 +146,7 @@ class BeliefModel(VehicleModel):
             moved = moved._replace(allowed=1 - self.zones.closed_at(moved.position).float())
         sight = self.radio.sight(moved, memory.belief.time + 1)
         sky = memory.sky._replace(now=memory.sky.now.lerp(memory.sky.later, 1 / LEAD))
-        signals = self.radio.signals(sight, sky.now)
+        signals = self.radio.expected(sight, sky.now)
         cost = self.reward.cost(self.lattice.in_strides(moved.own - seen.own))
         memory, reward = self._earned(memory._replace(sky=sky), signals, sight.present, cost, spacing)
         return moved._replace(signals=signals), sight, memory, reward

@@ -85,7 +85,7 @@ class Outlook:
         radio, statistics, (belief, chances, sky, *_) = self.radio, self.radio.statistics, memory
         links, there = radio.links(seen.position, seen.users, belief.time), seen.own[:, None] + self.reach
         squared, effect = self.rays(links, sky)
-        signals = radio.clear(squared, seen.users[:, :, None], there[:, None]) + radio.unit * effect
+        signals = radio.under(radio.clear(squared, seen.users[:, :, None], there[:, None]), effect)
         levels = level_at(signals, seen.present.float()[..., None])
         inside = self.lattice.contains(there[:, :-1]).float().unflatten(1, (-1, len(RANGES)))
         gains = ((levels[:, :-1] - levels[:, -1:]) / self.reward_unit).view_as(inside) * inside
@@ -109,9 +109,7 @@ class Outlook:
         corner, here = window.place(seen.own)
         squared, effect = self.knots(radio.links(corner[:, :2], seen.users, memory.belief.time), memory.sky)
         knots = window.at(seen.own, corner, window.knots.repeat(2, 1))[:, None]
-        signals = (
-            radio.clear(squared[:, :, None], seen.users[:, :, None, None], knots) + radio.unit * effect[:, :, None]
-        )
+        signals = radio.under(radio.clear(squared[:, :, None], seen.users[:, :, None, None], knots), effect[:, :, None])
         levels = level_at(signals, seen.present.float()[..., None, None]) - memory.level[:, None, None]
         now, later = map(window.fill, levels.chunk(2, -1))
         chart = Chart(now, later, LEAD, window.destinations, window.costs(self.zones, corner), here)

@@ -59,6 +59,8 @@ class Radio(nn.Module):
     def __init__(self, layout: Layout, wave_count: int, stations: int = 0) -> None:
         super().__init__()
         self.layout, self.weights = layout, 2 * wave_count
+        self.only_losses = layout.structure.vehicles > 1
+        """Who serves whom turns on a few dB. So for a fleet the channel is a ceiling, and the sky has all the loss."""
         self.channel, self.site = Channel(layout.side, layout.structure.signal_inputs), Site(wave_count)
         self.climate, self.stations = Climate(wave_count), Stations(stations, layout) if stations else None
         for name, value in {"unit": 1.0, "scatter": 1.0, "missing": 0.0}.items():
@@ -67,6 +69,8 @@ class Radio(nn.Module):
     def refresh(self, stride: Tensor) -> None:
         self.pace = stride / self.layout.side
         self.statistics = self.climate(self.pace, self.scatter)
+        if self.only_losses:
+            self.statistics = self.statistics._replace(offset_variance=0 * self.scatter, miscalibration_variance=0.0)
         self.along, self.repeats = bool(self.statistics.along > LEAST_ALONG), bool(self.site.weights.any())
 
     def links(self, position: Tensor, users: Tensor, time: Tensor | float) -> Links:
@@ -90,6 +94,13 @@ class Radio(nn.Module):
     def signals(self, sight: Sight, sky: Tensor) -> Tensor:
         """Under a sky of these weights, with no noise."""
         return sight.clear + self.unit * (sight.felt * sky[..., None, :]).sum(-1)
+
+    def under(self, clear: Tensor, effect: Tensor) -> Tensor:
+        """The signals that are expected where the sky has this effect."""
+        return clear + self.unit * (effect.clamp(max=0) if self.only_losses else effect)
+
+    def expected(self, sight: Sight, sky: Tensor) -> Tensor:
+        return self.under(sight.clear, (sight.felt * sky[..., None, :]).sum(-1))
 
     def usual_sky(self, time: Tensor) -> Tensor:
         """The weights of the part that is known before the episode."""
@@ -142,7 +153,7 @@ class Radio(nn.Module):
         statistics, like = self.statistics, sight.clear
         noise = statistics.user_variance.sqrt() * normal(generator, like, *like.shape)
         noise += sky.offset + statistics.common_variance.sqrt() * normal(generator, like, len(like), 1)
-        signals = self.signals(sight, self.sky_at(time, sky.track, sky.gaussian)) + self.unit * noise
+        signals = self.expected(sight, self.sky_at(time, sky.track, sky.gaussian)) + self.unit * noise
         return signals.masked_fill(uniform(generator, like, *like.shape) < self.missing, torch.nan)
 
     # Learning.
@@ -151,7 +162,8 @@ class Radio(nn.Module):
         """Fit the channel, the site and the scales to single steps, in the order flown. Each has a signal."""
         heard, frequencies = seen.heard, self.statistics.frequencies
         links, inputs = self.links(seen.position, seen.users, 0), self.layout.signal_inputs(seen.own)
-        self.channel.fit(links.squared_lengths() * self.layout.side**2, inputs, _or_zero(seen.signals), heard)
+        fit_channel = self.channel.fit_ceiling if self.only_losses else self.channel.fit
+        fit_channel(links.squared_lengths() * self.layout.side**2, inputs, _or_zero(seen.signals), heard)
         sight, shares = self.sight(seen, 0), heard / heard.sum(-1, keepdim=True)
         residual = _or_zero(seen.signals - sight.clear)
         self.site.fit(frequencies, (shares[..., None] * sight.felt).sum(1), time, (shares * residual).sum(-1))

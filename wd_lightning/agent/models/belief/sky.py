@@ -56,6 +56,8 @@ class Statistics(NamedTuple):
     """Of an offset on all of an episode's signals."""
     recent_tracks: dict[float, Tensor]
     """By time. Episodes that began together share them, and each is needed several times."""
+    miscalibration_variance: float = 25.0
+    """Of an offset far beyond any that training met."""
 
     def tracks(self, time: Tensor) -> Tensor:
         """(n or 1, ..., tracks, weights): the waves at each track's place, at times of shape (n, ..., 1)."""

@@ -10,6 +10,8 @@ from wd_lightning.agent.models.belief import curves
 from wd_lightning.agent.models.belief.reward import BETWEEN_WEIGHT, KNOTS, SLACK, Reward, efforts
 
 NEPERS = math.log(10) / 10
+DOUBT_DB = 0.5
+"""Expected signals this close may be either way round. It also smooths the map that is planned on."""
 KNEES_DB = tuple(range(-24, 25, 8))
 """The knee is sought this far from the usual best signal, and then halfway to its neighbours, twice."""
 
@@ -53,20 +55,22 @@ class TeamReward(Reward):
         best, server = others.max(-1)
         return Teammates(best, others.sum(-1) - best, (server[..., None] == numbers).float())
 
-    def _links(self, signals: Tensor, present: Tensor, mates: Teammates) -> tuple[Tensor, Tensor]:
-        """q and the load, (n, users, places), with one vehicle at each place."""
+    def _links(self, signals: Tensor, present: Tensor, mates: Teammates, doubt_db: float) -> tuple[Tensor, Tensor]:
+        """q and ln(load), (n, users, places), with one vehicle at each place. Near a tie, a user is shared."""
         power, best = self._power(signals), mates.best[..., None]
-        taken = (power > best).float()
-        loads = mates.server @ (mates.server.mT @ (present * (1 - taken)))
-        load = torch.lerp(loads, (present * taken).sum(1, keepdim=True).expand_as(loads), taken).clamp(min=1)
-        return (power.maximum(best) / (1 + mates.rest[..., None] + power.minimum(best))).log(), load
+        taken = ((power / best).log() / (NEPERS * doubt_db)).sigmoid()
+        theirs = mates.server @ (mates.server.mT @ (present * (1 - taken))).clamp(min=1).log()
+        own = (present * taken).sum(1, keepdim=True).clamp(min=1).log()
+        return (power.maximum(best) / (1 + mates.rest[..., None] + power.minimum(best))).log(), theirs + taken * (
+            own - theirs
+        )
 
     def beside(self, mates: Teammates, signals: Tensor, present: Tensor) -> Tensor:
         """The reward before the moves' costs, where one vehicle has these signals, (n, users, ...)."""
         present = present.flatten(1)[..., None]
-        quality, load = self._links(signals.reshape(*signals.shape[:2], -1), present, mates)
+        quality, load = self._links(signals.reshape(*signals.shape[:2], -1), present, mates, DOUBT_DB)
         worth = curves.read(self.curves[0], *curves.locate((quality - self.span[0]) * self.span[1], KNOTS))
-        worth = worth / load if self.divides else torch.addcmul(worth, self.crowd_weight, load.log())
+        worth = worth / load.exp() if self.divides else torch.addcmul(worth, self.crowd_weight, load)
         level = (worth * present).sum(1) / present.sum(1).clamp(min=1) + self.curves[1, 0]
         return level.reshape(-1, *signals.shape[2:])
 
@@ -80,12 +84,14 @@ class TeamReward(Reward):
         def solve(knee_db: float, divided: bool) -> tuple[float, Tensor]:
             self.knee_db.fill_(knee_db)
             mates = Teammates(*(part[:, 0] for part in self.teammates(signals)))
-            quality, load = (part[..., 0] for part in self._links(signals[:, 0, :, None], present[..., None], mates))
+            quality, load = (
+                part[..., 0] for part in self._links(signals[:, 0, :, None], present[..., None], mates, 1e-3)
+            )
             low, high = quality[present > 0].aminmax()
             self.span.copy_(torch.stack([low, (KNOTS - 1) / (high - low).clamp(min=1e-3)]))
             basis = curves.basis((quality - low) * self.span[1], KNOTS)
-            mean = ((shares / load if divided else shares)[:, None] @ basis)[:, 0]
-            crowding = (shares * load.log()).sum(1, keepdim=True) * (not divided)
+            mean = ((shares / load.exp() if divided else shares)[:, None] @ basis)[:, 0]
+            crowding = (shares * load).sum(1, keepdim=True) * (not divided)
             rows = torch.cat([mean, crowding, efforts(move).sum(1), reward[:, None]], 1)
             means = rows.new_zeros(len(sizes), rows.shape[1]).index_add(0, group, rows) / sizes[:, None]
             centred = rows - means[group].lerp(rows.mean(0), BETWEEN_WEIGHT)
