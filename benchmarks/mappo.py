@@ -1,7 +1,7 @@
 """TorchRL's MAPPO on the fleet: one actor for all UAVs, and a critic that sees them all.
 
-Each UAV gets the lone PPO's inputs, and the others' offsets, its number, and the count and mean offset of the users that
-it serves. The search behind its settings is `python benchmarks/mappo.py`, whose results are kept in mappo_search.csv.
+Each UAV gets the lone PPO's inputs, and the others' offsets, its number, and the count and mean offset of the users
+that it serves. The search behind its settings is `python benchmarks/mappo.py`; mappo_search.csv has its results.
 """
 
 import os
@@ -82,8 +82,8 @@ def mappo(seed, marks, users="mean", gamma=0.8, rate=1e-3, at_once=10, scored_se
         return fly(world, draw(world, seeds), pilot), torch.stack(seen, 1)
 
     # Scales, from flights that are not counted against it.
-    held = torch.randint(9, (13, 50, count)).repeat_interleave(8, 0).unbind()
-    record, seen = flown(range(50), lambda _, moves=iter(held): next(moves))
+    moves = iter(torch.randint(9, (13, 50, count)).repeat_interleave(8, 0))
+    record, seen = flown(range(50), lambda _: next(moves))
     mean, deviation, reward_scale = seen.mean((0, 1, 2)), seen.std((0, 1, 2)).clamp(min=1e-3), record.reward.std()
     net = MLP(len(mean), 9, num_cells=[64, 64])
     actor = ProbabilisticActor(

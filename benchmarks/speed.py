@@ -87,6 +87,14 @@ def pilot_time():
     return 1e6 * seconds(lambda: pilot.step(next(clock), fix, users, dict.fromkeys(users, -115.0)), 100)
 
 
+def fleet_time(count):
+    """Microseconds for a decision of a whole fleet."""
+    env = wd_lightning.WeatherAwareUAVEnv({"include": "fleet", "scenario.fleet.count": count})
+    policy, (observation, _) = wd_lightning.load_policy("fleet", env), env.reset(seed=0)
+    _, state = policy.predict(observation)
+    return 1e6 * seconds(lambda: policy.predict(observation, state), 100)
+
+
 def two_workers(folder, seeds, episodes):
     runs = [*CLI, "compare", "default", "--seeds", seeds, "--episodes", episodes]
     one, two = (seconds(python(*runs, "--workers", n, "--out", folder / f"{episodes}-on-{n}")) for n in (1, 2))
@@ -121,6 +129,8 @@ def measure(folder):
     yield "ONNX decision, µs", exported, exported / (1e6 / peer), "an SB3 DQN step"
     took = pilot_time()
     yield "pilot.step, µs", took, took / (1e6 / peer), "an SB3 DQN step"
+    two, ten = map(fleet_time, (2, 10))
+    yield "a decision of 10 UAVs, µs", ten, ten / two, "one of 2"
     yield two_workers(folder, seeds=2, episodes=10)
 
 

@@ -45,8 +45,14 @@ def test_page(page, cli, monkeypatch):
                 smaller = [] if words[0] == "eval" and "--logs" in words else SMALLER[words[0]]
                 smaller = ["--episodes", 2] if "flown" in words else smaller  # so that users differ between flights
                 smaller = [*flags(QUIET), "--steps", 30] if words[:2] == ["fit", "--logs"] else smaller
-                simulated = words[0] in ("fit", "compare", "tune") and page.stem in ("comparing", "paper", "training")
+                simulated = words[0] in ("fit", "compare", "tune") and page.stem in (
+                    "comparing",
+                    "paper",
+                    "training",
+                    "fleets",
+                )
                 smaller = smaller + ["--scenario.steps", 10] * (simulated and "--ckpt_path" not in words)
+                smaller = smaller + ["--scenario.steps", 10] * (words[:3] == ["eval", "--ckpt_path", "fleet"])
                 cli(*words, *(["--eval_episodes", 1] if existing else smaller))
 
 

@@ -16,7 +16,7 @@ _LAZY = {
     "load_pilot": "deployment.pilot",
     "load_policy": "checkpoint",
     "parallel_env": "sim.parallel",
-    "plan": "deployment.mission",
+    "plan": "deployment.planning",
 }
 
 for _name, _scenario in (("WeatherAwareUAV-v0", None), ("WeatherAwareUAVFixed-v0", "fixed")):

@@ -65,13 +65,14 @@ def evaluate(args: Namespace, overrides: Overrides) -> None:
 
 
 def plan(args: Namespace, overrides: Overrides) -> None:
-    from wd_lightning.deployment.mission import plan, writer_for
+    from wd_lightning.deployment.mission import writer_for
+    from wd_lightning.deployment.planning import plan
     from wd_lightning.reports.site_text import describe_mission
 
     writer_for(args.out)
     options = {name: getattr(args, name) for name in ("start", "end", "altitude_m", "time_s", "speed_mps")}
     mission = plan(args.ckpt_path, *args.config, **options, **overrides)
-    print(f"Wrote {' and '.join(map(str, mission.save(args.out)))}", file=sys.stderr)
+    print(f"Wrote {', '.join(map(str, mission.save(args.out)))}", file=sys.stderr)
     print(json.dumps(mission.summary()) if args.json else describe_mission(mission.summary()))
 
 

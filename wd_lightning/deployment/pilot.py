@@ -43,6 +43,8 @@ class Pilot:
         self.field, self.scenario, trained = Field(scenario, self.site.origin_deg), scenario, saved.settings.scenario
         if not saved.task.structure or settings.model.kind not in ("belief", "structured"):
             raise UserError(f"{saved.path}: a pilot needs the default agent, not model.kind {settings.model.kind}")
+        if saved.task.vehicles > 1:
+            raise UserError(f"{saved.path}: load_pilot flies one UAV. For a fleet, use `plan`, or load_policy in cells")
         shown = {"battery_j": None, "landing": None} if saved.settings.logs.files else {}
         self.status = statuses(scenario.model_copy(update={"flight": scenario.flight.model_copy(update=shown)}))
         if scenario.flight.levels != trained.flight.levels or len(self.status) != saved.task.structure.status_size:

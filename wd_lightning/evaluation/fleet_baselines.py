@@ -108,7 +108,8 @@ def retrace(places: np.ndarray) -> Pilot:
     def pilot(fleet: Fleet) -> np.ndarray:
         air, goal = fleet.airspace, next(remaining).T[:, None]
         there = np.array([flight.airspace.destination[:, flight.place] for flight in fleet.flights])
-        return best_allowed(fleet, -sum((axis[there] - axis[goal]) ** 2 for axis in (air.x, air.y, air.level)))
+        apart = [axis[there] - axis[goal] for axis in (air.x, air.y, air.level)]
+        return best_allowed(fleet, -np.square(apart).sum(0))
 
     return pilot
 

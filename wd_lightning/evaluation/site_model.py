@@ -52,6 +52,8 @@ class SiteModel:
     def of(cls, saved: Checkpoint, settings: Settings) -> "SiteModel":
         if not isinstance(model := saved.policy().model, BeliefModel):
             raise UserError(f"{saved.path}: model.kind {saved.settings.model.kind} has no map of the signal")
+        if saved.task.vehicles > 1:
+            raise UserError(f"{saved.path}: load_model forecasts one UAV's flight, and not a fleet's")
         if not (saved.site and saved.site.stations) or saved.site.crowd:  # stations are mapped before the first step
             saved.warn_if_untrained()
         return cls(model, saved.site_of(settings), settings)

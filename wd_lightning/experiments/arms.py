@@ -14,7 +14,7 @@ from wd_lightning.errors import UserError
 from wd_lightning.files import expand
 from wd_lightning.training.new_run import new_settings
 
-ALIASES = {"users": "scenario.users.count"}
+ALIASES = {"users": "scenario.users.count", "uavs": "scenario.fleet.count"}
 INCIDENTAL = ("seed", "logging.", "validation.", "trainer.accelerator", "trainer.devices", "trainer.threads")
 """Settings in which the runs of one arm may differ."""
 MAX_ARMS = 200

@@ -12,7 +12,7 @@ from PIL import Image
 from wd_lightning.environments import Factory, FlatEnv
 from wd_lightning.evaluation.flights import draw
 from wd_lightning.evaluation.trials import Results
-from wd_lightning.sim.flight import Flight
+from wd_lightning.sim.fleet import take_off
 from wd_lightning.sim.picture import render
 from wd_lightning.sim.world import World
 
@@ -20,7 +20,7 @@ MAX_FRAMES = 250
 
 
 def _flight_frames(world: World, seed: int, actions: np.ndarray, every: int) -> Iterator[np.ndarray]:
-    flight = Flight(world, draw(world, [seed]).select(0))
+    flight = take_off(world, draw(world, [seed]).select(0))
     trail = [flight.place]
     for step, action in enumerate(actions):
         flight.advance(action)

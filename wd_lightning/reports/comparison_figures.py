@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from wd_lightning.evaluation.fleet_baselines import REFERENCE
 from wd_lightning.reports.comparison_tables import same_task
 from wd_lightning.reports.seed_statistics import ArmRuns, estimate
 from wd_lightning.reports.style import canvas, line
@@ -70,8 +71,9 @@ def _plot(
 def comparison_figures(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
     by_gap = all(arm.scores("gap_closed") for arm in arms)
     first = arms[0].results[0]["evaluation"]
-    best = "bound" if first.get("optimum_is_bound") else "optimum"
-    returns = {"random": first["baselines"]["random"]} | ({best: first["baselines"]["optimum"]} if by_gap else {})
+    upper = "optimum" if "optimum" in first["baselines"] else REFERENCE
+    best = "bound" if first.get("optimum_is_bound") else upper
+    returns = {"random": first["baselines"]["random"]} | ({best: first["baselines"][upper]} if by_gap else {})
     returns = returns if same_task(*arms) else {}
     # Episodes of other tasks differ in length, so there the real steps are the cost.
     column, xlabel = (0, "real episodes") if by_gap else (1, "real steps")

@@ -33,7 +33,7 @@ def episode_table(results: Results) -> pd.DataFrame:
 
 
 def step_table(results: Results) -> pd.DataFrame:
-    """A row for each step of the agent."""
+    """A row for each step of the agent. What each of a fleet's UAVs has is numbered, as x_1 and x_2."""
     columns = results.records["agent"]._asdict()
     flying = columns.pop("flying").T
     if results.world:
@@ -43,6 +43,8 @@ def step_table(results: Results) -> pd.DataFrame:
             del columns[name]
     if results.forecasts:
         columns |= {f"predicted_{name}": values for name, values in results.forecasts._asdict().items()}
+    for name in [name for name, values in columns.items() if values.ndim > 2]:
+        columns |= {f"{name}_{i}": own for i, own in enumerate(np.moveaxis(columns.pop(name), -1, 0), 1)}
     episode, step = np.nonzero(flying)
     return pd.DataFrame({"episode": episode + 1, "step": step + 1} | {k: v.T[flying] for k, v in columns.items()})
 
@@ -58,7 +60,7 @@ def log_table(links: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
 def flight_logs(results: Results) -> dict[str, bytes]:
     """The agent's first flights, and survey flights in the same episodes."""
-    if not (world := results.world):
+    if not (world := results.world) or world.scenario.fleet.count > 1:
         return {}
     seeds = results.seeds[: max(1, min(MOST_LOGS, MOST_LOGGED_ROWS // (world.crowd.count * world.scenario.steps)))]
     pilots = {"logs": follow(results.records["agent"].action[:, : len(seeds)]), "survey": survey_pilot(world, seeds)}

@@ -6,6 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
+from wd_lightning.evaluation.fleet_baselines import REFERENCE
 
 POLICY_COLUMNS = {
     "mean_return": ("return", ".2f"),
@@ -42,7 +43,7 @@ def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[s
 
 
 def describe(summary: Mapping[str, Any]) -> str:
-    names = {"optimum": "upper bound"} if summary.get("optimum_is_bound") else {}
+    names = {"optimum": "upper bound"} if summary.get("optimum_is_bound") else {REFERENCE: f"{REFERENCE} (reference)"}
     policies = {names.get(name, name): row for name, row in summary["policies"].items()}
     tables = [_table(f"episodes: {summary['episodes']}", policies, POLICY_COLUMNS)]
     if errors := summary["reward_error"]:

@@ -5,10 +5,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
+from wd_lightning.evaluation.fleet_baselines import REFERENCE
 from wd_lightning.evaluation.flights import draw
 from wd_lightning.evaluation.trials import Results
 from wd_lightning.reports.site_figures import draw_area, extent
 from wd_lightning.reports.style import COLOURS, canvas, line
+from wd_lightning.sim.fleet import take_off
 from wd_lightning.sim.picture import weather_map
 from wd_lightning.sim.world import Layouts, World
 
@@ -20,17 +22,17 @@ def flight_map(results: Results, world: World) -> Figure:
     with canvas(4.6 if profiles else 3.4) as figure:
         panels = figure.subplots(1 + profiles, squeeze=False, height_ratios=[3.5, 1][: 1 + profiles])[:, 0]
         _ground(panels[0], world, layouts)
-        best = "optimum" if "optimum" in results.records else "mpc"
+        best = next((name for name in ("optimum", REFERENCE) if name in results.records), "mpc")
         for name, style in (("agent", {"color": COLOURS[1]}), (best, {"color": "black", "linestyle": "--"})):
             if name in results.records:
                 flight = results.records[name].episode(0)
-                places = np.append(layouts.start, flight.place)
+                places = np.concatenate([[take_off(world, layouts).place], flight.place])
                 x, y = air.x[places] * scenario.cell_m, air.y[places] * scenario.cell_m
-                panels[0].plot(x, y, label=f"{name} ({flight.returns:.4g})", **style)
+                panels[0].plot(x, y, **style)[0].set_label(f"{name} ({flight.returns:.4g})")
                 panels[0].plot(x[-1], y[-1], "^", color=style["color"], markersize=4)
         panels[0].plot(x[0], y[0], "s", color="black", markersize=4, label="start")
         panels[0].plot([], [], "^", color="black", markersize=4, label="end")
-        figure.legend(loc="outside lower center", ncols=3)
+        figure.legend(loc="outside lower center", ncols=3, columnspacing=0.8)
         if profiles:
             flight = results.records["agent"].episode(0)
             panels[1].plot(air.altitude_m[flight.place], color=COLOURS[1])
@@ -55,8 +57,8 @@ def _ground(axes: Axes, world: World, layouts: Layouts) -> None:
     if world.crowd.moving:
         axes.plot(x, y, color=COLOURS[2], linewidth=0.5)
     axes.plot(x[-1], y[-1], "o", color=COLOURS[2], markersize=3 if world.crowd.count < 100 else 0.8, label="users")
-    if scenario.flight.landing:
-        axes.plot(*np.multiply(scenario.flight.landing, cell_m), "P", color=COLOURS[4], label="landing site")
+    if pads := world.pads():
+        axes.plot(*np.multiply(pads, cell_m).T, "P", color=COLOURS[4], label="landing site")
 
 
 def reward_figure(results: Results) -> Figure | None:

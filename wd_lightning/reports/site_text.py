@@ -37,6 +37,8 @@ def describe_scores(summary: Mapping[str, Any]) -> str:
 
 
 def describe_mission(summary: Mapping[str, Any]) -> str:
+    if "missions" in summary:
+        return "\n\n".join(f"UAV {i}\n{describe_mission(own)}" for i, own in enumerate(summary["missions"], 1))
     points = [[number, *point.values()] for number, point in enumerate(summary["waypoints"])]
     lines = [
         tabulate(points, ["waypoint", "lat", "lon", "hold (s)"], floatfmt=".7f"),

@@ -23,8 +23,8 @@ def moves_of(scenario: Scenario) -> Array:
 class Airspace:
     """Tables over (action, place). A place is a flat index of (x, y, level)."""
 
-    def __init__(self, scenario: Scenario, closed: Array = (), spare_steps: int = 0) -> None:
-        """More cells may be `closed`, and the way home may be reckoned with some steps to spare."""
+    def __init__(self, scenario: Scenario, taken: Array = (), spare_steps: int = 0) -> None:
+        """Cells may be `taken` as other UAVs' pads, and the way home may be reckoned with some steps to spare."""
         self.scenario, flight = scenario, scenario.flight
         self.shape = (scenario.grid_size, scenario.grid_size, flight.levels)
         if (places := scenario.grid_size**2 * flight.levels) > MAX_PLACES:
@@ -33,8 +33,9 @@ class Airspace:
         self.x, self.y, self.level = np.indices(self.shape).reshape(3, -1)
         self.altitude_m = flight.altitude_m + flight.level_m * self.level
         self.free = self._free_cells()
-        for x, y in closed:
-            self.free[x, y] = False
+        self.taken = np.zeros_like(self.free)
+        for x, y in taken:
+            self.taken[x, y] = True
         self.destination = np.empty((len(self.moves), self.x.size), np.int32)
         self.blocked = np.empty(self.destination.shape, bool)
         self.made = np.empty(self.destination.shape, np.int8)
@@ -83,7 +84,7 @@ class Airspace:
         here = np.array([self.x, self.y, self.level])
         there = np.clip(here + self.moves[action][:, None], 0, np.array(self.shape)[:, None] - 1)
         x, y, _ = there
-        self.blocked[action] = ~(self.free[x, y] & self.free[x, self.y] & self.free[self.x, y])
+        self.blocked[action] = ~(self.free[x, y] & self.free[x, self.y] & self.free[self.x, y]) | self.taken[x, y]
         there = np.where(self.blocked[action], here, there)
         self.destination[action] = np.ravel_multi_index(tuple(there), self.shape)
         move_of = np.zeros((3, 3, 3), np.int8)

@@ -26,7 +26,7 @@ def member_worlds(world: World) -> list[World]:
         if pads is not None:
             flight = scenario.flight.model_copy(update={"landing": tuple(pads[own].tolist()), "start": "random"})
             member.scenario = scenario.model_copy(update={"flight": flight})
-            member.airspace = Airspace(member.scenario, np.delete(pads, own, 0), spare_steps=count)
+            member.airspace = Airspace(member.scenario, np.delete(pads, own, 0), spare_steps=2 * count)
         member.sensors, member.observer = Sensors(scenario, own), Observer(member)
     return members
 
@@ -78,7 +78,7 @@ class Fleet:
 
     def _sense(self, serving: Array) -> None:
         self.place, self.battery_j, self.x, self.y = map(self._of_each, ("place", "battery_j", "x", "y"))
-        self.users, self.weather = self.flights[0].at(self.step)
+        self.serving, (self.users, self.weather) = serving, self.flights[0].at(self.step)
         gains = np.array([linear_gains(flight.radio) for flight in self.flights])
         gains = np.where(np.isnan(self.users[0]), np.nan, np.nan_to_num(gains) * serving[:, None])
         self.server = np.nan_to_num(gains).argmax(0)
@@ -88,17 +88,25 @@ class Fleet:
         rates = shared_rates_mbps(self.world, best, (gains * ~chosen).sum(0), load)
         weather = np.mean([flight.radio.weather for flight in self.flights], 0)
         self.radio = Radio(None, None, rates, weather)
-        self.allowed: Array = np.array(list(map(self._allowed, self.flights))) if self.airspace.constrained else None
+        self.allowed: Array = (
+            np.array([self._allowed(own) for own in range(len(gains))]) if self.airspace.constrained else None
+        )
 
-    def _allowed(self, flight: Flight) -> Array:
-        """With a landing site, no move onto another UAV; and for one that is late, the quickest that is left."""
-        air, allowed = flight.airspace, flight.allowed
+    def _allowed(self, own: int) -> Array:
+        """With a landing site, no move onto another UAV; and for one that is late, the quickest that is left.
+
+        Where that one's way home is barred by a UAV before it in number, it must give way.
+        """
+        flight = self.flights[own]
+        air, place = flight.airspace, flight.place
         if air.site is None:
-            return allowed
-        there = air.destination[:, flight.place]
-        taken = ((there[:, None] == self.place) & self.aloft).any(1) & (there != flight.place)
-        steps_home = np.where(taken | air.blocked[:, flight.place], np.inf, air.steps_home[there])
-        allowed = allowed & ~taken
+            return flight.allowed
+        there = air.destination[:, place]
+        onto, stays = (there[:, None] == self.place) & self.aloft, there == place
+        taken, steps_home = onto.any(1) & ~stays, air.steps_home[there]
+        gives_way = (onto[:, :own].any(1) & (steps_home < air.steps_home[place])).any(0)
+        steps_home = np.where(taken | air.blocked[:, place], np.inf, steps_home + 1e3 * (stays & gives_way))
+        allowed = flight.allowed & ~taken
         return np.where(allowed.any(0), allowed, steps_home == steps_home.min(0))
 
     def advance(self, action: Array, flying: Array = None) -> tuple[Array, Array, Array]:
@@ -122,9 +130,9 @@ class Fleet:
         return self._of_each("landed").all(0)
 
     def observation(self) -> Array:
-        """(..., UAVs, values): each one's own. One whose flight has ended hears nothing."""
+        """(..., UAVs, values): each one's own. One whose flight ended before this step hears nothing."""
         rows, columns = np.array([flight.observation() for flight in self.flights]), self.world.observer.columns
-        rows[..., columns.signals] = np.where(self.aloft[..., None], rows[..., columns.signals], np.nan)
+        rows[..., columns.signals] = np.where(self.serving[..., None], rows[..., columns.signals], np.nan)
         if self.allowed is not None:
             rows[..., columns.allowed] = np.moveaxis(self.allowed, 1, -1)
         return np.moveaxis(rows, 0, -2)

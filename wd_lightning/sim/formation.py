@@ -4,7 +4,7 @@ import numpy as np
 
 from wd_lightning.errors import UserError
 from wd_lightning.sim.airspace import Airspace
-from wd_lightning.sim.arrays import Array
+from wd_lightning.sim.arrays import Array, leading
 
 SPACING = 2
 
@@ -25,7 +25,7 @@ def held_back(here: Array, wanted: Array, flying: Array) -> Array:
 
     Of those who want one place, the one who stays there keeps it, and otherwise the first gets it.
     """
-    ranks = np.arange(len(here)).reshape(-1, *[1] * (here.ndim - 1))
+    ranks = leading(np.arange(len(here)), here)
     rivals = flying[:, None] & flying & (ranks[:, None] != ranks)
     held = (rivals & (wanted[:, None] == here) & (here[:, None] == wanted)).any(1)
     while True:

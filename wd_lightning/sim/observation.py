@@ -80,7 +80,8 @@ class Observer:
         bounds[columns.signals], bounds[columns.allowed] = (MIN_GAIN_DB, 0), (0, 1)
         bounds[columns.status] = np.reshape([(status.low, status.high) for status in self.status], (-1, 2))
         count = self.world.scenario.fleet.count
-        return spaces.Box(*(np.tile(bound, (count, 1)) if count > 1 else bound for bound in bounds.T.copy()))
+        low, high = np.tile(bounds.T[:, None], (count, 1)) if count > 1 else bounds.T.copy()
+        return spaces.Box(low, high)
 
     def _structure(self) -> Structure:
         last = self.world.scenario.grid_size - 1

@@ -20,7 +20,7 @@ class FleetEnv(ParallelEnv):
     def __init__(self, scenario: ScenarioSource = "fleet", render_mode: str | None = None) -> None:
         self.env, self.render_mode = WeatherAwareUAVEnv(scenario, render_mode), render_mode
         self.metadata = self.env.metadata | {"name": "wd_lightning_fleet_v0"}
-        self.count, self.state_space = self.env.world.scenario.fleet.count, self.env.observation_space
+        self.count, self.state_space = self.env.world.scenario.fleet.count, self.env.world.observer.space()
         self.possible_agents = [f"uav_{number}" for number in range(self.count)]
         self.agents: list[str] = []
         structure, columns = self.env.structure, self.env.world.observer.columns

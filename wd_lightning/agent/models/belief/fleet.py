@@ -27,6 +27,16 @@ SPREADING = 0.4
 """A fleet has spread out in about the time that it takes to fly this share of the area's side."""
 
 
+def spread_out(centres: Tensor, users: Tensor, present: Tensor) -> Tensor:
+    """(n, vehicles, 2), once each has moved a few times to the middle of the users who are nearest to it."""
+    users, numbers = users.nan_to_num(), torch.arange(centres.shape[1], device=users.device)[:, None]
+    for _ in range(LLOYD_STEPS):
+        nearest = (centres[:, :, None] - users[:, None]).square().sum(-1).argmin(1, keepdim=True)
+        own = present.float()[:, None] * (nearest == numbers)
+        centres = (own @ users + 1e-3 * centres) / (own.sum(-1, keepdim=True) + 1e-3)
+    return centres
+
+
 class FleetModel(BeliefModel):
     reward: TeamReward
     reward_kind = TeamReward
@@ -52,9 +62,7 @@ class FleetModel(BeliefModel):
         """A run for each vehicle."""
         observation = batch.observation.unflatten(-1, (self.vehicles, -1)).movedim(2, 1).flatten(0, 1)
         action = batch.action.movedim(2, 1).flatten(0, 1)
-        return self._shared(batch._replace(observation=None, action=None))._replace(
-            observation=observation, action=action
-        )  # type: ignore[arg-type]
+        return Episodes(observation, action, *(self._shared(part) for part in batch[2:]))
 
     # Acting.
 
@@ -73,12 +81,7 @@ class FleetModel(BeliefModel):
         So at first each plans as if the others had spread out over the users, and later with them where they are.
         """
         seen, (belief, _, sky, *_) = self.layout.vehicle(state.observation), state.memory
-        users, present = self._one(seen.users).nan_to_num(), self._one(seen.present).float()[:, None]
-        centres, numbers = self._teams(seen.position), torch.arange(self.vehicles, device=users.device)[:, None]
-        for _ in range(LLOYD_STEPS):
-            nearest = (centres[:, :, None] - users[:, None]).square().sum(-1).argmin(1, keepdim=True)
-            own = present * (nearest == numbers)
-            centres = (own @ users + 1e-3 * centres) / (own.sum(-1, keepdim=True) + 1e-3)
+        centres = spread_out(self._teams(seen.position), self._one(seen.users), self._one(seen.present))
         early = (-(belief.time * self.radio.pace / SPREADING).square()).exp()
         spread = torch.cat([seen.position.lerp(centres.flatten(0, 1), early), seen.own[:, 2:]], -1)
         mates = self._teammates(self.radio.expected(self.radio.sight(seen._replace(own=spread), belief.time), sky.now))
@@ -92,12 +95,10 @@ class FleetModel(BeliefModel):
         for vehicle in range(self.vehicles):
             belief = self.radio.read(belief, self._one(sight, vehicle), self._one(signals, vehicle))
         posterior = kalman.posterior(belief, self.radio.statistics)
-        belief, chances, sky = map(
-            self._shared, (belief, posterior.chances, self.radio.forecast(belief.time, posterior))
-        )
+        sky, chances = self._shared(self.radio.forecast(belief.time, posterior)), self._shared(posterior.chances)
         expected = self.radio.expected(sight, sky.now)
         mates = self._teammates(expected)
-        return Memory(belief, chances, sky, self.reward.beside(mates, expected, sight.present), mates)
+        return Memory(self._shared(belief), chances, sky, self.reward.beside(mates, expected, sight.present), mates)
 
     # Imagining.
 

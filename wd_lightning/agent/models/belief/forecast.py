@@ -5,6 +5,7 @@ from torch import Tensor
 
 from wd_lightning.agent.layout import Vehicle
 from wd_lightning.agent.models.belief import kalman
+from wd_lightning.agent.models.belief.fleet import FleetModel, spread_out
 from wd_lightning.agent.models.belief.kalman import Belief
 from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.models.belief.radio import Radio
@@ -44,12 +45,27 @@ def _ahead(radio: Radio, belief: Belief, asked: Vehicle, time: Tensor) -> tuple[
     return (radio.expected(sight, sky) + radio.unit * offset)[:, 0], radio.unit**2 * variance[:, 0]
 
 
-def prospect(model: BeliefModel, own: Tensor, users: Tensor) -> Tensor:
-    """(places,): the reward that is expected before a flight, in its middle, for users at (users, 2)."""
-    radio, levels = model.radio, []
-    belief = model.blank(model.ending.longest.view(1, 1) // 2)
+def prospect(model: BeliefModel, own: Tensor, users: Tensor, starts: Tensor, open_places: Tensor) -> Tensor:
+    """(vehicles, places): the reward that is expected before a flight, in its middle, for users at (users, 2).
+
+    A fleet spreads out from its `starts`. Each vehicle in turn then takes its best open place, and its reward is the
+    team's with the others at theirs.
+    """
+    radio, belief = model.radio, model.blank(model.ending.longest.view(1, 1) // 2)
     sky = radio.forecast(belief.time, kalman.posterior(belief, radio.statistics)).now
-    for part in own.split(max(1, PROSPECT_LINKS // len(users))):
-        sight = radio.sight(Vehicle(part, users.expand(len(part), -1, -1), part, part), belief.time)
-        levels.append(model.reward.level(radio.expected(sight, sky), sight.present))
-    return torch.cat(levels)
+    present, parts = ~users.isnan().any(-1)[None], own.split(max(1, PROSPECT_LINKS // len(users)))
+
+    def signals(at: Tensor) -> Tensor:
+        return radio.expected(radio.sight(Vehicle(at, users.expand(len(at), -1, -1), at, at), belief.time), sky)
+
+    if not isinstance(model, FleetModel):
+        return torch.cat([model.reward.level(signals(part), present.float()) for part in parts])[None]
+    goals = own[torch.cdist(spread_out(starts[None], users[None], present)[0], own[:, :2]).argmin(1)]
+    maps = own.new_empty(len(goals), len(own))
+    for vehicle in [*range(len(goals))] * 2:
+        mates = each(lambda part: part[:, vehicle], model.reward.teammates(signals(goals)[None]))  # noqa: B023
+        maps[vehicle] = torch.cat(
+            [model.reward.beside(mates, signals(part).T[None], present.float())[0] for part in parts]
+        )
+        goals[vehicle] = own[maps[vehicle].where(open_places, -torch.inf).argmax()]
+    return maps

@@ -58,7 +58,7 @@ class Stations(nn.Module):
         if self.levels == 1:
             return torch.where(distance < SAME_PLACE, tables[lowest], clear)
         below, above = curves.locate(own[..., 2], self.levels)
-        mapped = torch.lerp(*(tables[lowest + (below + up) * CELLS**2] for up in (0, 1)), above.clamp(0, 1))
+        mapped = tables[lowest + below * CELLS**2].lerp(tables[lowest + (below + 1) * CELLS**2], above.clamp(0, 1))
         return torch.where(distance < SAME_PLACE, mapped, clear)
 
     def fit(

@@ -1,0 +1,172 @@
+"""Several UAVs: the radio, the separation, the environments, and the agent."""
+
+import json
+from itertools import combinations
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import SMALL, assert_same_run, flags
+from hypothesis import given
+from hypothesis import strategies as st
+from pettingzoo.test import parallel_api_test, parallel_seed_test
+
+from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_pilot, load_policy, parallel_env
+from wd_lightning.agent.models.belief.team import TeamReward
+from wd_lightning.errors import UserError
+from wd_lightning.evaluation.fleet_baselines import utility_beside
+from wd_lightning.evaluation.trials import FlightTrials
+from wd_lightning.sim.fleet import linear_gains
+from wd_lightning.sim.formation import held_back
+
+TIGHT = {"grid_size": 10, "steps": 30, "users.count": 4, "weather.storms": 0}
+HOME = {"landing": [4, 4], "start": [4, 4], "no_fly_m": [[26, 2, 30, 20]]}
+
+
+def test_interference_by_hand():
+    """The UAVs are 100 m over (128, 120) and (128, 128). Two users are under the first, and one far to the north."""
+    users = [[128, 120], [128, 120], [128, 228]]
+    env = WeatherAwareUAVEnv(
+        {"fleet": {"count": 2, "leakage_db": -10}, "users.positions_m": users, "weather.storms": 0}
+    )
+    env.reset()
+    _, reward, *_, info = env.step([0, 0])
+
+    def snr(ground_m, load):
+        return 10 ** ((30 + 94 - 60 - 25 * np.log10(np.hypot(ground_m, 100))) / 10) / load
+
+    near = 100 / 2 * np.log2(1 + snr(0, 2) / (1 + 0.1 * snr(8, 2)))
+    far = 100 * np.log2(1 + snr(100, 1) / (1 + 0.1 * snr(108, 1)))
+    assert (near, far) == pytest.approx((136.0, 267.8), abs=0.1)
+    assert info["server"].tolist() == [0, 0, 1] and info["rates_mbps"] == pytest.approx([near, near, far])
+    assert reward == pytest.approx((2 * near + far) / 3)
+
+
+@given(st.integers(2, 6), st.integers(0, 999))
+def test_users_get_the_best_uav_and_uavs_keep_apart(count, seed):
+    env = WeatherAwareUAVEnv(TIGHT | {"grid_size": 6, "fleet.count": count, "steps": 15})
+    observation, _ = env.reset(seed=seed)
+    for action in np.random.default_rng(seed).integers(9, size=(15, count)):
+        before = observation[:, :2]
+        observation, _, _, _, info = env.step(action)
+        after, gains = observation[:, :2], observation[:, 10:14]
+        assert (gains[info["server"], range(4)] == gains.max(0)).all()
+        for a, b in combinations(range(count), 2):
+            assert (after[a] != after[b]).any() and ((after[a] != before[b]).any() or (after[b] != before[a]).any())
+        wanted = (before + env.world.airspace.moves[action, :2]).clip(0, 5)
+        assert (after == np.where(info["held"][:, None], before, wanted)).all()
+
+
+def test_only_those_in_each_others_way_are_held_back():
+    def held(here, wanted):
+        return held_back(np.array(here), np.array(wanted), np.ones(len(here), bool)).tolist()
+
+    assert held([1, 2, 3], [2, 3, 4]) == [False] * 3  # a convoy
+    assert held([1, 2, 3], [2, 3, 3]) == [True, True, False]  # a queue
+    assert held([1, 2, 7], [2, 1, 8]) == [True, True, False] and held([1, 3], [2, 2]) == [False, True]
+
+
+@given(st.integers(2, 5), st.integers(0, 999), st.sampled_from([None, 5000]))
+def test_every_uav_that_keeps_to_its_mask_lands_on_its_own_pad(count, seed, battery_j):
+    flight, generator = HOME | {"battery_j": battery_j, "levels": 1 + seed % 2}, np.random.default_rng(seed)
+    env = WeatherAwareUAVEnv(TIGHT | {"fleet.count": count, "flight": flight})
+    _, info = env.reset(seed=seed)
+    liking = generator.random(info["action_mask"].shape)
+    while not env.ended:
+        liking = generator.random(liking.shape) if generator.random() < 0.2 else liking
+        *_, info = env.step((liking + info["action_mask"]).argmax(1))
+    assert info["landed"].all() and len(set(env.flight.place)) == count
+
+
+@pytest.mark.parametrize("scenario", [{"fleet.count": 3}, {"fleet.count": 2, "flight": HOME | {"battery_j": 3000}}, {}])
+def test_pettingzoos_own_checks(scenario):
+    parallel_api_test(parallel_env(TIGHT | scenario), 40)
+    parallel_seed_test(lambda: parallel_env(TIGHT | scenario), 40)
+    env = parallel_env(TIGHT | scenario)
+    assert all(seen in env.observation_space(agent) for agent, seen in env.reset(seed=0)[0].items())
+
+
+def test_the_joint_environment_is_a_gymnasium_one():
+    gym.utils.env_checker.check_env(gym.make("wd_lightning/WeatherAwareUAV-v0", scenario="fleet").unwrapped)
+    with pytest.raises(UserError, match="not 3 numbers"):
+        (env := WeatherAwareUAVEnv("fleet")).reset(), env.step(1)
+
+
+def test_the_reference_scores_places_as_the_simulator_does_and_beats_k_means():
+    env = WeatherAwareUAVEnv(TIGHT | {"fleet.count": 3, "cell_m": 40, "weather.storms": 1, "steps": 12})
+    env.reset(seed=0)
+    reward = env.step([1, 3, 5])[1]
+    gains = np.array([linear_gains(flight.radio) for flight in env.flight.flights])[..., None]
+    assert utility_beside(env.world, gains[0][..., None], gains[1:]).item() == pytest.approx(reward)
+    returns = {name: record.returns for name, record in FlightTrials(env.world, range(4), None).baselines.items()}
+    assert (returns["best_response"] >= returns["k_means"]).all() and returns["k_means"].sum() > returns["hover"].sum()
+
+
+@pytest.mark.parametrize("fair", [True, False])
+def test_a_team_reward_learned_with_three_vehicles_holds_with_five(fair):
+    def rewards(signals):
+        power = 10 ** (signals / 10)
+        best, server = power.max(1)
+        load = (server[:, :, None] == server[:, None]).sum(-1)
+        rates = torch.log2(1 + best / (1e-11 + 0.03 * (power.sum(1) - best))) / load
+        return (rates.log() if fair else rates).mean(1)
+
+    torch.manual_seed(0)
+    three, five, model = *(-100 + 8 * torch.randn(600, count, 12) for count in (3, 5)), TeamReward()
+    model.fit(three, torch.ones(600, 12), torch.zeros(600, 3, 3), rewards(three), torch.arange(600) // 100)
+    model.refresh()
+    mates = type(mates := model.teammates(five))(*(part[:, 0] for part in mates))
+    miss = model.beside(mates, five[:, 0], torch.ones(600, 12)) - rewards(five)
+    assert model.divides != fair and miss.abs().mean() < 0.3 * rewards(five).std()
+
+
+def test_a_fleet_trains_resumes_and_is_scored_and_compared(cli, in_this_process):
+    tight = {"scenario.fleet.count": 2, "scenario.flight.landing": [8, 8], "scenario.users.count": 4}
+    common = *flags(SMALL | tight | {"loop.round_steps": 10, "validation.episodes": 1}), "--episodes"
+    cli("fit", *common, 3, "--run_dir", "whole")
+    cli("fit", *common, "null", "--steps", 25, "--run_dir", "parts")
+    cli("fit", "--ckpt_path", "parts", "--episodes", 3)
+    assert_same_run("whole", "parts")
+    assert "best_response (reference)" in cli("eval", "--ckpt_path", "whole", "--episodes", 1, "--out", "out").out
+    steps, summary = pd.read_csv("out/steps.csv"), json.loads(Path("out/summary.json").read_text())
+    env = WeatherAwareUAVEnv("whole/config.yaml")
+    env.reset(seed=int(pd.read_csv("out/episodes.csv")["seed"][0]))
+    assert [env.step(row)[1] for row in steps[["action_1", "action_2"]].values] == pytest.approx(list(steps["reward"]))
+    assert summary["landed"] == 1 and set(summary["baselines"]) == {"random", "hover", "k_means", "best_response"}
+    assert "whole" in cli("compare", "whole", "--eval_episodes", 1, "--out", "compared").out
+
+
+def test_the_pretrained_fleet_beats_k_means_and_flies_other_numbers():
+    returns = evaluate("fleet", episodes=6, **{"scenario.steps": 40}).returns()
+    assert returns["agent"].mean() > returns["k_means"].mean()
+    env, policy, state = WeatherAwareUAVEnv({"include": "fleet", "scenario.fleet.count": 5}), load_policy("fleet"), None
+    (observation, _), rewards = env.reset(seed=0), []
+    for _ in range(20):
+        action, state = policy.predict(observation, state)
+        observation, reward, *_ = env.step(action)
+        rewards.append(reward)
+    assert action.shape == (5,) and rewards[-1] > rewards[0] + 0.5
+
+
+def test_each_uav_gets_a_mission_at_its_own_height(cli):
+    here = "--scenario.origin_deg", "[45, 7]", "--start", "45.07,7.1", "--time_s", 2000
+    missions = json.loads(cli("plan", "--ckpt_path", "fleet", *here, "--out", "m.plan", "--json").out)["missions"]
+    held = np.array([max(own["waypoints"], key=lambda point: point["hold_s"])["lat"] for own in missions])
+    assert [own["altitude_m"] for own in missions] == [3000, 3010, 3020] and len(set(held)) == 3
+    assert all(Path(f"m_{number}.plan").exists() for number in (1, 2, 3))
+
+
+def test_what_a_fleet_cannot_do_is_refused_by_name():
+    for call, message in [
+        (lambda: fit("paper", {"scenario.fleet.count": 2}), "model.kind belief"),
+        (lambda: fit("fleet", {"planner.kind": "shooting"}), "planner.kind"),
+        (lambda: evaluate("default", **{"scenario.fleet.count": 2}), "flies one vehicle"),
+        (lambda: evaluate("fleet", **{"scenario.fleet.count": 1}), "flies a fleet"),
+        (lambda: load_pilot("fleet", **{"scenario.origin_deg": [45, 7]}), "one UAV"),
+        (lambda: gym.make_vec("wd_lightning/WeatherAwareUAV-v0", 2, scenario="fleet"), "vectorization_mode"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            call()
