@@ -101,8 +101,30 @@ def test_the_reference_scores_places_as_the_simulator_does_and_beats_k_means():
     reward = env.step([1, 3, 5])[1]
     gains = np.array([linear_gains(flight.radio) for flight in env.flight.flights])[..., None]
     assert utility_beside(env.world, gains[0][..., None], gains[1:]).item() == pytest.approx(reward)
-    returns = {name: record.returns for name, record in FlightTrials(env.world, range(4), None).baselines.items()}
+    world = WeatherAwareUAVEnv(TIGHT | {"fleet.count": 3, "cell_m": 40, "flight.landing": [4, 4]}).world
+    returns = {name: record.returns for name, record in FlightTrials(world, range(4), None).baselines.items()}
     assert (returns["best_response"] >= returns["k_means"]).all() and returns["k_means"].sum() > returns["hover"].sum()
+
+
+def test_k_means_flies_round_a_wall_and_no_uav_starts_behind_one():
+    walled = {"fleet.count": 2, "cell_m": 40, "flight": {"start": [3, 4], "no_fly_m": [[150, 0, 170, 290]]}}
+    world = WeatherAwareUAVEnv(TIGHT | walled | {"users.count": 2, "users.positions_m": [[320, 40], [320, 200]]}).world
+    last = FlightTrials(world, range(1), None).baselines["k_means"].place[-1, 0]
+    assert sorted(zip(world.airspace.x[last], world.airspace.y[last], strict=True)) == [(8, 1), (8, 5)]
+    env = WeatherAwareUAVEnv(TIGHT | {"fleet.count": 3, "flight": {"start": [4, 4], "no_fly_m": [[0, 19, 40, 21]]}})
+    assert env.reset()[0][:, 1].max() == 4
+
+
+def test_a_random_start_always_leaves_a_way_home():
+    env = WeatherAwareUAVEnv(TIGHT | {"steps": 10, "fleet.count": 3, "flight": {"start": "random", "landing": [4, 4]}})
+    assert len({env.reset(seed=seed)[0][:, :2].tobytes() for seed in range(30)}) > 5
+
+
+def test_with_no_leakage_one_uav_serves_as_a_lone_one_does():
+    world = {"users.positions_m": [[128, 0], [100, 10]], "weather.storms": 0, "flight.start": [32, 30]}
+    alone = WeatherAwareUAVEnv(world).reset()[1]["rates_mbps"]
+    fleet = WeatherAwareUAVEnv(world | {"fleet": {"count": 2, "leakage_db": -200}, "flight.start": [32, 32]})
+    assert fleet.reset()[1]["rates_mbps"] == pytest.approx(alone)
 
 
 @pytest.mark.parametrize("fair", [True, False])
@@ -163,6 +185,7 @@ def test_what_a_fleet_cannot_do_is_refused_by_name():
     for call, message in [
         (lambda: fit("paper", {"scenario.fleet.count": 2}), "model.kind belief"),
         (lambda: fit("fleet", {"planner.kind": "shooting"}), "planner.kind"),
+        (lambda: fit("fleet", {"scenario.reward.objective": "worst_rate"}), "worst_rate"),
         (lambda: evaluate("default", **{"scenario.fleet.count": 2}), "flies one vehicle"),
         (lambda: evaluate("fleet", **{"scenario.fleet.count": 1}), "flies a fleet"),
         (lambda: load_pilot("fleet", **{"scenario.origin_deg": [45, 7]}), "one UAV"),

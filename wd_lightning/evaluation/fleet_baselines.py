@@ -1,6 +1,7 @@
 """Flights to compare a fleet with."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -8,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.baselines import predictive_control
 from wd_lightning.evaluation.flights import Pilot, Record, fly
-from wd_lightning.sim.airspace import HOVER
+from wd_lightning.sim.airspace import HOVER, Airspace
 from wd_lightning.sim.fleet import Fleet, linear_gains, member_layouts, shared_rates_mbps
 from wd_lightning.sim.optimum import CHUNK_VALUES, Hindsight, over_maps
 from wd_lightning.sim.world import Layouts, World
@@ -43,6 +44,12 @@ def k_means(seeds: Sequence[int]) -> Pilot:
     """Each UAV flies to a centre of the users, matched so that the way is least, and follows it as they move."""
     goals: list[np.ndarray] = []
 
+    @lru_cache(maxsize=1024)
+    def steps_to(air: Airspace, x: int, y: int) -> np.ndarray:
+        """Round the zones, to the open cell that is nearest to this one."""
+        closed = ~air.free[air.x, air.y] | (air.level > 0)
+        return air.ways_to(int(np.where(closed, np.inf, np.hypot(air.x - x, air.y - y)).argmin()))[0].clip(max=1e6)
+
     def pilot(fleet: Fleet) -> np.ndarray:
         here = np.array([fleet.x, fleet.y], float).T
         for episode, seed in enumerate(seeds) if not goals or fleet.world.crowd.moving else ():
@@ -58,7 +65,10 @@ def k_means(seeds: Sequence[int]) -> Pilot:
         there = np.array([flight.airspace.destination[:, flight.place] for flight in fleet.flights])
         # One that was held back tries another way.
         taken = (there[:, :, None] == fleet.place).any(2) & (there != fleet.place[:, None]) & fleet.held[:, None]
-        return best_allowed(fleet, -((air.x[there] - x) ** 2) - (air.y[there] - y) ** 2 - 1e9 * taken)
+        costs = (air.x[there] - x) ** 2 + (air.y[there] - y) ** 2 + 1e15 * taken
+        for own, episode in np.ndindex(fleet.place.shape) if fleet.scenario.flight.no_fly_m else ():
+            costs[own, :, episode] += 1e7 * steps_to(air, *goals[episode][own].round())[there[own, :, episode]]
+        return best_allowed(fleet, -costs)
 
     return pilot
 
@@ -128,5 +138,9 @@ def fly_fleet_baselines(world: World, layouts: Layouts, seeds: Sequence[int]) ->
     }
     records = {name: fly(world, layouts, pilot) for name, pilot in pilots.items()}
     plans = [best_response(world, layouts.select(i), records["k_means"].place[:, i]) for i in range(len(seeds))]
-    records[REFERENCE] = fly(world, layouts, retrace(np.stack(plans, 1)))
+    planned = fly(world, layouts, retrace(np.stack(plans, 1)))
+    # The plans know nothing of the masks, so under those a flight can fall short of the one that it began from.
+    better = planned.returns >= records["k_means"].returns
+    pairs = zip(planned, records["k_means"], strict=True)
+    records[REFERENCE] = Record._make(np.where(better.reshape(-1, *[1] * (a.ndim - 2)), a, b) for a, b in pairs)
     return records, records[REFERENCE].returns

@@ -52,7 +52,7 @@ class Airspace:
         """How many steps the battery pays for, whatever they are."""
         self.battery_binds = self.sure_steps < scenario.steps
         self.site = None if flight.landing is None else self._free_place(flight.landing, "flight.landing")
-        self.steps_home, self.energy_home_j = self._ways_home()
+        self.steps_home, self.energy_home_j = self.ways_to(self.site)
         away = self.steps_home > 0
         self.steps_home[away] += spare_steps
         self.energy_home_j[away] += spare_steps * self.energy_j.max()
@@ -96,13 +96,13 @@ class Airspace:
             raise UserError(f"{name}: cell {[int(v) for v in cell]} is inside a no-fly zone")
         return int(np.ravel_multi_index((*cell, 0), self.shape))
 
-    def _ways_home(self) -> tuple[Array, Array]:
-        """Steps and energy of the quickest way to the landing site; of equally quick ways, the cheapest."""
-        if self.site is None:
+    def ways_to(self, site: int | None) -> tuple[Array, Array]:
+        """Steps and energy of the quickest way from each place to a site; of equally quick ways, the cheapest."""
+        if site is None:
             return np.zeros(self.x.size), np.zeros(self.x.size)
         steps, energy = np.full((2, self.x.size), np.inf)
-        steps[self.site] = energy[self.site] = 0
-        frontier, count = np.array([self.site]), 0
+        steps[site] = energy[site] = 0
+        frontier, count = np.array([site]), 0
         while frontier.size:
             count += 1
             neighbours = np.unique(self.destination[:, frontier])  # every move can be flown backwards

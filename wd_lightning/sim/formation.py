@@ -1,6 +1,7 @@
 """Where a fleet's UAVs start and land, and how they keep apart."""
 
 import numpy as np
+from scipy import ndimage
 
 from wd_lightning.errors import UserError
 from wd_lightning.sim.airspace import Airspace
@@ -11,7 +12,8 @@ SPACING = 2
 
 def around(air: Airspace, cell: Array, count: int) -> Array:
     """(count, 2): open cells with one between them, from a cell and the nearest to it, north and south first."""
-    cells = np.argwhere(air.free)
+    regions, _ = ndimage.label(air.free)  # a UAV cannot fly between them
+    cells = np.argwhere(regions == regions[tuple(cell)])
     offsets = cells - cell
     cells, offsets = (part[(offsets % SPACING == 0).all(1)] for part in (cells, offsets))
     if len(cells) < count:

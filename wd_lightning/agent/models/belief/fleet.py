@@ -84,10 +84,14 @@ class FleetModel(BeliefModel):
         centres = spread_out(self._teams(seen.position), self._one(seen.users), self._one(seen.present))
         early = (-(belief.time * self.radio.pace / SPREADING).square()).exp()
         spread = torch.cat([seen.position.lerp(centres.flatten(0, 1), early), seen.own[:, 2:]], -1)
-        mates = self._teammates(self.radio.expected(self.radio.sight(seen._replace(own=spread), belief.time), sky.now))
+        mates = self._teammates(
+            self.radio.expected(self.radio.sight(seen._replace(own=spread), belief.time), sky.now), seen.signals
+        )
         return self.outlook.chart(seen, state.memory, partial(self.reward.beside, mates), gamma)
 
-    def _teammates(self, signals: Tensor) -> Teammates:
+    def _teammates(self, signals: Tensor, measured: Tensor) -> Teammates:
+        """From the expected signals. A vehicle that has measured none is taken to have ended its flight."""
+        signals = signals.masked_fill(measured.isnan().all(-1, keepdim=True), -1e4)
         return each(lambda part: part.flatten(0, 1), self.reward.teammates(self._teams(signals)))
 
     def _read(self, belief: Belief, sight: Sight, signals: Tensor) -> Memory:
@@ -97,7 +101,7 @@ class FleetModel(BeliefModel):
         posterior = kalman.posterior(belief, self.radio.statistics)
         sky, chances = self._shared(self.radio.forecast(belief.time, posterior)), self._shared(posterior.chances)
         expected = self.radio.expected(sight, sky.now)
-        mates = self._teammates(expected)
+        mates = self._teammates(expected, signals)
         return Memory(self._shared(belief), chances, sky, self.reward.beside(mates, expected, sight.present), mates)
 
     # Imagining.
