@@ -8,23 +8,20 @@ import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before NumPy and torch load
 
-import itertools
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from fair_inputs import Inputs
+from peers import Scorer
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.modules import MLP, ProbabilisticActor
 from torchrl.objectives.multiagent import MAPPOLoss
 
-from wd_lightning.config.run import load_settings
 from wd_lightning.environments import Stream, episode_seeds
+from wd_lightning.evaluation.fair_inputs import Inputs
 from wd_lightning.evaluation.flights import draw, fly
-from wd_lightning.evaluation.scores import gap_closed
-from wd_lightning.evaluation.trials import trials
 
 RECORD = Path(__file__).with_name("mappo_search.csv")
 CANDIDATES = {
@@ -40,7 +37,8 @@ SEEN, ACTION = ("agents", "observation"), ("agents", "action")
 
 class FleetInputs:
     def __init__(self, world, users):
-        self.own, self.columns, self.clock = Inputs(world, 2, users), world.observer.columns, itertools.count()
+        self.own = Inputs(world.observer.structure, world.scenario.steps, 2, users)
+        self.columns, self.memory = world.observer.columns, None
 
     def __call__(self, rows):
         """From (episodes, UAVs, values)."""
@@ -51,8 +49,14 @@ class FleetInputs:
         load = served.sum(2).clip(1)
         others = np.stack([np.roll(position, -i, 1) - position for i in range(1, count)], 2)
         others = np.take_along_axis(others, np.square(others).sum(-1, keepdims=True).argsort(2), 2)
-        own = self.own(rows.reshape(episodes * count, -1), next(self.clock)).reshape(episodes, count, -1)
-        parts = own, load, (served * offsets).sum(2) / load, (served * gains[..., None]).sum(2) / load
+        memory = self.own.blank(episodes * count) if self.memory is None else self.memory
+        own, self.memory = self.own(rows.reshape(episodes * count, -1), memory)
+        parts = (
+            own.reshape(episodes, count, -1),
+            load,
+            (served * offsets).sum(2) / load,
+            (served * gains[..., None]).sum(2) / load,
+        )
         numbers = np.broadcast_to(np.eye(count), (episodes, count, count))
         return torch.tensor(np.concatenate([*parts, others.reshape(episodes, count, -1), numbers], -1)).float()
 
@@ -69,8 +73,8 @@ class Critic(torch.nn.Module):
 def mappo(seed, marks, users="mean", gamma=0.8, rate=1e-3, at_once=10, scored_seed=0, scored=100):
     """A row for each number of training episodes in `marks`."""
     torch.manual_seed(seed)
-    known = trials(load_settings(["fleet"]), None, episode_seeds(scored_seed, Stream.EVALUATION, scored), ())
-    world, count = known.world, known.world.scenario.fleet.count
+    scorer = Scorer("fleet", scored_seed, scored)
+    world, count = scorer.sample.world, scorer.sample.world.scenario.fleet.count
 
     def flown(seeds, choose):
         inputs, seen = FleetInputs(world, users), []
@@ -110,9 +114,8 @@ def mappo(seed, marks, users="mean", gamma=0.8, rate=1e-3, at_once=10, scored_se
         _update(loss, optimizer, batch.exclude("next").flatten())
         if done in marks:
             with torch.no_grad():
-                returns = flown(known.seeds, lambda seen: net((seen - mean) / deviation).argmax(-1))[0].returns
-            gap, _ = gap_closed(returns, known.baselines["random"].returns, known.optimum)
-            rows.append({"episodes": done, "mean_return": float(returns.mean()), "gap_closed": gap})
+                returns = flown(scorer.sample.seeds, lambda seen: net((seen - mean) / deviation).argmax(-1))[0].returns
+            rows.append({"episodes": done} | scorer.row(returns))
     return rows
 
 

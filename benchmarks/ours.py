@@ -13,9 +13,9 @@ from wd_lightning import evaluate, fit
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.run import load_scenario
 from wd_lightning.environments import Stream, episode_seeds
+from wd_lightning.evaluation.flights import draw
 from wd_lightning.evaluation.scores import mean_interval
 from wd_lightning.evaluation.simulated_logs import logs_of, survey_pilot
-from wd_lightning.evaluation.trials import trials
 from wd_lightning.sim.world import World
 
 KEPT = ("mean_return", "gap_closed", "reward_mae", "landed", "baselines")
@@ -52,9 +52,7 @@ def miscalibrated(folder, offset_db):
     offsets, act = np.zeros(saved.task.observation_size, np.float32), policy.act
     offsets[columns.signals] = offset_db
     policy.act = lambda observations, memory: act(observations + offsets, memory)
-    return (
-        trials(saved.settings, None, episode_seeds(0, Stream.EVALUATION, 200), ["random"]).run(policy, False).summary()
-    )
+    return evaluate(policy, {"scenario": saved.settings.tree()["scenario"]}, baselines=()).summary()
 
 
 def staged(seed, configs, marks, unit="episodes", skip_after=None, variants=(), baselines=("random",), episodes=None):
@@ -92,7 +90,7 @@ def from_surveys(seed, scenario, flights=20, **settings):
     """Learned from the logs of survey flights alone, in training's own episodes, and scored in the simulator."""
     world, seeds = World(load_scenario(scenario)), episode_seeds(seed, Stream.TRAINING, flights)
     with tempfile.TemporaryDirectory() as logs, tempfile.TemporaryDirectory() as folder:
-        for number, log in enumerate(logs_of(world, seeds, survey_pilot(world, seeds))):
+        for number, log in enumerate(logs_of(world, draw(world, seeds), survey_pilot(world, seeds))):
             log.to_csv(Path(logs, f"{number}.csv"), index=False)
         run = fit(QUIET, settings, logs=logs, seed=seed, run_dir=folder)
         return [{"episodes": run.episodes, "steps": run.steps} | score(folder, [scenario])]

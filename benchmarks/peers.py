@@ -1,24 +1,23 @@
 """Stable-Baselines3's agents, set up as fairly as we know how, and scored on the episodes that `eval` uses."""
 
-import itertools
 import re
 import time
 from importlib.metadata import distribution
 
 import gymnasium as gym
 import numpy as np
-from fair_inputs import FairEnv, Inputs, Scales
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from wd_lightning.config.run import load_settings
+from wd_lightning import FairInputs, WeatherAwareUAVEnv
+from wd_lightning.config.run import load_scenario
 from wd_lightning.config.sources import parse_yaml
 from wd_lightning.environments import Stream, episode_seeds
-from wd_lightning.evaluation.flights import draw, fly
+from wd_lightning.evaluation.sample import Sample
 from wd_lightning.evaluation.scores import gap_closed
-from wd_lightning.evaluation.trials import trials
+from wd_lightning.sim.world import World
 
 PPO_BASE = {"gamma": 0.9, "n_steps": 128, "gae_lambda": 0.8, "learning_rate": 5e-4, "batch_size": 128, "ent_coef": 0.01}
 DQN_PLAIN = {"batch_size": 64, "train_freq": 1, "learning_starts": 64, "policy_kwargs": {"net_arch": [128, 128]}}
@@ -41,27 +40,43 @@ class Scoring(BaseCallback):
         return bool(self.steps) and not (self.enough and self.enough(self.rows[-1]))
 
 
+class Scorer:
+    """Scores a policy that takes batches on `eval`'s episodes, all at once."""
+
+    def __init__(self, scenario, seed=0, episodes=200):
+        self.sample = Sample(World(load_scenario(scenario)), episode_seeds(seed, Stream.EVALUATION, episodes))
+        self.random = self.sample.baselines(())["random"].returns
+
+    def __call__(self, policy):
+        def pilot(_):
+            state = None
+
+            def choose(flight):
+                nonlocal state
+                actions, state = policy.predict(flight.observation(), state)
+                return actions
+
+            return choose
+
+        return self.row(self.sample.fly("", pilot).returns)
+
+    def row(self, returns):
+        return {
+            "mean_return": float(returns.mean()),
+            "gap_closed": gap_closed(returns, self.random, self.sample.optimum)[0],
+        }
+
+
 def uav_peer(seed, scenario, marks, moves=6, users="offsets", envs=8, scored_seed=0, **changes):
     """A row for each number of training episodes in `marks`. PPO is MaskablePPO where there is a mask."""
-    settings = load_settings([scenario])
-    known = trials(settings, None, episode_seeds(scored_seed, Stream.EVALUATION, 200), ())
-    world, steps = known.world, settings.scenario.steps
-    scales, masked = Scales(world, moves, users), world.airspace.constrained
-    make = [lambda: FairEnv(settings.scenario, scales, moves, users)]
-    model = (MaskablePPO if masked else PPO)("MlpPolicy", DummyVecEnv(make * envs), seed=seed, **PPO_BASE | changes)
-
-    def score():
-        inputs, clock = Inputs(world, moves, users), itertools.count()
-
-        def pilot(flight):
-            mask = {"action_masks": flight.allowed.T} if masked else {}
-            return model.predict(scales(inputs(flight.observation(), next(clock))), deterministic=True, **mask)[0]
-
-        returns = fly(world, draw(world, known.seeds), pilot).returns
-        gap, _ = gap_closed(returns, known.baselines["random"].returns, known.optimum)
-        return {"episodes": model.num_timesteps // steps, "mean_return": float(returns.mean()), "gap_closed": gap}
-
-    scoring = Scoring([mark * steps for mark in marks], score)
+    scorer = Scorer(scenario, scored_seed)
+    world, steps = scorer.sample.world, scorer.sample.world.scenario.steps
+    vector = DummyVecEnv([lambda: FairInputs(WeatherAwareUAVEnv(world.scenario), moves, users)] * envs)
+    model = (MaskablePPO if world.airspace.constrained else PPO)("MlpPolicy", vector, seed=seed, **PPO_BASE | changes)
+    policy = vector.envs[0].policy(model)
+    scoring = Scoring(
+        [mark * steps for mark in marks], lambda: {"episodes": model.num_timesteps // steps} | scorer(policy)
+    )
     model.learn(marks[-1] * steps, scoring)
     return scoring.rows
 

@@ -15,8 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from wd_lightning import WeatherAwareUAVEnv, evaluate, export, fit
 from wd_lightning.environments import Stream, episode_seeds
 from wd_lightning.evaluation.agent import Forecasts
+from wd_lightning.evaluation.sample import Sample
 from wd_lightning.evaluation.scores import reward_errors
-from wd_lightning.evaluation.trials import FlightTrials
 
 
 def test_fit_then_the_commands_that_it_prints(cli):
@@ -86,9 +86,10 @@ def test_reward_errors_by_hand():
 
 
 def test_the_particle_filter_sees_no_future_and_nearly_matches_one_that_does():
-    trials = FlightTrials(WeatherAwareUAVEnv().world, range(30), None)
+    trials = Sample(WeatherAwareUAVEnv().world, range(30))
     gain = {
-        name: (record.returns - trials.baselines["random"].returns).mean() for name, record in trials.baselines.items()
+        name: (record.returns - trials.baselines()["random"].returns).mean()
+        for name, record in trials.baselines().items()
     }
     assert gain["storm_blind_greedy"] < 0.85 * gain["optimum"] < gain["particle_filter"] < gain["optimum"]
 

@@ -18,7 +18,7 @@ from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_pilot, load_pol
 from wd_lightning.agent.models.belief.team import TeamReward
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.fleet_baselines import utility_beside
-from wd_lightning.evaluation.trials import FlightTrials
+from wd_lightning.evaluation.sample import Sample
 from wd_lightning.sim.fleet import linear_gains
 from wd_lightning.sim.formation import held_back
 
@@ -102,14 +102,14 @@ def test_the_reference_scores_places_as_the_simulator_does_and_beats_k_means():
     gains = np.array([linear_gains(flight.radio) for flight in env.flight.flights])[..., None]
     assert utility_beside(env.world, gains[0][..., None], gains[1:]).item() == pytest.approx(reward)
     world = WeatherAwareUAVEnv(TIGHT | {"fleet.count": 3, "cell_m": 40, "flight.landing": [4, 4]}).world
-    returns = {name: record.returns for name, record in FlightTrials(world, range(4), None).baselines.items()}
+    returns = {name: record.returns for name, record in Sample(world, range(4)).baselines().items()}
     assert (returns["best_response"] >= returns["k_means"]).all() and returns["k_means"].sum() > returns["hover"].sum()
 
 
 def test_k_means_flies_round_a_wall_and_no_uav_starts_behind_one():
     walled = {"fleet.count": 2, "cell_m": 40, "flight": {"start": [3, 4], "no_fly_m": [[150, 0, 170, 290]]}}
     world = WeatherAwareUAVEnv(TIGHT | walled | {"users.count": 2, "users.positions_m": [[320, 40], [320, 200]]}).world
-    last = FlightTrials(world, range(1), None).baselines["k_means"].place[-1, 0]
+    last = Sample(world, range(1)).baselines()["k_means"].place[-1, 0]
     assert sorted(zip(world.airspace.x[last], world.airspace.y[last], strict=True)) == [(8, 1), (8, 5)]
     env = WeatherAwareUAVEnv(TIGHT | {"fleet.count": 3, "flight": {"start": [4, 4], "no_fly_m": [[0, 19, 40, 21]]}})
     assert env.reset()[0][:, 1].max() == 4

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from wd_lightning import WeatherAwareUAVEnv
 from wd_lightning.config.scenario import Users
 from wd_lightning.errors import UserError
-from wd_lightning.evaluation.trials import FlightTrials
+from wd_lightning.evaluation.sample import Sample
 from wd_lightning.sim.channel import line_of_sight_probability, losses_at_28_ghz_db
 from wd_lightning.sim.propulsion import power_w
 from wd_lightning.sim.rain import RainAttenuation
@@ -171,10 +171,10 @@ def test_optimum_under_constraints_is_exact_or_a_bound(battery):
 
 
 def test_city_baselines_land_and_need_foresight():
-    trials = FlightTrials(WeatherAwareUAVEnv("city").world, range(4), None)
-    assert all(record.landed[-1].all() for record in trials.baselines.values())
-    assert all((record.returns <= trials.optimum + 1e-6).all() for record in trials.baselines.values())
-    assert trials.baselines["mpc"].returns.mean() > 1.5 * trials.baselines["storm_aware_greedy"].returns.mean()
+    trials = Sample(WeatherAwareUAVEnv("city").world, range(4))
+    assert all(record.landed[-1].all() for record in trials.baselines().values())
+    assert all((record.returns <= trials.optimum + 1e-6).all() for record in trials.baselines().values())
+    assert trials.baselines()["mpc"].returns.mean() > 1.5 * trials.baselines()["storm_aware_greedy"].returns.mean()
 
 
 @pytest.mark.parametrize(

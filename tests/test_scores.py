@@ -12,20 +12,20 @@ from conftest import QUIET, ROOT, SMALL, UNCHECKED, flags
 from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_policy
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.errors import UserError
-from wd_lightning.evaluation.trials import FlightTrials
+from wd_lightning.evaluation.sample import Sample
 
 TINY = {"grid_size": 16, "steps": 20}
 
 
 def baselines(**scenario):
-    return FlightTrials(WeatherAwareUAVEnv(TINY | scenario).world, range(5), None)
+    return Sample(WeatherAwareUAVEnv(TINY | scenario).world, range(5))
 
 
 def test_the_optimum_keeps_to_the_mask_and_lands_though_staying_away_would_pay():
     scenario = {"flight": {"landing": [1, 1], "no_fly_m": [[14, 14, 22, 40]]}, "reward.stranding_penalty": 0}
     trials = baselines(**scenario)
-    assert trials.baselines["optimum"].landed[-1].all()
-    np.testing.assert_allclose(trials.baselines["optimum"].returns, trials.optimum)
+    assert trials.baselines()["optimum"].landed[-1].all()
+    np.testing.assert_allclose(trials.baselines()["optimum"].returns, trials.optimum)
     env = WeatherAwareUAVEnv(TINY | scenario)
     _, info = env.reset(seed=0)
     for action in env.optimum()[1]:

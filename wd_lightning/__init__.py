@@ -8,11 +8,12 @@ import gymnasium as gym
 __version__ = "0.1.0"
 
 _LAZY = {
+    "FairInputs": "evaluation.fair_inputs",
     "WeatherAwareUAVEnv": "sim.env",
     "evaluate": "evaluation.evaluate",
     "export": "evaluation.export",
     "fit": "training.fit",
-    "load_model": "evaluation.site_model",
+    "load_model": "evaluation.loaded_model",
     "load_pilot": "deployment.pilot",
     "load_policy": "checkpoint",
     "parallel_env": "sim.parallel",

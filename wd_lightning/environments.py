@@ -50,7 +50,11 @@ def env_factory(settings: Settings, given: Factory | None = None, trained: Task 
     if settings.uav and not given:
         return partial(WeatherAwareUAVEnv, settings.scenario)
     make = _several(own_env_factory(settings.env, given))
-    return (lambda: WithoutMask(make())) if trained and not trained.info_mask else make
+    return as_trained(make, trained) if trained else make
+
+
+def as_trained(make: Factory, trained: Task) -> Factory:
+    return make if trained.info_mask else lambda: WithoutMask(make())
 
 
 def own_env_factory(named: Env, given: Factory | None) -> Factory:
@@ -106,7 +110,10 @@ class WithoutMask(gym.Wrapper):
 
 
 class FlatEnv(gym.Wrapper):
-    """An environment as the agent sees it. It stops at the first value that cannot be used."""
+    """An environment as the agent sees it. It stops at the first value that cannot be used.
+
+    `raw` and `mask` are the latest observation and `info["action_mask"]`, as the environment gave them.
+    """
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
@@ -127,6 +134,7 @@ class FlatEnv(gym.Wrapper):
         return self._flat(observation, info), rewards.item(), bool(terminated), bool(truncated), {}
 
     def _flat(self, observation: Any, info: dict) -> np.ndarray:
+        self.raw, self.mask = observation, info.get("action_mask")
         flat = self.task.flatten(observation)
         if self.task.info_mask:  # a last step may have none
             flat = np.hstack([flat, info.get("action_mask", np.ones(self.task.actions))], dtype=np.float32)

@@ -39,7 +39,7 @@ def declared_structure(env: gym.Env) -> Structure | None:
     while not isinstance(structure := getattr(owner, "structure", None), Structure):
         if isinstance(structure, Mapping) and "low" in structure:
             raise UserError("the environment's structure should be a wd_lightning.structure.Structure, not a mapping")
-        if not isinstance(owner, gym.Wrapper):
+        if not isinstance(owner, gym.Wrapper) or getattr(owner, "structure", True) is None:  # it declares none
             return None
         owner, transformed = owner.env, transformed or isinstance(owner, gym.ObservationWrapper)
     if env.action_space == owner.action_space and env.observation_space.shape == owner.observation_space.shape:

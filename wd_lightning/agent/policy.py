@@ -130,25 +130,7 @@ class Policy:
         true. Unless `deterministic`, actions are random as often as at the end of training. `action_masks` is
         `info["action_mask"]`, for an agent that was trained with it.
         """
-        if (
-            self.task.vehicles > 1
-            and np.ndim(observation) > 1
-            and (count := np.shape(observation)[-2]) != self.task.vehicles
-        ):
-            if count == 1:
-                raise UserError("a fleet's policy flies two or more vehicles")
-            fleet = self.in_area_of(self.task.with_vehicles(count))
-            fleet.area_known = self.area_known
-            return fleet.predict(observation, state, episode_start, deterministic, action_masks)
-        observations, batched = self._flatten(observation)
-        if self.task.info_mask:
-            allowed = np.broadcast_to(
-                1 if action_masks is None else action_masks, (len(observations), self.task.actions)
-            )
-            observations = np.hstack([observations, allowed], dtype=np.float32)
-        elif action_masks is not None:
-            raise UserError("action_masks: this agent was trained with none, or reads it from the observation")
-        self.task.require_usable(observations)
+        policy, observations, batched = self.fitted_to(observation, action_masks)
         memory = self.blank_memory(len(observations))
         if state is not None:
             if np.shape(state) != memory.shape:
@@ -158,12 +140,31 @@ class Policy:
                 memory[np.broadcast_to(episode_start, len(memory)).astype(bool)] = 0
         forced = [GREEDY]
         if not deterministic:
-            forced = Explorer(self.task, len(memory), 1, self.generator).draw(
+            forced = Explorer(policy.task, len(memory), 1, self.generator).draw(
                 observations, self.settings.exploration.floor
             )
-        actions, known = self._covering(observations).act(observations, memory, forced)
+        actions, known = policy.act(observations, memory, forced)
         actions = self.task.decode(actions)
-        return actions if batched else actions[0], self.model.remember(known).cpu().numpy()
+        return actions if batched else actions[0], policy.model.remember(known).cpu().numpy()
+
+    def fitted_to(self, observation: Any, action_masks: Any = None) -> tuple["Policy", np.ndarray, bool]:
+        """The policy for raw observations' area and fleet; those as a flat batch; and whether they came as one."""
+        policy = self
+        if self.task.vehicles > 1 and np.ndim(observation) > 1:
+            if (count := np.shape(observation)[-2]) == 1:
+                raise UserError("a fleet's policy flies two or more vehicles")
+            policy = self.in_area_of(self.task.with_vehicles(count))
+            policy.area_known = self.area_known
+        observations, batched = policy._flatten(observation)
+        if self.task.info_mask:
+            allowed = np.broadcast_to(
+                1 if action_masks is None else action_masks, (len(observations), self.task.actions)
+            )
+            observations = np.hstack([observations, allowed], dtype=np.float32)
+        elif action_masks is not None:
+            raise UserError("action_masks: this agent was trained with none, or reads it from the observation")
+        policy.task.require_usable(observations)
+        return policy._covering(observations), observations, batched
 
     def _flatten(self, observation: Any) -> tuple[np.ndarray, bool]:
         space, structure = self.task.observation_space, self.task.structure

@@ -197,6 +197,20 @@ class Task:
         digits = np.stack(np.unravel_index(action, self._choices), axis=-1)
         return (digits.reshape(np.shape(action) + space.shape) + getattr(space, "start", 0)).astype(space.dtype)
 
+    def encode(self, action: Any) -> np.ndarray | None:
+        """The number of an action in the environment's own form, or a fleet's numbers. None if it is no action."""
+        values, sizes = np.ravel(action), self._choices
+        if values.dtype.kind not in "iubf" or len(values) != len(sizes):
+            return None
+        digits = values - np.ravel(getattr(self.action_space, "start", 0))
+        if not ((digits >= 0) & (digits < sizes) & (digits == np.floor(digits))).all():
+            return None
+        return (
+            digits.astype(int)
+            if self.vehicles > 1
+            else np.array(np.ravel_multi_index(tuple(digits.astype(int)), sizes))
+        )
+
     def describe(self) -> dict[str, Any]:
         """As primitives, for a checkpoint."""
         return {

@@ -48,20 +48,27 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     print(f"Curves:      {command_line('tensorboard', '--logdir', run.folder)}")
 
 
-def evaluate(args: Namespace, overrides: Overrides) -> None:
+def evaluate(args: Namespace, overrides: Overrides) -> int:
     from wd_lightning.evaluation.evaluate import evaluate
-    from wd_lightning.reports.evaluation_text import describe
-    from wd_lightning.reports.site_text import describe_scores
+    from wd_lightning.reports.evaluation_text import for_terminal, tables
 
-    options = {name: getattr(args, name) for name in ("episodes", "seed", "validation", "baselines")}
+    names = "policies", "episodes", "seed", "validation", "baselines", "patience_s"
+    options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     with redirect_stdout(sys.stderr):  # whatever the user's environment prints is not the result
-        results = evaluate(args.ckpt_path, *args.config, **options, **overrides)
+        results = evaluate(args.ckpt_path, *args.config, progress=True, **options, **overrides)
         if args.out:
             from wd_lightning.reports.evaluation_files import write_evaluation
 
             print(f"Wrote to {args.out}: {', '.join(write_evaluation(results, args.out))}")
     summary = results.summary()
-    print(json.dumps(summary) if args.json else describe_scores(summary) if "map" in summary else describe(summary))
+    print(json.dumps(summary) if args.json else "\n\n".join(map(for_terminal, tables(summary))))
+    return _failed(summary.get("failures", {}))
+
+
+def _failed(failures: dict[str, str]) -> int:
+    for name, failure in failures.items():
+        print(f"error: {name} failed: {failure}", file=sys.stderr)
+    return int(bool(failures))
 
 
 def plan(args: Namespace, overrides: Overrides) -> None:
@@ -81,13 +88,11 @@ def compare(args: Namespace, overrides: Overrides) -> int:
     from wd_lightning.experiments.compare import compare
 
     arms = parse_arms(args.arms, args.sweep, overrides)
-    options = {name: getattr(args, name) for name in ("seeds", "eval_episodes", "threshold", "workers", "scheduler")}
-    outcome = compare(arms, args.out, **options)
+    names = "seeds", "eval_episodes", "threshold", "workers", "scheduler", "patience_s"
+    outcome = compare(arms, args.out, **{name: getattr(args, name) for name in names})
     if outcome.text:
         print(f"{outcome.text}\nReport: {args.out / 'report.html'}")
-    for run, failure in outcome.failures.items():
-        print(f"error: {run} failed: {failure}", file=sys.stderr)
-    return int(bool(outcome.failures))
+    return _failed(outcome.failures)
 
 
 def tune(args: Namespace, overrides: Overrides) -> int:

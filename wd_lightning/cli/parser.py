@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from wd_lightning.config.fields import leaves
+from wd_lightning.config.names import full_name
 from wd_lightning.config.run import Settings, setting_value
 from wd_lightning.config.sources import presets, suggest
 from wd_lightning.errors import UserError
@@ -48,7 +49,9 @@ def build() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     fit = commands.add_parser("fit", help="train, or resume a run", epilog=settings_help())
     adjustable = "Also takes --scenario.*, --env.*, --planner.* and --trainer.* settings."
-    evaluate = commands.add_parser("eval", help="score a checkpoint beside baselines", epilog=adjustable)
+    evaluate = commands.add_parser(
+        "eval", help="score checkpoints and your own policies beside baselines", epilog=adjustable
+    )
     shared = "Any setting of `fit`, such as --episodes, applies to every run."
     compare = commands.add_parser("compare", help="train arms over seeds and report on them", epilog=shared)
     tune = commands.add_parser("tune", help="search settings with Optuna", epilog=shared)
@@ -69,24 +72,37 @@ def build() -> Parser:
         command.add_argument("--config", action="append", default=[], metavar="NAME_OR_FILE", help=meaning)
     for command in (fit, evaluate, export, plan):
         meaning = "a checkpoint, a run folder" + (" to resume" if command is fit else ", or a pretrained policy's name")
-        command.add_argument("--ckpt_path", required=command is not fit, metavar="FILE", help=meaning)
+        command.add_argument("--ckpt_path", required=command in (export, plan), metavar="FILE", help=meaning)
     for command in (compare, tune):
         command.add_argument("--out", type=expand, required=True, metavar="DIR", help="where the runs and results go")
         command.add_argument("--workers", type=count, metavar="N", help="local processes (default: one a core)")
         command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run on instead")
 
+    for command in (evaluate, compare):
+        meaning = "stop your policy once it is this far behind 0.1 s a decision (default: 30)"
+        command.add_argument("--patience_s", type=float, metavar="S", help=meaning)
+
+    meaning = "more rows: MODULE:FUNCTION or FILE.py:FUNCTION, a checkpoint, or a baseline; NAME=... renames one"
+    evaluate.add_argument("--policy", dest="policies", nargs="+", action="extend", metavar="POLICY", help=meaning)
     fit.add_argument("--run_dir", metavar="DIR", help="the run's folder (default: a new one in checkpoints/)")
     fit.add_argument("--print_config", action="store_true", help="print all settings as YAML, and stop")
     evaluate.add_argument("--episodes", type=count, metavar="N", help="default: 200; a fleet, 100; your own task, 20")
     evaluate.add_argument("--seed", type=natural, metavar="N", help="picks the episodes (default: 0)")
     evaluate.add_argument("--validation", action="store_true", help="use the run's validation episodes")
-    evaluate.add_argument("--baselines", nargs="*", metavar="NAME", help="only these, random, hover and optimum")
-    evaluate.add_argument("--out", type=expand, metavar="DIR", help="also write CSV files, figures and a GIF")
+    evaluate.add_argument(
+        "--baselines", nargs="*", metavar="NAME", help="only these, random, hover and optimum; --out maps their routes"
+    )
+    evaluate.add_argument(
+        "--out", type=expand, metavar="DIR", help="also write report.html, CSV files, figures and GIFs"
+    )
     compare.add_argument(
-        "arms", nargs="+", metavar="ARM", help="presets, files or name=value, joined by +; or a run folder"
+        "arms",
+        nargs="+",
+        metavar="ARM",
+        help="presets, files or name=value, joined by +; or a run, a baseline or policy=MODULE:FUNCTION",
     )
     compare.add_argument("--seeds", type=count, default=5, metavar="N", help="runs of each arm (default: 5)")
-    compare.add_argument("--sweep", metavar="NAME=V,V", help="run every arm at each value, as in users=5,10,20")
+    compare.add_argument("--sweep", metavar="NAME=V,V", help="take every arm at each value, as in altitude_m=60,100")
     compare.add_argument("--eval_episodes", type=count, metavar="N", help="default: as for eval")
     compare.add_argument(
         "--threshold", type=float, metavar="X", help="gap closed (default: 0.8), or your task's return"
@@ -101,25 +117,26 @@ def build() -> Parser:
     plan.add_argument("--time_s", type=float, metavar="S", help="at that altitude (default: an episode's)")
     plan.add_argument("--speed_mps", type=float, metavar="V", help="default: a cell in each step")
     plan.add_argument("--out", type=expand, required=True, metavar="FILE", help=".plan, .waypoints or .geojson")
-    parser.set_defaults(flags=[flag for c in commands.choices.values() for flag in c._option_string_actions])
+    parser.set_defaults(flags={name: list(c._option_string_actions) for name, c in commands.choices.items()})
     return parser
 
 
 def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
     """The command's own flags, and the settings by dotted name."""
     parser = build()
-    flags = parser.get_default("flags")
-    own = flags if argv[:1] == ["eval"] else [flag for flag in flags if flag not in ("--episodes", "--seed")]
+    each = parser.get_default("flags")
+    flags, own = [flag for listed in each.values() for flag in listed], each.get(argv[0] if argv else "", ["--help"])
     words, rest, settings = iter(argv), [], {}
     for word in words:
         flag, equals, text = word.partition("=")
         if word in ("--start", "--end"):  # argparse would take a southern latitude for a flag
             word += f"={next(words, '')}"
-        if not flag.startswith("--") or flag in own:
+        name = full_name(flag[2:]) if flag.startswith("--") and flag not in own else None
+        is_setting = name and name.partition(".")[0] in Settings.model_fields and name not in ("logs", "validation")
+        if name is None or (flag in flags and not is_setting):
             rest.append(word)
             continue
-        name = flag.removeprefix("--")
-        if name.partition(".")[0] not in Settings.model_fields:
+        if not is_setting:
             known = [known for known, _ in leaves(Settings)] + [flag.lstrip("-") for flag in flags]
             raise UserError(f"{name}: no such setting{suggest(name, known)}")
         if name == "env":

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
-from wd_lightning.reports.site_figures import draw_area, draw_flown, extent
+from wd_lightning.reports.maps import draw_area, extent
+from wd_lightning.reports.site_figures import draw_flown
 from wd_lightning.reports.style import COLOURS, canvas
 
 if TYPE_CHECKING:

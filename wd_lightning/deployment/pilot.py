@@ -18,7 +18,7 @@ from wd_lightning.config.run import Settings
 from wd_lightning.deployment.field import Field
 from wd_lightning.devices import threads
 from wd_lightning.errors import UserError
-from wd_lightning.evaluation.evaluate import warn_of_unsensed_changes
+from wd_lightning.evaluation.conditions import warn_of_unsensed_changes
 from wd_lightning.formats.logs import LOUDEST_DB
 from wd_lightning.sim.airspace import HOVER
 from wd_lightning.sim.observation import statuses

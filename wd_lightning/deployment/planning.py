@@ -21,7 +21,7 @@ from wd_lightning.deployment.route import Limits, Router
 from wd_lightning.devices import threads
 from wd_lightning.environments import Stream, stream_seed
 from wd_lightning.errors import UserError
-from wd_lightning.evaluation.evaluate import warn_of_unsensed_changes
+from wd_lightning.evaluation.conditions import warn_of_unsensed_changes
 from wd_lightning.sim.formation import around
 from wd_lightning.sim.users import Crowd
 from wd_lightning.survey.episodes import on_lattice

@@ -26,10 +26,13 @@ class Agent:
         self.policy, self.memory = policy, policy.blank_memory(episodes)
         self.forecast = forecast and policy.settings.uses_model
         self.rewards: list[np.ndarray] = []
+        self.first_seen: list[np.ndarray] = []
+        """The observations of the first episode."""
 
     @torch.inference_mode()
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         model = self.policy.model
+        self.first_seen.append(observations[0].copy())
         actions, state = self.policy.act(observations, self.memory)
         self.memory = model.remember(state)
         if self.forecast:

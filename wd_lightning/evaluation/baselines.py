@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wd_lightning.evaluation.flights import Pilot, Record, fly, follow
+from wd_lightning.evaluation.flights import Pilot
 from wd_lightning.evaluation.particle_filter import ParticleFilter
 from wd_lightning.sim.airspace import HOVER
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.optimum import Hindsight
-from wd_lightning.sim.world import Layouts, World
+from wd_lightning.sim.world import World
 
 MPC_HORIZON = 16
 MPC_REPLAN = 4
@@ -81,22 +81,9 @@ def available(world: World) -> list[str]:
     return ["random", *SIMPLE, *extra, "optimum"]
 
 
-def fly_baselines(
-    world: World, layouts: Layouts, seeds: Sequence[int], names: Sequence[str]
-) -> tuple[dict[str, Record], np.ndarray]:
-    """The flights, and each episode's optimum. If the battery can run out, that is a bound, which has no flight."""
-    best, plans = [], {name: [] for name in ("mpc", "optimum") if name in names}  # type: ignore[var-annotated]
-    if world.airspace.battery_binds:
-        plans.pop("optimum", None)
-    copies = len(seeds) if world.scenario.layout_seed is not None else 1
-    for episode in range(len(seeds) // copies):
-        hindsight = Hindsight(world, layouts.select(episode))
-        best += [hindsight.best_return] * copies
-        for name, plan in plans.items():
-            plan += [predictive_control(hindsight) if name == "mpc" else hindsight.actions()] * copies
-    pilots: dict[str, Pilot] = {**SIMPLE, "random": random_pilot(world, seeds)}
-    pilots |= {name: follow(np.array(plan).T) for name, plan in plans.items()}
-    if "particle_filter" in names:
+def causal_pilot(name: str, world: World, seeds: Sequence[int]) -> Pilot:
+    """A baseline that needs no hindsight."""
+    if name == "particle_filter":
         belief = ParticleFilter(world, seeds)
-        pilots["particle_filter"] = lambda flight: best_allowed(flight, belief.action_values(flight))
-    return {name: fly(world, layouts, pilots[name]) for name in names if name in pilots}, np.array(best)
+        return lambda flight: best_allowed(flight, belief.action_values(flight))
+    return random_pilot(world, seeds) if name == "random" else SIMPLE[name]

@@ -12,8 +12,9 @@ from wd_lightning.devices import threads
 from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.evaluation.agent import Agent
-from wd_lightning.evaluation.evaluate import evaluation_settings, task_for
-from wd_lightning.evaluation.trials import ENVS_AT_ONCE, play
+from wd_lightning.evaluation.conditions import evaluation_settings, warn_of_unsensed_changes
+from wd_lightning.evaluation.evaluate import task_for
+from wd_lightning.evaluation.playing import ENVS_AT_ONCE, play
 from wd_lightning.files import expand, write_atomically
 
 REQUIRED_AGREEMENT = 0.999
@@ -54,6 +55,7 @@ def export(ckpt_path: str | Path, out: str | Path, env: Factory | None = None, *
     if Path(out).suffix.lower() != ".onnx":
         raise UserError(f"out: {out} should end in .onnx")
     settings = evaluation_settings(saved, [], overrides | factory_source(env))
+    warn_of_unsensed_changes(saved.settings, settings)
     make_env, policy = env_factory(settings, env, saved.task), saved.policy(settings)
     task = task_for(policy, make_env)
     policy = policy.in_area_of(task)

@@ -8,10 +8,11 @@ from scipy.optimize import linear_sum_assignment
 
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.baselines import predictive_control
-from wd_lightning.evaluation.flights import Pilot, Record, fly
+from wd_lightning.evaluation.flights import Pilot, Record
 from wd_lightning.sim.airspace import HOVER, Airspace
 from wd_lightning.sim.fleet import Fleet, linear_gains, member_layouts, shared_rates_mbps
-from wd_lightning.sim.optimum import CHUNK_VALUES, Hindsight, over_maps
+from wd_lightning.sim.optimum import Hindsight
+from wd_lightning.sim.search import CHUNK_VALUES, Search
 from wd_lightning.sim.world import Layouts, World
 
 REFERENCE = "best_response"
@@ -89,7 +90,8 @@ def utility_beside(world: World, gains: np.ndarray, others: np.ndarray) -> np.nd
 
 def best_response(world: World, layouts: Layouts, places: np.ndarray) -> np.ndarray:
     """The places of one episode's flights in hindsight, (steps, UAVs), starting from those given."""
-    gains = over_maps(world, layouts, linear_gains, np.float32)
+    cells = range(world.scenario.grid_size)
+    gains = Search(world).maps(layouts, linear_gains, (cells, cells), np.float32)
     steps, places = np.arange(len(places)), places.copy()
     span = max(1, CHUNK_VALUES // 4 // gains[:, 0].size)
     members, settled = list(zip(world.members, member_layouts(world, layouts), strict=True)), 0
@@ -124,23 +126,25 @@ def retrace(places: np.ndarray) -> Pilot:
     return pilot
 
 
-def fly_fleet_baselines(world: World, layouts: Layouts, seeds: Sequence[int]) -> tuple[dict[str, Record], np.ndarray]:
-    """The flights, and each episode's return under the reference."""
-    count, moves, steps = world.scenario.fleet.count, len(world.airspace.moves), world.scenario.steps
-    if (links := world.crowd.count * world.airspace.x.size * steps) > MAX_LINKS:
+def causal_pilot(name: str, world: World, seeds: Sequence[int]) -> Pilot:
+    """A baseline that needs no hindsight."""
+    if name == "k_means":
+        return k_means(seeds)
+    shape = world.scenario.steps, world.scenario.fleet.count, len(world.airspace.moves)
+    if name == "hover":
+        still = np.broadcast_to((np.arange(shape[2]) == HOVER)[:, None], (*shape[1:], len(seeds)))
+        return lambda fleet: best_allowed(fleet, still)
+    noise = iter(np.stack([np.random.default_rng([seed, 1]).random(shape) for seed in seeds], -1))
+    return lambda fleet: best_allowed(fleet, next(noise))
+
+
+def require_scorable(world: World) -> None:
+    if (links := world.crowd.count * world.airspace.x.size * world.scenario.steps) > MAX_LINKS:
         raise UserError(f"users × cells × levels × steps is {links:,}; the limit for a fleet's scores is {MAX_LINKS:,}")
-    noise = iter(np.stack([np.random.default_rng([seed, 1]).random((steps, count, moves)) for seed in seeds], -1))
-    still = np.broadcast_to((np.arange(moves) == HOVER)[:, None], (count, moves, len(seeds)))
-    pilots: dict[str, Pilot] = {
-        "random": lambda fleet: best_allowed(fleet, next(noise)),
-        "hover": lambda fleet: best_allowed(fleet, still),
-        "k_means": k_means(seeds),
-    }
-    records = {name: fly(world, layouts, pilot) for name, pilot in pilots.items()}
-    plans = [best_response(world, layouts.select(i), records["k_means"].place[:, i]) for i in range(len(seeds))]
-    planned = fly(world, layouts, retrace(np.stack(plans, 1)))
-    # The plans know nothing of the masks, so under those a flight can fall short of the one that it began from.
-    better = planned.returns >= records["k_means"].returns
-    pairs = zip(planned, records["k_means"], strict=True)
-    records[REFERENCE] = Record._make(np.where(better.reshape(-1, *[1] * (a.ndim - 2)), a, b) for a, b in pairs)
-    return records, records[REFERENCE].returns
+
+
+def better_of(planned: Record, start: Record) -> Record:
+    """The plans know nothing of the masks, so under those a flight can fall short of the one that it began from."""
+    better = planned.returns >= start.returns
+    pairs = zip(planned, start, strict=True)
+    return Record._make(np.where(better.reshape(-1, *[1] * (a.ndim - 2)), a, b) for a, b in pairs)

@@ -30,6 +30,11 @@ class Record(NamedTuple):
     weather: np.ndarray
     battery_j: np.ndarray
     landed: np.ndarray
+    energy_kj: np.ndarray
+    held: np.ndarray
+    """The share of a fleet's moves that would have collided."""
+    user_mbps: np.ndarray
+    """(1, episodes, users): each one's mean rate while there, or NaN for one who never came."""
 
     @property
     def returns(self) -> np.ndarray:
@@ -40,7 +45,18 @@ class Record(NamedTuple):
 
     def episode(self, index: int) -> "Record":
         """One episode's steps."""
-        return Record._make(column[self.flying[:, index], index] for column in self)
+        return Record._make(column[: self.flying[:, index].sum(), index] for column in self)
+
+
+def join(parts: Sequence[Any]) -> Any:
+    """Batches' tuples of (steps, episodes, ...) arrays as one, the shorter padded with zeros."""
+    return parts[0] and parts[0]._make(
+        np.hstack([padded(array, max(map(len, arrays))) for array in arrays]) for arrays in zip(*parts, strict=True)
+    )
+
+
+def padded(array: np.ndarray, steps: int) -> np.ndarray:
+    return np.pad(array, [(0, steps - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 
 def batches(world: World, seeds: Sequence[int]) -> list[Sequence[int]]:
@@ -58,7 +74,7 @@ def draw(world: World, seeds: Sequence[int]) -> Layouts:
 
 def fly(world: World, layouts: Layouts, pilot: Pilot) -> Record:
     flight, flying = take_off(world, layouts), np.ones(layouts.start.shape, bool)
-    rows = []
+    rows, served, present = [], 0.0, 0
     for _ in range(world.scenario.steps):
         action = pilot(flight)
         reward, terminated, _ = flight.advance(action, None if flying.all() else flying)
@@ -67,9 +83,13 @@ def fly(world: World, layouts: Layouts, pilot: Pilot) -> Record:
         fairness = np.divide(mean**2, square, out=np.ones_like(mean), where=square > 0)
         info = flight.info()
         measures = mean, info["coverage"], fairness, info["weather"], flight.battery_j.T, flight.landed
-        rows.append((flying, action.T, reward, flight.place.T, *measures))
+        held = info["held"].mean(-1) if "held" in info else np.zeros(flying.shape, bool)
+        rows.append((flying, action.T, reward, flight.place.T, *measures, flying * flight.energy_j / 1000, held))
+        there = flying & ~np.isnan(rates)
+        served, present = served + np.where(there, rates, 0), present + there
         flying = flying & ~terminated
-    return Record._make(map(np.array, zip(*rows, strict=True)))
+    user_mbps = (served / np.where(present, present, np.nan)).T[None]
+    return Record._make([*map(np.array, zip(*rows, strict=True)), user_mbps])
 
 
 def follow(actions: np.ndarray) -> Pilot:

@@ -6,6 +6,7 @@ import numpy as np
 
 from wd_lightning.sim.airspace import HOVER
 from wd_lightning.sim.flight import Flight
+from wd_lightning.sim.search import Search
 from wd_lightning.sim.storms import Storms
 from wd_lightning.sim.world import World
 
@@ -39,7 +40,7 @@ class ParticleFilter:
 
     def __init__(self, world: World, seeds: Sequence[int]) -> None:
         self.world, self.settings = world, world.scenario.weather
-        self.storms = Storms(world.scenario)
+        self.storms, self.search = Storms(world.scenario), Search(world)
         # All episodes share the filter's random numbers, so a flight does not depend on the batch.
         self.generator = np.random.default_rng(0)
         self.centre = np.repeat(self.generator.uniform(0, self.storms.grid, (2, FIRST_PARTICLES, 1)), len(seeds), 2)
@@ -103,5 +104,8 @@ class ParticleFilter:
         air = flight.airspace
         x, y = air.x[place].astype(np.float32), air.y[place].astype(np.float32)
         weather = self._weather(x, y, centre[:, :, None, None]).mean(axis=0)
-        radio = self.world.radio(flight.users[:, :, None, None], None, x, y, air.altitude_m[place])
-        return self.world.utility(self.world.rates_mbps(radio.path_loss_db, self.loss_db * weather))
+        users = self.search.users(flight.users)[:, :, None, None]
+        links = self.world.links(users, x, y, air.altitude_m[place].astype(users.dtype), weather)
+        return self.search.utility(
+            self.world.rates_mbps(self.world.channel.path_loss_db(links), self.loss_db * weather)
+        )

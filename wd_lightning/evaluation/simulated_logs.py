@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from wd_lightning.evaluation.baselines import towards
-from wd_lightning.evaluation.flights import Pilot, draw, fly
+from wd_lightning.evaluation.flights import Pilot, fly
 from wd_lightning.formats.projection import LocalMap
 from wd_lightning.formats.users import origin_of
 from wd_lightning.sim.flight import Flight
-from wd_lightning.sim.world import World
+from wd_lightning.sim.world import Layouts, World
 
 COLUMNS = ("time_s", "lat", "lon", "alt_rel_m", "reward", "user", "gain_db", "user_lat", "user_lon")
 AT_SEA_DEG = 30.0, -40.0
@@ -32,9 +32,9 @@ def survey_pilot(world: World, seeds: Sequence[int]) -> Pilot:
     return pilot
 
 
-def logs_of(world: World, seeds: Sequence[int], pilot: Pilot) -> list[pd.DataFrame]:
+def logs_of(world: World, layouts: Layouts, pilot: Pilot) -> list[pd.DataFrame]:
     """A row for each user at each step, with what the sensors read. The reward is that of arriving there."""
-    flight, observations, places = Flight(world, draw(world, seeds)), [], []
+    flight, observations, places = Flight(world, layouts), [], []
     record, scenario, columns = fly(world, flight.layouts, pilot), world.scenario, world.observer.columns
     for step in range(scenario.steps + 1):
         observations.append(flight.observation())

@@ -1,4 +1,4 @@
-"""A checkpoint's world model, asked about the signal along a route."""
+"""A checkpoint's world model, asked about the signal along a route on Earth."""
 
 from pathlib import Path
 from typing import Any
@@ -53,21 +53,15 @@ class SiteModel:
         if not isinstance(model := saved.policy().model, BeliefModel):
             raise UserError(f"{saved.path}: model.kind {saved.settings.model.kind} has no map of the signal")
         if saved.task.vehicles > 1:
-            raise UserError(f"{saved.path}: load_model forecasts one UAV's flight, and not a fleet's")
+            raise UserError(f"{saved.path}: the model forecasts one UAV's flight, and not a fleet's")
         if not (saved.site and saved.site.stations) or saved.site.crowd:  # stations are mapped before the first step
             saved.warn_if_untrained()
         return cls(model, saved.site_of(settings), settings)
 
     def users(self, route: Any, history: Any = None) -> list[str]:
-        """The users that `forecast` has columns for, in their order."""
         return self._users(*self._read(route, history))
 
     def forecast(self, route: Any, history: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the deviation of a measurement in dB, (rows, users), at each row of the route.
-
-        Both are DataFrames with a log's columns, or such files. `history` is the same flight's earlier rows, and each
-        row is given those before it. A row with no fix gets NaN.
-        """
         planned, flown = self._read(route, history)
         users, track = self._users(planned, flown), planned.drop_duplicates("row")
         if len(flown) and track["time_s"].isna().any():
@@ -90,6 +84,21 @@ class SiteModel:
         predicted = self.predict(asked, links[links["row"] < 0], asked["time_s"].fillna(0).to_numpy() - 2 * TICK_S)
         mean_db, std_db = (values.reshape(len(users), -1).T for values in predicted)
         return mean_db, std_db
+
+    def observations(self, history: Any) -> np.ndarray:
+        """A flight's log, as the agent would have observed it at each step."""
+        flown, layout = self._read(history, history)[1], self.model.layout
+        if layout.structure.mask_size or layout.structure.status_size > layout.structure.signal_inputs:
+            raise UserError("history: a log lacks the battery and the mask that this agent observes; give observations")
+        if (flown := self.site.placing(flown).dropna(subset="user_x")).empty:
+            raise UserError("history: no row is in the air, with a signal of a user whose place is known")
+        return layout.join(self._vehicle(*stepped(flown, self.scenario)[:3])).numpy()
+
+    def _vehicle(self, own: np.ndarray, users: np.ndarray, signals: np.ndarray) -> Vehicle:
+        """Status that the logs do not have, such as the battery, does not bear on a signal."""
+        padded = np.pad(own, ((0, 0), (0, len(self.model.layout.low) - own.shape[1])))
+        allowed = np.ones((len(own), self.model.layout.structure.mask_size))
+        return Vehicle(*(torch.tensor(part, dtype=torch.float32) for part in (padded, users, signals, allowed)))
 
     def soundings(self, log: Log, whole: bool = False) -> pd.DataFrame:
         """Only a `whole` flight can show the ground: in a part of one, a hover would pass for it."""
@@ -168,26 +177,13 @@ class SiteModel:
 
     def _roaming(self, asked: pd.DataFrame, flown: pd.DataFrame, until_s: Any, began_s: float) -> Any:
         scenario, flown = self.scenario, flown.dropna(subset="user_x")
-
-        def vehicle(own: np.ndarray, users: np.ndarray, signals: np.ndarray) -> Vehicle:
-            """Status that the logs do not have, such as the battery, does not bear on a signal."""
-            padded = np.pad(own, ((0, 0), (0, len(self.model.layout.low) - own.shape[1])))
-            allowed = np.ones((len(own), self.model.layout.structure.mask_size))
-            return Vehicle(*(torch.tensor(part, dtype=torch.float32) for part in (padded, users, signals, allowed)))
-
         own = on_lattice(asked[PLACE].to_numpy(), scenario)
-        links = vehicle(own, asked[USER_PLACE[:2]].to_numpy()[:, None] / scenario.cell_m, own[:, :1])
+        links = self._vehicle(own, asked[USER_PLACE[:2]].to_numpy()[:, None] / scenario.cell_m, own[:, :1])
         steps, given = links, np.zeros(len(asked), int)
         if len(flown):
-            steps = vehicle(*stepped(flown, scenario)[:3])
+            steps = self._vehicle(*stepped(flown, scenario)[:3])
             ticks = ticks_of(flown, scenario.step_s)
             ends_s = flown["time_s"].groupby(ticks).max().reindex(range(len(steps.own))).ffill().to_numpy()
             given = ends_s.searchsorted(until_s + TICK_S, "right")
         time = torch.tensor((asked["time_s"].to_numpy() - began_s) / scenario.step_s, dtype=torch.float32)
         return link_forecast(self.model, steps, links, time, torch.tensor(given))
-
-
-def load_model(path: str | Path, **overrides: Any) -> SiteModel:
-    """The world model of a checkpoint or a run folder. `overrides` may be logs.* settings, and scenario.origin_deg."""
-    saved = Checkpoint(path)
-    return SiteModel.of(saved, saved.settings_for_field([], overrides, READING))

@@ -3,33 +3,49 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from wd_lightning.config.fields import differences
+from wd_lightning.config.fields import differences, leaves
+from wd_lightning.config.names import ALIASES, full_name
 from wd_lightning.config.run import Settings, setting_value
-from wd_lightning.config.sources import Source, Tree, merge, parse_yaml, presets
+from wd_lightning.config.sources import Source, Tree, merge, parse_yaml, presets, suggest
 from wd_lightning.errors import UserError
+from wd_lightning.evaluation.conditions import ADJUSTABLE, require_adjustable
+from wd_lightning.evaluation.entrants import kind_of, labelled
+from wd_lightning.evaluation.sample import BASELINES
+from wd_lightning.experiments.jobs import Scoring
 from wd_lightning.files import expand
 from wd_lightning.training.new_run import new_settings
 
-ALIASES = {"users": "scenario.users.count", "uavs": "scenario.fleet.count"}
 INCIDENTAL = ("seed", "logging.", "validation.", "trainer.accelerator", "trainer.devices", "trainer.threads")
 """Settings in which the runs of one arm may differ."""
 MAX_ARMS = 200
 QUIET = {"logging.progress": False, "logging.images": False}
 
 
+WORLD = ("scenario.", "env.id", "env.kwargs")
+
+
+class Point(NamedTuple):
+    """An arm's place in a sweep."""
+
+    arm: str
+    setting: str
+    """As it was typed."""
+    value: Any
+
+
 @dataclass(frozen=True)
 class Arm:
     name: str
     settings: Settings | None = None
-    """Of the first seed; None for runs that exist already."""
-    runs: tuple[Path, ...] = ()
-    overrides: Tree = field(default_factory=dict)
-    sweep: tuple[str, str, Any] | None = None
-    """The arm's name without the sweep, the swept setting and its value."""
+    """Of the first seed, if the arm is to be trained."""
+    scorings: tuple[Scoring, ...] = ()
+    """Otherwise, one for each of its runs, or one for its policy."""
+    sweep: Point | None = None
 
     @property
     def slug(self) -> str:
@@ -43,11 +59,14 @@ def _source(part: str) -> Source:
     name, equals, text = part.partition("=")
     if not equals or Path(part).exists():
         return part
-    name = ALIASES.get(name, name)
+    name = full_name(name)
     return {name: setting_value(name, text)}
 
 
-def _existing_runs(folder: Path) -> tuple[Path, ...]:
+def _existing_runs(text: str) -> tuple[Path, ...]:
+    """Or one checkpoint, which may be a pretrained policy's name."""
+    if not (folder := expand(text)).is_dir():
+        return (folder,)
     runs = [folder] if (folder / "last.ckpt").exists() else sorted(p.parent for p in folder.glob("*/last.ckpt"))
     if not runs:
         raise UserError(f"{folder}: neither a run folder nor a folder of them")
@@ -73,10 +92,74 @@ def _require_seeds_of_one_arm(runs: Sequence[Path]) -> None:
             raise UserError(f"{twin} and {run} have one seed, {saved.settings.seed}, and would count twice")
 
 
+class Typed(NamedTuple):
+    """The parts of one arm."""
+
+    name: str
+    files: list[Source]
+    inline: Tree
+    runs: tuple[Path, ...] = ()
+    policy: str | None = None
+    """A baseline's name, or MODULE:FUNCTION."""
+
+
+def _typed(text: str) -> Typed:
+    name, sources, subjects = text, [], []
+    for part in [text] if text not in presets() and expand(text).exists() else text.split("+"):
+        path = expand(part)
+        if part.startswith("policy=") and not path.exists():
+            label, subject = labelled(part.removeprefix("policy="))
+            name = name.replace(part, label)
+            subjects.append(subject)
+        elif part in BASELINES or (part and part not in presets() and (path.is_dir() or path.suffix == ".ckpt")):
+            subjects.append(part)
+        else:
+            sources.append(_source(part))
+    if len(subjects) > 1:
+        raise UserError(f"{text}: {' and '.join(subjects)} are each an arm; put a space between them")
+    typed = Typed(
+        name,
+        [s for s in sources if isinstance(s, str)],
+        {k: v for s in sources if isinstance(s, dict) for k, v in s.items()},
+    )
+    if not subjects:
+        return typed
+    trained = kind_of(subjects[0]) == "checkpoint"
+    return typed._replace(runs=_existing_runs(subjects[0])) if trained else typed._replace(policy=subjects[0])
+
+
+def _only(settings: Tree, groups: tuple[str, ...]) -> Tree:
+    return {name: value for name, value in settings.items() if name.startswith(groups)}
+
+
+def _arm(typed: Typed, lead: Typed | None, overrides: Tree, point: Tree) -> Arm:
+    """A policy that names no config flies in the world of the `lead`."""
+    if not (typed.runs or typed.policy):
+        settings = new_settings([*typed.files, QUIET, overrides, typed.inline, point])
+        if settings.logs.files:
+            raise UserError(f"{typed.name}: a run from logs has no flights to compare; use `fit` and `eval --logs`")
+        if ALIASES["users"] in point and (settings.scenario.users.file or settings.scenario.users.positions_m):
+            raise UserError(f"sweep: the users of {typed.name} are given, so their number cannot be swept")
+        return Arm(typed.name, settings)
+    if typed.runs:
+        for name in point.keys() - _only(point, ADJUSTABLE).keys():
+            raise UserError(f"sweep: {typed.name} has been trained already, so {name} cannot change; give its config")
+        require_adjustable(changes := _only(overrides, (*WORLD, "planner.")) | typed.inline | point)
+        return Arm(typed.name, scorings=tuple(Scoring(run, run, tuple(typed.files), changes) for run in typed.runs))
+    for name in typed.inline.keys() - _only(typed.inline, WORLD).keys():
+        raise UserError(f"{typed.name}: {name} is a setting of our agent, and does nothing here")
+    world = typed if typed.files or not lead else lead
+    changes = _only(overrides | world.inline | typed.inline | point, WORLD)
+    assert typed.policy
+    if not world.runs:
+        new_settings([*world.files, changes])  # a wrong value is refused now
+    return Arm(typed.name, scorings=(Scoring(typed.policy, next(iter(world.runs), None), tuple(world.files), changes),))
+
+
 def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list[Arm]:
     """`overrides` apply to every arm, beneath what the arm sets by `name=value`.
 
-    Existing runs take only those that say what they are scored on.
+    Arms that are not trained take only those that say what they are scored on.
     """
     swept, _, listed = (sweep or "").partition("=")
     values = parse_yaml(f"[{listed}]", "sweep") if sweep else [None]
@@ -84,27 +167,16 @@ def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list
         raise UserError("sweep: should be like users=5,10,20")
     if len(texts) * len(values) > MAX_ARMS:
         raise UserError(f"{len(texts) * len(values):,} arms; the limit is {MAX_ARMS}")
-    arms = []
-    for text in texts:
-        if text not in presets() and expand(text).is_dir():
-            if sweep:
-                raise UserError(f"sweep: {text} has been trained already, so it cannot be swept")
-            scoring = {name: value for name, value in overrides.items() if name.startswith(("env.id", "scenario."))}
-            arms.append(Arm(text, runs=_existing_runs(expand(text)), overrides=scoring))
-            continue
-        parts = [text] if expand(text).is_file() else [_source(part) for part in text.split("+")]
-        files, inline = [p for p in parts if isinstance(p, str)], [p for p in parts if not isinstance(p, str)]
-        for value in values:
-            point = [{ALIASES.get(swept, swept): value}] if sweep else []
-            settings = new_settings([*files, QUIET, overrides, *inline, *point])
-            if settings.logs.files:
-                raise UserError(f"{text}: a run from logs has no flights to compare; use `fit` and `eval --logs`")
-            users = settings.scenario.users
-            if ALIASES.get(swept, swept) == ALIASES["users"] and (users.file or users.positions_m):
-                raise UserError(f"sweep: the users of {text} are given, so their number cannot be swept")
-            arms.append(
-                Arm(f"{text} ({swept}={value})", settings, sweep=(text, swept, value)) if sweep else Arm(text, settings)
-            )
+    setting, known = full_name(swept), [name for name, _ in leaves(Settings)]
+    if sweep and setting not in known and not setting.startswith("env.kwargs."):
+        raise UserError(f"sweep: {swept}: no such setting{suggest(swept, known)}")
+    each, arms = [_typed(text) for text in texts], []
+    lead = next((typed for typed in each if not typed.policy), None)
+    for typed, value in product(each, values):
+        arm = _arm(typed, lead, overrides, {setting: value} if sweep else {})
+        arms.append(
+            replace(arm, name=f"{arm.name} ({swept}={value})", sweep=Point(arm.name, swept, value)) if sweep else arm
+        )
     names = [arm.slug for arm in arms]
     for name in {name for name in names if names.count(name) > 1}:
         raise UserError(f"{name}: this arm is given twice")

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from asyncio import CancelledError
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -61,6 +62,7 @@ class LocalExecutor:
         self.feeders = ThreadPoolExecutor(self.workers)
 
     def _perform(self, job: Job) -> str | None:
+        """On the worker that has just become idle, which is the one that did the group's last job."""
         try:
             pool = self.idle.get_nowait()
         except queue.Empty:
@@ -76,9 +78,14 @@ class LocalExecutor:
         return failure
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
-        futures = {self.feeders.submit(self._perform, job): job for job in jobs}
+        groups: dict[object, list[Job]] = defaultdict(list)
+        for job in jobs:
+            groups[job.group or job.folder].append(job)
+        futures = [
+            self.feeders.submit(lambda group: [(j, self._perform(j)) for j in group], g) for g in groups.values()
+        ]
         for future in as_completed(futures):
-            yield futures[future], future.result()
+            yield from future.result()
 
     def close(self) -> None:
         self.closed = True

@@ -4,12 +4,12 @@ import json
 import tempfile
 import threading
 import traceback
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from wd_lightning.config.run import Settings
-from wd_lightning.config.sources import Tree, dump_yaml, lookup, merge
+from wd_lightning.config.sources import Source, Tree, dump_yaml, lookup, merge
 from wd_lightning.errors import Interrupted, UserError
 from wd_lightning.files import expand, write_files
 
@@ -19,19 +19,31 @@ _ONE_AT_A_TIME = threading.Lock()
 """A run sets torch's threads and seeds its initial weights, both of which a process shares."""
 
 
+class Scoring(NamedTuple):
+    """Something that needs no training, and the world that it is scored in."""
+
+    policy: Path | str
+    """A run, a baseline's name, or MODULE:FUNCTION."""
+    world: Path | None
+    """The run whose world the `configs` and `overrides` adjust."""
+    configs: tuple[Source, ...]
+    overrides: Tree
+
+
 @dataclass(frozen=True)
 class Job:
     """Train in `folder` to the settings' budget, going on from its checkpoint if it has one."""
 
     folder: Path
     settings: Settings | None
-    """None: train nothing, and report on `source`."""
-    source: Path | None = None
-    overrides: Tree = field(default_factory=dict)
-    """For evaluating `source`."""
+    """None: train nothing, and report on `scoring`."""
+    scoring: Scoring | None = None
     evaluated: bool = True
     eval_episodes: int | None = None
     pictures: bool = False
+    patience_s: float | None = None
+    group: str | None = None
+    """Jobs of one group share their episodes, so one worker does them all and flies the baselines once."""
 
 
 def perform(job: Job) -> str | None:

@@ -1,44 +1,70 @@
 """Training and scoring one run of an experiment."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 from wd_lightning.checkpoint import Checkpoint
-from wd_lightning.evaluation.evaluate import evaluate
-from wd_lightning.evaluation.trials import Results
-from wd_lightning.experiments.jobs import Job
+from wd_lightning.errors import UserError
+from wd_lightning.evaluation.evaluate import Evaluation
+from wd_lightning.evaluation.external import PATIENCE_S
+from wd_lightning.experiments.jobs import Job, Scoring
 from wd_lightning.files import write_files
-from wd_lightning.training.fit import fit
-from wd_lightning.training.run_folder import LAST
 
 
 def train_and_score(job: Job) -> dict[str, Any]:
     """All that a report needs, as primitives."""
-    overrides = job.overrides
     if job.settings:
+        from wd_lightning.training.fit import fit
+        from wd_lightning.training.run_folder import LAST
+
         resumed = job.folder if (job.folder / LAST).exists() else None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the run had already spent")  # it may lack only its score
             fit(job.settings.tree(), run_dir=job.folder, ckpt_path=resumed)
-        overrides = job.settings.imports()
-    saved = Checkpoint(job.source or job.folder)
-    with saved.whole():
-        callbacks = saved.contents["callbacks"]
-        result = {
-            "settings": saved.settings.tree(),
-            "steps": saved.steps,
-            "seconds": callbacks["Journal"]["seconds"],
-            "training": [row[:3] for row in saved.contents["training"]["actor"]["rows"]],
-            "validation": callbacks["Validation"]["rows"],
-            "eval_episodes": job.eval_episodes,
-        }
+        scoring = Scoring(job.folder, job.folder, (), job.settings.imports())
+    else:
+        assert job.scoring
+        scoring = job.scoring
+    saved, trained = Checkpoint(scoring.world) if scoring.world else None, isinstance(scoring.policy, Path)
+    result = _history(saved if trained else None) | {"eval_episodes": job.eval_episodes}
     if not job.evaluated:
         return result
-    scored = evaluate(saved.path, episodes=job.eval_episodes, baselines=["random"], **overrides)
-    assert isinstance(scored, Results)
-    if job.pictures:
+    evaluation = Evaluation(saved, scoring.configs, scoring.overrides, episodes=job.eval_episodes)
+    name, given = ("agent", saved) if trained else (str(scoring.policy), scoring.policy)
+    scored = evaluation.score({name: given}, ["random"], job.patience_s or PATIENCE_S, forecast=job.pictures)
+    for failure in scored.failures.values():
+        raise UserError(failure)
+    scored.chosen, rates = (), scored.rate_quantiles()
+    if job.pictures and scored.shown == name:
         from wd_lightning.reports.flight_figures import episode_figures
         from wd_lightning.reports.style import encodings
 
         write_files(job.folder, encodings(episode_figures(scored)))
-    return result | {"evaluation": scored.summary()}
+    return (
+        {"settings": evaluation.settings.tree()}
+        | result
+        | {
+            "scenario": evaluation.settings.scenario.model_dump(mode="json"),
+            "evaluation": scored.summary(),
+            "returns": scored.returns()[name].tolist(),
+            "rates": rates[name].tolist() if name in rates else None,
+        }
+    )
+
+
+def _history(saved: Checkpoint | None) -> dict[str, Any]:
+    """A policy that was not trained here has none, and a pretrained one has only its totals."""
+    history: dict[str, Any] = {"seconds": None, "training": [], "validation": [], "steps": None, "episodes": None}
+    if not saved:
+        return history
+    history |= {"settings": saved.settings.tree(), "steps": saved.steps, "episodes": saved.episodes}
+    if "training" not in saved.contents:
+        return history
+    with saved.whole():
+        callbacks = saved.contents["callbacks"]
+        return history | {
+            "seconds": callbacks["Journal"]["seconds"],
+            "training": [row[:3] for row in saved.contents["training"]["actor"]["rows"]],
+            "validation": callbacks["Validation"]["rows"],
+        }

@@ -1,7 +1,7 @@
-"""A GIF of the first evaluation episode."""
+"""GIFs of the first evaluation episode."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from io import BytesIO
 
@@ -10,17 +10,17 @@ import numpy as np
 from PIL import Image
 
 from wd_lightning.environments import Factory, FlatEnv
-from wd_lightning.evaluation.flights import draw
-from wd_lightning.evaluation.trials import Results
+from wd_lightning.evaluation.results import Results
+from wd_lightning.reports.dream import dream_frames
+from wd_lightning.reports.scene import Scene
 from wd_lightning.sim.fleet import take_off
 from wd_lightning.sim.picture import render
-from wd_lightning.sim.world import World
 
 MAX_FRAMES = 250
 
 
-def _flight_frames(world: World, seed: int, actions: np.ndarray, every: int) -> Iterator[np.ndarray]:
-    flight = take_off(world, draw(world, [seed]).select(0))
+def _flight_frames(scene: Scene, actions: np.ndarray, every: int) -> Iterator[np.ndarray]:
+    flight = take_off(scene.world, scene.layouts)
     trail = [flight.place]
     for step, action in enumerate(actions):
         flight.advance(action)
@@ -43,23 +43,32 @@ def _rendered_frames(make_env: Factory, seed: int, actions: np.ndarray, every: i
                 return
 
 
-def animation(results: Results) -> bytes | None:
-    """None where the environment does not render."""
-    agent = results.records["agent"]
-    actions = agent.action[agent.flying[:, 0], 0]
-    episode = results.seeds[0], actions, -(-len(actions) // MAX_FRAMES)
-    if results.world:
-        frames = _flight_frames(results.world, *episode)
-    else:
-        assert results.make_env
-        frames = _rendered_frames(results.make_env, *episode)
-    try:
-        images = [Image.fromarray(frame).quantize(64, Image.Quantize.FASTOCTREE) for frame in frames]
-    except gym.error.DependencyNotInstalled as error:
-        warnings.warn(f"no video: {error}", stacklevel=1)
-        return None
+def _gif(frames: Iterable[np.ndarray], frame_ms: int, one_palette: bool = False) -> bytes:
+    """With `one_palette`, what stays the same is stored once, and smooth maps get all the colours."""
+    images = [Image.fromarray(frame) for frame in frames]
     if not images:
-        return None
+        return b""
+    if one_palette:
+        palette = Image.fromarray(np.vstack(images[:: -(-len(images) // 4)])).quantize(200, Image.Quantize.MAXCOVERAGE)
+        images = [image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images]
+    else:
+        images = [image.quantize(64, Image.Quantize.FASTOCTREE) for image in images]
     data = BytesIO()
-    images[0].save(data, "GIF", save_all=True, append_images=images[1:], duration=80, loop=0)
+    images[0].save(data, "GIF", save_all=True, append_images=images[1:], duration=frame_ms, loop=0, optimize=False)
     return data.getvalue()
+
+
+def animations(results: Results) -> dict[str, bytes]:
+    """By file name. An environment that does not render has none."""
+    shown = results.records[results.shown]
+    actions = shown.action[shown.flying[:, 0], 0]
+    every, gifs = -(-len(actions) // MAX_FRAMES), {}
+    if results.sample:
+        gifs["flight.gif"] = _gif(_flight_frames(Scene(results), actions, every), 80)
+        gifs["dream.gif"] = _gif(dream_frames(results), 160, one_palette=True)
+    else:
+        try:
+            gifs["episode.gif"] = _gif(_rendered_frames(results.make_env, results.seeds[0], actions, every), 80)
+        except gym.error.DependencyNotInstalled as error:
+            warnings.warn(f"no video: {error}", stacklevel=1)
+    return {name: data for name, data in gifs.items() if data}

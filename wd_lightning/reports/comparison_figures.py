@@ -1,6 +1,8 @@
 """A comparison's curves. Lines are interquartile means over seeds, and bands their 95% intervals."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from wd_lightning.config.names import full_name
 from wd_lightning.evaluation.fleet_baselines import REFERENCE
 from wd_lightning.reports.comparison_tables import same_task
+from wd_lightning.reports.flight_figures import rate_cdf
 from wd_lightning.reports.seed_statistics import ArmRuns, estimate
-from wd_lightning.reports.style import canvas, line
+from wd_lightning.reports.style import ENDS, canvas, legend_below, line, styles
+from wd_lightning.reports.words import MEASURES, in_words
 
 SMOOTHING_EPISODES = 20
 MAX_POINTS = 200
@@ -36,17 +41,22 @@ def _styles(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
     """In a sweep, the colour follows the arm and the dashes follow the value."""
     keys = [(arm.sweep[0], str(arm.sweep[2])) if arm.sweep else (arm.name, arm.name) for arm in arms]
     names, values = (list(dict.fromkeys(column)) for column in zip(*keys, strict=True))
-    return [line(values.index(value)) | {"color": line(names.index(name))["color"]} for name, value in keys]
+    colours = styles(names)
+    return [line(values.index(value)) | {"color": colours[name]["color"]} for name, value in keys]
 
 
 def _plot(
-    arms: Sequence[ArmRuns], curve: Callable[[dict[str, Any]], Curve], levels: dict[str, float], **labels: Any
+    arms: Sequence[ArmRuns], curve: Callable[[dict[str, Any]], Curve], key: str, levels: dict[str, float], **labels: Any
 ) -> Figure:
-    series = {arm.name: [curve(result) for result in arm.results] for arm in arms}
-    columns = 2 if max(map(len, series)) <= 22 else 1
-    with canvas(2.3 + 0.15 * -(-len(series) // columns)) as figure:
+    """An arm that has no training to show is a level, at its final score under `key`."""
+    with canvas(2.3) as figure:
         axes = figure.subplots()
-        handles = [_band(axes, *drawn) for drawn in zip(_styles(arms), series.values(), strict=True)]
+        handles = [
+            _band(axes, style, [curve(result) for result in arm.results])
+            if arm.results[0]["training"]
+            else axes.axhline(MEASURES[key].factor * arm.estimate(key)[0], **style)
+            for arm, style in zip(arms, _styles(arms), strict=True)
+        ]
         for name, level in levels.items():
             axes.axhline(level, color="0.45", linewidth=0.7, zorder=0)
             axes.annotate(
@@ -63,12 +73,22 @@ def _plot(
             axes.set_ylim(bottom=max(axes.get_ylim()[0], random - 2 * (best - random)))
         axes.set(**labels)
         axes.locator_params("x", integer=True)
-        names = [name if len(name) <= 55 else f"…{name[-54:]}" for name in series]
-        figure.legend(handles, names, loc="outside lower center", ncols=columns)
+        legend_below(figure, handles, [arm.name for arm in arms])
     return figure
 
 
 def comparison_figures(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
+    """A sweep's learning curves are of the arms that it trained at each value."""
+    learners = [arm for arm in arms if arm.trained or not arm.sweep]
+    figures = _learning(learners) if any(arm.results[0]["training"] for arm in learners) else {}
+    if arms[0].sweep:
+        keys = [key for key in MEASURES if any(arm.scores(key) for arm in arms)]
+        return figures | {"sweep" if key == "mean_return" else f"sweep_{key}": _sweep(arms, key) for key in keys}
+    rates = {arm.name: np.mean([r["rates"] for r in arm.results], 0) for arm in arms if arm.results[0]["rates"]}
+    return figures | ({"rate_cdf": rate_cdf(rates, styles([arm.name for arm in arms]))} if rates else {})
+
+
+def _learning(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
     by_gap = all(arm.scores("gap_closed") for arm in arms)
     first = arms[0].results[0]["evaluation"]
     upper = "optimum" if "optimum" in first["baselines"] else REFERENCE
@@ -88,30 +108,36 @@ def comparison_figures(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
         rows = [row for row in result["validation"] if row[key] is not None]
         return [row[("episode", "env_steps")[column]] for row in rows], [factor * row[key] for row in rows]
 
-    figures = {
-        "training": _plot(
-            arms, training, returns, xlabel=xlabel, ylabel=f"training return, mean of {SMOOTHING_EPISODES}"
-        ),
-        "validation": _plot(arms, validation, levels, xlabel=xlabel, ylabel=f"greedy validation: {ylabel}"),
+    averaged, final = f"training return, mean of {SMOOTHING_EPISODES}", "gap_closed" if by_gap else "mean_return"
+    return {
+        "training": _plot(arms, training, "mean_return", returns, xlabel=xlabel, ylabel=averaged),
+        "validation": _plot(arms, validation, final, levels, xlabel=xlabel, ylabel=f"greedy validation: {ylabel}"),
     }
-    if swept := [arm for arm in arms if arm.sweep]:
-        figures["sweep"] = _sweep(swept, "mean_return", 1, "final return")
-        if by_gap:
-            figures["sweep_gap_closed"] = _sweep(swept, key, factor, ylabel)
-    return figures
 
 
-def _sweep(arms: Sequence[ArmRuns], key: str, factor: float, ylabel: str) -> Figure:
-    points = [(*arm.sweep, estimate(np.multiply(factor, arm.scores(key)))) for arm in arms if arm.sweep]
-    numeric = all(type(value) in (int, float) for _, _, value, _ in points)
-    names = list(dict.fromkeys(name for name, *_ in points))
-    with canvas(2.3 + 0.15 * len(names)) as figure:
-        axes, handles = figure.subplots(), []
-        for i, name in enumerate(names):
-            own = [(value if numeric else str(value), *scores) for base, _, value, scores in points if base == name]
-            x, centre, low, high = zip(*(sorted(own, key=lambda point: point[0]) if numeric else own), strict=True)
-            handles += axes.plot(x, centre, marker="os^vD"[i % 5], markersize=3, **line(i))
-            axes.vlines(x, np.array(low, float), np.array(high, float), color=line(i)["color"], linewidth=0.8)
-        axes.set(xlabel=points[0][1], ylabel=ylabel)
-        figure.legend(handles, names, loc="outside lower center")
+def _sweep(arms: Sequence[ArmRuns], key: str) -> Figure:
+    """The two ends of the gap are added, if at each value all arms met the same episodes."""
+    curves: dict[str, dict[Any, tuple]] = defaultdict(dict)
+    points = [(arm, *arm.sweep) for arm in arms if arm.sweep]
+    numeric = all(type(value) in (int, float) for *_, value in points)
+    first = {str(value): arm for arm, _, _, value in reversed(points)}
+    paired = all(same_task(arm, first[str(value)]) for arm, _, _, value in points)
+    for arm, name, _, value in points:
+        curves[name][value if numeric else str(value)] = arm.estimate(key)
+    for (arm, _, _, value), end in product(points if paired else (), ENDS):
+        if key in (row := arm.results[0]["evaluation"]["policies"].get(end, {})):
+            curves[end].setdefault(value if numeric else str(value), (row[key], None, None))
+    with canvas(2.3) as figure:
+        axes, handles, looks = figure.subplots(), [], styles(list(curves))
+        for i, (name, curve) in enumerate(curves.items()):
+            x = sorted(curve) if numeric else list(curve)
+            centre, low, high = MEASURES[key].factor * np.array([curve[value] for value in x], float).T
+            handles += axes.plot(
+                x, centre, marker="" if name in ENDS and x[1:] else "os^vD"[i % 5], markersize=3, **looks[name]
+            )
+            axes.vlines(x, low, high, color=looks[name]["color"], linewidth=0.8)
+        axes.set(xlabel=in_words(full_name(points[0][2])), ylabel=MEASURES[key].label)
+        if numeric and all(type(value) is int for *_, value in points):
+            axes.locator_params("x", integer=True)
+        legend_below(figure, handles, list(curves))
     return figure

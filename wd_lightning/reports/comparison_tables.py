@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
-from wd_lightning.reports.seed_statistics import ArmRuns, chance_to_beat, episodes_to, estimate
+from wd_lightning.evaluation.sample import ALWAYS
+from wd_lightning.evaluation.scores import mean_interval
+from wd_lightning.reports.seed_statistics import ArmRuns, chance_to_beat, episodes_to, interquartile_mean
+from wd_lightning.reports.words import SERVICE, Table, cell, inert
 
-Table = list[list[str]]
-"""Rows of text, the first being the header."""
 DEFAULT_GAP = 0.8
 
 
@@ -19,42 +20,54 @@ def figures(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, 
     """A row of numbers for each arm."""
     rows = []
     for arm in arms:
-        row: dict[str, Any] = {"arm": arm.name, "seeds": len(arm.results)}
+        row: dict[str, Any] = {"arm": arm.name, "seeds": len(arm.results) if arm.seeded else None}
         for name, key in (("return", "mean_return"), ("gap_closed", "gap_closed")):
-            values = estimate(arm.scores(key)) if arm.scores(key) else (None,) * 3
-            row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+            row |= _ends(name, arm.estimate(key))
         key = "return" if row["gap_closed"] is None else "gap_closed"
         level = DEFAULT_GAP if threshold is None and key == "gap_closed" else threshold
         episodes = [np.inf] if level is None else [episodes_to(result, key, level) for result in arm.results]
+        seconds = [result["seconds"] for result in arm.results]
         row |= {
             "threshold": level,
             "episodes_to_threshold": np.median(episodes) if np.isfinite(np.median(episodes)) else None,
-            "seeds_at_threshold": None if level is None else int(np.isfinite(episodes).sum()),
-            "wall_clock_s": float(np.median([result["seconds"] for result in arm.results])),
+            "seeds_at_threshold": None if level is None or None in seconds else int(np.isfinite(episodes).sum()),
+            "wall_clock_s": None if None in seconds else float(np.median(seconds)),
         }
+        row |= {key: float(interquartile_mean(arm.scores(key))) if arm.scores(key) else None for key in SERVICE}
+        peers = [other for other in arms if same_task(arm, other)]
+        paired = arm.returns() - peers[0].returns()
+        difference = (None,) * 3 if peers[0] is arm else (paired.mean(), *(mean_interval(paired) or (None, None)))
         beats = {
-            f"beats {o.name}": chance_to_beat(arm.scores("mean_return"), o.scores("mean_return"))
-            for o in arms
-            if o is not arm and same_task(arm, o)
+            f"beats {other.name}": chance_to_beat(arm.scores("mean_return"), other.scores("mean_return"))
+            for other in peers
+            if other is not arm
         }
-        rows.append(row | beats)
+        rows.append(row | _ends("difference", difference) | beats)
     return rows
+
+
+def _ends(name: str, values: Sequence[Any]) -> dict[str, Any]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 
 def same_task(*arms: ArmRuns) -> bool:
     """Whether the arms were scored on the same episodes, as far as the baselines' returns show."""
-    baselines = [result["evaluation"]["baselines"] for arm in arms for result in arm.results]
-    return all(other == baselines[0] for other in baselines)
+    marks = [[result["evaluation"]["baselines"].get(name) for name in ALWAYS] for arm in arms for result in arm.results]
+    return all(other == marks[0] for other in marks)
 
 
 def _with_interval(row: dict[str, Any], name: str, form: str) -> str:
     if row[name] is None:
         return "-"
     low, high = row[f"{name}_low"], row[f"{name}_high"]
-    return f"{row[name]:{form}} " + ("(too few seeds)" if low is None else f"[{low:{form}}, {high:{form}}]")
+    if low is None:
+        return f"{row[name]:{form}}" + " (too few seeds)" * bool(row["seeds"] and name != "difference")
+    return f"{row[name]:{form}} [{low:{form}}, {high:{form}}]"
 
 
 def _reached(row: dict[str, Any]) -> str:
+    if row["wall_clock_s"] is None:
+        return "-"
     if row["threshold"] is None:
         return "no threshold given"
     level = format(row["threshold"], "g" if row["gap_closed"] is None else ".0%")
@@ -65,24 +78,32 @@ def _reached(row: dict[str, Any]) -> str:
 
 
 def tables(rows: Sequence[dict[str, Any]]) -> list[Table]:
+    """The chances are shown where there are seeds to compare."""
+    measures = {key: measure for key, measure in SERVICE.items() if any(row[key] is not None for row in rows)}
     scores = [["arm", "seeds", "final return", "gap closed", "episodes to threshold", "wall-clock (s)"]]
-    chances = [["chance that the row beats", *(row["arm"] for row in rows)]]
+    service = [["arm", "return less the first arm's, paired", *(measure.header for measure in measures.values())]]
     for row in rows:
         final = _with_interval(row, "return", ".2f"), _with_interval(row, "gap_closed", ".1%")
-        scores.append([row["arm"], str(row["seeds"]), *final, _reached(row), f"{row['wall_clock_s']:.1f}"])
-        beats = (row.get(f"beats {other['arm']}") for other in rows)
+        scores.append([row["arm"], cell(row["seeds"], "d"), *final, _reached(row), cell(row["wall_clock_s"], ".1f")])
+        served = (cell(row[key], measure.form) for key, measure in measures.items())
+        service.append([row["arm"], _with_interval(row, "difference", "+.2f"), *served])
+    rivals = [row for row in rows if row["seeds"]]
+    chances = [["chance that the row beats", *(row["arm"] for row in rivals)]]
+    for row in rivals:
+        beats = (row.get(f"beats {other['arm']}") for other in rivals)
         chances.append([row["arm"], *("-" if chance is None else f"{chance:.2f}" for chance in beats)])
-    return [scores, chances] if len(rows) > 1 else [scores]
+    several = any(chance != "-" for row in chances[1:] for chance in row[1:])
+    return [scores, *[chances] * several, *[service] * bool(measures or len(rows) > 1)]
 
 
 def seed_rows(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
     return [
         {
             "arm": arm.name,
-            "seed": result["settings"]["seed"],
+            "seed": result["settings"]["seed"] if arm.seeded else None,
             "return": result["evaluation"]["mean_return"],
             "gap_closed": result["evaluation"].get("gap_closed"),
-            "episodes": len(result["training"]),
+            "episodes": result["episodes"],
             "env_steps": result["steps"],
             "wall_clock_s": result["seconds"],
         }
@@ -92,9 +113,8 @@ def seed_rows(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
 
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:
-    frame = pd.DataFrame(rows)
-    frame["arm"] = frame["arm"].str.replace(r"^(?=\s*[=+\-@])", "'", regex=True)  # or a spreadsheet runs it
-    return frame.to_csv(index=False)
+    frame = pd.DataFrame(rows, dtype=object)
+    return frame.assign(arm=inert(frame["arm"])).to_csv(index=False)
 
 
 def as_markdown(table: Table) -> str:

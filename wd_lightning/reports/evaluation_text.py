@@ -1,4 +1,4 @@
-"""An evaluation as tables for the terminal."""
+"""An evaluation as tables."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,16 +7,21 @@ from tabulate import tabulate
 
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
 from wd_lightning.evaluation.fleet_baselines import REFERENCE
+from wd_lightning.reports.site_text import log_scores
+from wd_lightning.reports.words import SERVICE, Table, cell
 
-POLICY_COLUMNS = {
+SCORE_COLUMNS = {
     "mean_return": ("return", ".2f"),
     "return_interval": ("95% interval", ".1f"),
     "gap_closed": ("gap closed", ".1%"),
     "gap_interval": ("95% interval", ".0%"),
-    "rate_mbps": ("Mbit/s", ".2f"),
-    "coverage": ("coverage", ".0%"),
-    "fairness": ("Jain", ".3f"),
+    "difference_interval": ("less the first, paired", "+.1f"),
+}
+SERVICE_COLUMNS = {key: (measure.header, measure.form) for key, measure in SERVICE.items()} | {
     "landed": ("landed", ".0%"),
+    "held": ("held", ".1%"),
+    "forbidden": ("forbidden", ".1%"),
+    "decision_ms": ("ms a decision", ".2f"),
 }
 ERROR_COLUMNS = {
     "mean": ("mean", ".4f"),
@@ -27,26 +32,27 @@ ERROR_COLUMNS = {
 }
 
 
-def cell(value: Any, form: str) -> str:
-    """A number, an interval, or a dash for nothing."""
-    if value is None:
-        return "-"
-    values = value if isinstance(value, tuple | list) else [value]
-    return " to ".join(format(v, ".2g" if form.endswith("f") and 0 < abs(v) < 0.1 else form) for v in values)
-
-
-def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> str:
+def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> Table:
     shown = {key: column for key, column in columns.items() if any(key in row for row in rows.values())}
-    body = [[name, *(cell(row.get(key), form) for key, (_, form) in shown.items())] for name, row in rows.items()]
-    headers = [title, *(header for header, _ in shown.values())]
-    return tabulate(body, headers, disable_numparse=True, colalign=["left"] + ["right"] * len(shown))
+    body = [
+        [name, *(cell(row.get(key), form) for key, (_, form) in shown.items())]
+        for name, row in rows.items()
+        if shown.keys() & row.keys()
+    ]
+    return [[title, *(header for header, _ in shown.values())], *body]
 
 
-def describe(summary: Mapping[str, Any]) -> str:
+def tables(summary: Mapping[str, Any]) -> list[Table]:
+    if "map" in summary:
+        return [log_scores(summary)]
     names = {"optimum": "upper bound"} if summary.get("optimum_is_bound") else {REFERENCE: f"{REFERENCE} (reference)"}
     policies = {names.get(name, name): row for name, row in summary["policies"].items()}
-    tables = [_table(f"episodes: {summary['episodes']}", policies, POLICY_COLUMNS)]
+    found = [_table(f"episodes: {summary['episodes']}", policies, SCORE_COLUMNS), _table("", policies, SERVICE_COLUMNS)]
     if errors := summary["reward_error"]:
         rows = {"one step ahead": errors["one_step"], f"open loop, {OPEN_LOOP_STEPS} steps": errors["open_loop"]}
-        tables.append(_table("model's reward error", rows, ERROR_COLUMNS))
-    return "\n\n".join(tables)
+        found.append(_table("model's reward error", rows, ERROR_COLUMNS))
+    return [table for table in found if table[1:]]
+
+
+def for_terminal(table: Table) -> str:
+    return tabulate(table[1:], table[0], disable_numparse=True, colalign=["left"] + ["right"] * (len(table[0]) - 1))

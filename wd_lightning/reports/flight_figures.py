@@ -1,90 +1,113 @@
-"""Figures of one episode: the map of the flight, and real against predicted reward."""
+"""Figures of an evaluation: the map of a flight, real against predicted reward, and the users' rates."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
-from wd_lightning.evaluation.fleet_baselines import REFERENCE
-from wd_lightning.evaluation.flights import draw
-from wd_lightning.evaluation.trials import Results
-from wd_lightning.reports.site_figures import draw_area, extent
-from wd_lightning.reports.style import COLOURS, canvas, line
-from wd_lightning.sim.fleet import take_off
-from wd_lightning.sim.picture import weather_map
-from wd_lightning.sim.world import Layouts, World
+from wd_lightning.evaluation.results import QUANTILES, Results
+from wd_lightning.reports.maps import draw_area, draw_field, draw_users, rain_of, time_mark
+from wd_lightning.reports.scene import Scene
+from wd_lightning.reports.style import canvas, legend_below, line
 
 
-def flight_map(results: Results, world: World) -> Figure:
-    """The first episode's flight over its mean weather, beside the best flight known."""
-    layouts, air, scenario = draw(world, results.seeds[:1]).select(0), world.airspace, world.scenario
-    profiles = scenario.flight.levels > 1 or bool(scenario.flight.battery_j)
-    with canvas(4.6 if profiles else 3.4) as figure:
-        panels = figure.subplots(1 + profiles, squeeze=False, height_ratios=[3.5, 1][: 1 + profiles])[:, 0]
-        _ground(panels[0], world, layouts)
-        best = next((name for name in ("optimum", REFERENCE) if name in results.records), "mpc")
-        for name, style in (("agent", {"color": COLOURS[1]}), (best, {"color": "black", "linestyle": "--"})):
-            if name in results.records:
-                flight = results.records[name].episode(0)
-                places = np.concatenate([[take_off(world, layouts).place], flight.place])
-                x, y = air.x[places] * scenario.cell_m, air.y[places] * scenario.cell_m
-                panels[0].plot(x, y, **style)[0].set_label(f"{name} ({flight.returns:.4g})")
-                panels[0].plot(x[-1], y[-1], "^", color=style["color"], markersize=4)
-        panels[0].plot(x[0], y[0], "s", color="black", markersize=4, label="start")
-        panels[0].plot([], [], "^", color="black", markersize=4, label="end")
-        figure.legend(loc="outside lower center", ncols=3, columnspacing=0.8)
-        if profiles:
-            flight = results.records["agent"].episode(0)
-            panels[1].plot(air.altitude_m[flight.place], color=COLOURS[1])
-            panels[1].set(xlabel="step", ylabel="altitude (m)")
-            if scenario.flight.battery_j:
-                twin = panels[1].twinx()
-                twin.plot(100 * flight.battery_j / scenario.flight.battery_j, ":", color=COLOURS[0])
-                twin.yaxis.label.set_color(COLOURS[0])
-                twin.set(ylabel="battery (%)", ylim=(0, 100))
+def flight_map(scene: Scene) -> Figure:
+    """Four moments, each with its rain and its users. A route is bold since the moment before."""
+    scenario, moments = scene.scenario, np.linspace(0, scene.steps, 5).round().astype(int)
+    rain, routes = rain_of(scene.world, scene.layouts.weather[moments[1:]]), {n: scene.route_m(n) for n in scene.drawn}
+    profiles = ["altitude (m)"] * (scenario.flight.levels > 1) + ["battery (%)"] * bool(scenario.flight.battery_j)
+    maps_in = 3.6 if scene.world.clear_sky else 3.05
+    with canvas(maps_in + 1.15 * bool(profiles)) as figure:
+        above, *below = figure.subfigures(2, height_ratios=[maps_in, 1.15]) if profiles else [figure]
+        panels = above.subplots(2, 2, sharex=True, sharey=True).ravel()
+        for axes, (since, now), field in zip(panels, pairwise(moments), rain.maps, strict=True):
+            sky = draw_field(axes, scenario, field, rain.most)
+            draw_users(axes, scene.world, scene.users(now))
+            handles = [_route(axes, route, since, now, scene.styles[name]) for name, route in routes.items()]
+            axes.plot(*routes[scene.drawn[0]][:, 0], "s", color="black", markersize=2.5, label="start")
+            draw_area(axes, scenario)
+            axes.set_title(time_mark(scenario, now), pad=3)
+            axes.locator_params(nbins=4)
+            axes.label_outer()
+        if not scene.world.clear_sky:
+            above.colorbar(sky, ax=panels, label=rain.label, aspect=35, shrink=0.9, pad=0.03)
+        for axes, label in zip(
+            below[0].subplots(1, len(profiles), squeeze=False)[0] if below else (), profiles, strict=True
+        ):
+            _profile(axes, scene, label)
+        marks, meanings = panels[0].get_legend_handles_labels()
+        legend_below(figure, handles + marks, [*routes, *meanings])
     return figure
 
 
-def _ground(axes: Axes, world: World, layouts: Layouts) -> None:
-    scenario, cell_m = world.scenario, world.scenario.cell_m
-    if not world.clear_sky:
-        sample = layouts.weather[:: max(1, scenario.steps // 25)]
-        mean = np.mean([weather_map(world, state) for state in sample], axis=0)
-        sky = axes.imshow(mean, "Blues", origin="lower", extent=extent(scenario), vmin=0, alpha=0.7)
-        axes.figure.colorbar(sky, label="weather W, mean over the flight", shrink=0.8)
-    draw_area(axes, scenario)
-    x, y = layouts.users[:, 0] * cell_m, layouts.users[:, 1] * cell_m
-    if world.crowd.moving:
-        axes.plot(x, y, color=COLOURS[2], linewidth=0.5)
-    axes.plot(x[-1], y[-1], "o", color=COLOURS[2], markersize=3 if world.crowd.count < 100 else 0.8, label="users")
-    if pads := world.pads():
-        axes.plot(*np.multiply(pads, cell_m).T, "P", color=COLOURS[4], label="landing site")
+def _route(axes: Axes, route_m: np.ndarray, since: int, now: int, style: dict[str, Any]) -> Any:
+    axes.plot(*route_m[:, : since + 1], **style | {"linewidth": 0.6, "alpha": 0.4})
+    end = route_m[:, min(now, route_m.shape[1] - 1)]
+    axes.plot(
+        *end,
+        "^",
+        color=style["color"],
+        markersize=5,
+        markeredgecolor="white",
+        markeredgewidth=0.4,
+        zorder=3,
+        clip_on=False,
+    )
+    return axes.plot(*route_m[:, min(since, route_m.shape[1] - 1) : now + 1], **style)[0]
+
+
+def _profile(axes: Axes, scene: Scene, label: str) -> None:
+    full_j = scene.scenario.flight.battery_j
+    for name in scene.drawn:
+        flight = scene.flights[name]
+        values = (
+            100 * flight.battery_j / full_j if "battery" in label else scene.world.airspace.altitude_m[flight.place]
+        )
+        axes.plot((np.arange(len(values)) + 1) * scene.scenario.step_s, values, **scene.styles[name])
+    axes.set(xlabel="time (s)", ylabel=label)
+
+
+def rate_cdf(quantiles: Mapping[str, Any], styles: Mapping[str, dict[str, Any]]) -> Figure:
+    """From each policy's rates at QUANTILES."""
+    with canvas(2.3) as figure:
+        axes = figure.subplots()
+        handles = [axes.plot(rates, QUANTILES, **styles[name])[0] for name, rates in quantiles.items()]
+        axes.set(
+            xlabel="a user's mean rate in an episode (Mbit/s)", ylabel="share of users at or below", ylim=(0, 1.01)
+        )
+        axes.grid(color="0.9", linewidth=0.5)
+        legend_below(figure, handles, list(quantiles))
+    return figure
 
 
 def reward_figure(results: Results) -> Figure | None:
     """Along the first episode. None without a world model."""
     if results.forecasts is None:
         return None
-    agent = results.records["agent"]
+    agent = results.records[results.shown]
     flying = agent.flying[:, 0]
     curves = {
         "real": agent.reward,
         "one step ahead": results.forecasts.one_step,
         f"open loop, {OPEN_LOOP_STEPS} steps": results.forecasts.open_loop,
     }
-    with canvas() as figure:
+    with canvas(2.4) as figure:
         axes = figure.subplots()
         for i, (label, rewards) in enumerate(curves.items()):
             axes.plot(np.arange(flying.sum()) + 1, rewards[flying, 0], label=label, **line(i))
         axes.set(xlabel="step", ylabel="reward")
         axes.locator_params("x", integer=True)
-        figure.legend(loc="outside lower center", ncols=3)
+        legend_below(figure, *axes.get_legend_handles_labels())
     return figure
 
 
 def episode_figures(results: Results) -> dict[str, Figure]:
     figures = {
-        "flight": results.world and flight_map(results, results.world),
+        "flight": results.sample and flight_map(Scene(results)),
         "reward_prediction": reward_figure(results),
     }
     return {name: figure for name, figure in figures.items() if figure}

@@ -21,11 +21,34 @@ class ArmRuns:
     results: list[dict[str, Any]]
     pictures: dict[str, bytes]
     sweep: tuple[str, str, Any] | None = None
+    """The arm's name without the sweep, the swept setting and its value."""
+    trained: bool = True
+    """Whether the comparison trained it."""
+
+    @property
+    def seeded(self) -> bool:
+        """Whether it is of runs, and not a baseline or an external policy."""
+        return self.results[0]["steps"] is not None
 
     def scores(self, key: str) -> list[float]:
         """One for each seed; none where the task has no such score."""
         scores = [result["evaluation"].get(key) for result in self.results]
         return [] if None in scores else scores
+
+    def estimate(self, key: str) -> tuple[Any, Any, Any]:
+        """With its interval: over seeds, or over episodes for a policy that has no seeds."""
+        if not (scores := self.scores(key)):
+            return None, None, None
+        if self.seeded:
+            return estimate(scores)
+        interval = self.results[0]["evaluation"].get(
+            {"mean_return": "return_interval", "gap_closed": "gap_interval"}.get(key)
+        )
+        return scores[0], *(interval or (None, None))
+
+    def returns(self) -> np.ndarray:
+        """Each episode's, as a mean over the seeds."""
+        return np.mean([result["returns"] for result in self.results], 0)
 
 
 def estimate(values: Sequence[float] | np.ndarray) -> tuple[Any, Any, Any]:

@@ -4,33 +4,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 
-from wd_lightning.config.scenario import Scenario
 from wd_lightning.evaluation.logged import AHEAD_S, Z_90, LogResults
 from wd_lightning.evaluation.site_model import SiteModel
+from wd_lightning.reports.maps import draw_area, extent
 from wd_lightning.reports.style import COLOURS, canvas
-from wd_lightning.sim.picture import ZONE
 from wd_lightning.survey.soundings import USER_PLACE, VELOCITY
 
 PIXELS = 48
 MOST_DRAWN = 8
 """Users, and flights."""
-
-
-def draw_area(axes: Axes, scenario: Scenario) -> None:
-    """The zones and the axes, in metres."""
-    for i, (west, south, east, north) in enumerate(scenario.flight.no_fly_m):
-        zone = Rectangle((west, south), east - west, north - south, color=ZONE, alpha=0.6)
-        zone.set_label("" if i else "no-fly zone")
-        axes.add_patch(zone)
-    limits = extent(scenario)[:2]
-    axes.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", xlim=limits, ylim=limits)
-
-
-def extent(scenario: Scenario) -> tuple[float, float, float, float]:
-    low, high = -scenario.cell_m / 2, (scenario.grid_size - 0.5) * scenario.cell_m
-    return low, high, low, high
 
 
 def draw_flown(axes: Axes, sample: pd.DataFrame | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from wd_lightning.config.scenario import Scenario
-from wd_lightning.reports.evaluation_text import cell
+from wd_lightning.reports.words import Table, cell
 from wd_lightning.survey.site import Site
 
 
@@ -26,14 +26,13 @@ def describe_site(site: Site, scenario: Scenario) -> str:
     return "\n".join(lines)
 
 
-def describe_scores(summary: Mapping[str, Any]) -> str:
+def log_scores(summary: Mapping[str, Any]) -> Table:
     tasks = {"map": summary["map"], f"{summary['ahead_s']:g} s ahead": summary["forecast"] or {"rmse_db": {}}}
     names = dict.fromkeys(name for task in tasks.values() for name in task["rmse_db"])
     rows = [[name, *(cell(task["rmse_db"].get(name), ".2f") for task in tasks.values())] for name in names]
     rows.append(["inside the model's 90% interval", *(cell(task.get("inside_90"), ".0%") for task in tasks.values())])
     rows.append(["measurements", *(cell(task.get("measurements"), ",") for task in tasks.values())])
-    headers = [f"RMS error in dB; flights: {summary['flights']}", *tasks]
-    return tabulate(rows, headers, disable_numparse=True, colalign=["left", "right", "right"])
+    return [[f"RMS error in dB; flights: {summary['flights']}", *tasks], *rows]
 
 
 def describe_mission(summary: Mapping[str, Any]) -> str:

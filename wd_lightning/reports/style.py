@@ -1,6 +1,6 @@
 """The look of every figure: one column wide, in colours that colour-blind readers tell apart."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from typing import Any
@@ -8,9 +8,26 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from wd_lightning.evaluation.fleet_baselines import REFERENCE
+from wd_lightning.reports.words import shortened
+
 COLUMN_IN = 3.5
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe and Ito
+COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#882255",
+)  # Okabe and Ito's, and Tol's wine
 DASHES = ("-", "--", "-.", ":")
+BEST = {"color": "#000000", "linestyle": (0, (4, 1.5)), "linewidth": 0.8}
+ENDS: dict[str, dict[str, Any]] = {
+    "random": {"color": "#888888", "linestyle": (0, (1, 1.5)), "linewidth": 0.8},
+    "optimum": BEST,
+    REFERENCE: BEST,
+}
 RC: Any = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -29,10 +46,24 @@ def line(index: int) -> dict[str, Any]:
 
 
 @contextmanager
-def canvas(height_in: float = 2.6) -> Iterator[Figure]:
+def canvas(height_in: float = 2.6, width_in: float = COLUMN_IN) -> Iterator[Figure]:
     """A figure that needs no screen and leaves pyplot's state alone."""
     with matplotlib.rc_context(RC):
-        yield Figure((COLUMN_IN, height_in), layout="constrained")
+        yield Figure((width_in, height_in), layout="constrained")
+
+
+def legend_below(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """In as many columns as fit. The figure grows by its height, so that many names do not squeeze the plot."""
+    names = [shortened(name) for name in names]
+    columns = max(1, min(4, 62 // (max(map(len, names)) + 7)))
+    figure.set_figheight(figure.get_figheight() + 0.15 * -(-len(names) // columns))
+    figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1, handletextpad=0.5)
+
+
+def styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """The two ends of the gap look the same in every figure, and the others take the colours in turn."""
+    others = [name for name in names if name not in ENDS]
+    return {name: ENDS.get(name) or line(others.index(name)) for name in names}
 
 
 def encode(figure: Figure, file_format: str = "png", dpi: int = 200) -> bytes:

@@ -6,6 +6,8 @@ the caller's: none for one environment, (batch,) for many, (time, x, y, level) f
 
 from typing import Any
 
+import numpy as np
+
 Array = Any
 """A NumPy array, or a scalar where the caller has no axes."""
 
@@ -13,3 +15,20 @@ Array = Any
 def leading(values: Array, like: Array) -> Array:
     """Shape a vector to run along the first axis of `like`."""
     return values if like.ndim == 1 else values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+# Searches over a large crowd are in float32, where NumPy's exp and log are vectorised on most CPUs and its power and
+# log1p are not.
+
+
+def power(base: Array, exponent: Array) -> Array:
+    if np.result_type(base) != np.float32:
+        return base**exponent
+    return np.exp(exponent * np.log(base + 1e-20))
+
+
+def log1p_in_place(values: Array) -> Array:
+    if values.dtype != np.float32:
+        return np.log1p(values, out=values)
+    values += 1
+    return np.log(values, out=values)

@@ -7,7 +7,7 @@ import numpy as np
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
-from wd_lightning.sim.arrays import Array
+from wd_lightning.sim.arrays import Array, power
 from wd_lightning.sim.rain import RainAttenuation
 
 Field = Callable[[Array, Array], Array]
@@ -87,7 +87,7 @@ class LineOfSightChannel:
                 "24e9 to 32e9; another band needs a channel plugin"
             )
         self.rain = RainAttenuation(self.settings.frequency_hz, self.settings.tilt_deg)
-        self.band_db = 20 * np.log10(self.settings.frequency_hz / 28e9)
+        self.band_db = 20 * float(np.log10(self.settings.frequency_hz / 28e9))
 
     def path_loss_db(self, links: Links) -> Array:
         distance_m, elevation_rad = _slant(links)
@@ -99,9 +99,9 @@ class LineOfSightChannel:
         distance_m, elevation_rad = _slant(links)
         k, alpha = self.rain.coefficients(elevation_rad)
         total = 0.0
-        for along in (np.arange(self.RAIN_SAMPLES) + 0.5) / self.RAIN_SAMPLES:
+        for along in ((i + 0.5) / self.RAIN_SAMPLES for i in range(self.RAIN_SAMPLES)):
             rain_mm_h = self.rain_mm_h * field(links.x + along * links.dx, links.y + along * links.dy)
-            total = total + rain_mm_h**alpha
+            total = total + power(rain_mm_h, alpha)
         return total * (k * distance_m / 1000 / self.RAIN_SAMPLES)
 
     def budget_db(self, share: Array) -> Array:

@@ -28,14 +28,18 @@ class WeatherAwareUAVEnv(gym.Env):
         self.actions = range(len(self.world.airspace.moves))
         count, moves = self.structure.vehicles, len(self.actions)
         self.action_space = gym.spaces.Discrete(moves) if count == 1 else gym.spaces.MultiDiscrete([moves] * count)
+        if render_mode not in (None, "rgb_array"):
+            raise UserError(f"render_mode: should be rgb_array; gymnasium.make adds human (given: {render_mode!r})")
         self.render_mode = render_mode
         self.ended = True
+        self.flown: list[Any] = []
+        """The episode's actions, from which it can be flown again whatever wraps the environment."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict]:
         """`options` may pin `users`, `storm` and `start`, in cells."""
         super().reset(seed=seed)
         self.flight = take_off(self.world, self.world.draw([self.np_random], options).select(0))
-        self.ended = False
+        self.ended, self.flown = False, []
         return self.flight.observation(), self.flight.info()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
@@ -46,9 +50,15 @@ class WeatherAwareUAVEnv(gym.Env):
                 raise UserError(f"action {action} is not {count} numbers from 0 to {self.actions[-1]}")
         elif int(action) not in self.actions or int(action) != action:
             raise UserError(f"action {action} is not one of 0 to {self.actions[-1]}")
-        reward, terminated, truncated = self.flight.advance(np.asarray(action, int) if count > 1 else int(action))
+        self.flown.append(np.array(action, int) if count > 1 else int(action))
+        reward, terminated, truncated = self.flight.advance(self.flown[-1])
         self.ended = bool(terminated or truncated)
         return self.flight.observation(), float(reward), bool(terminated), bool(truncated), self.flight.info()
+
+    def action_masks(self) -> Array:
+        """Which actions are allowed now, as sb3-contrib's MaskablePPO asks."""
+        allowed = self.flight.allowed
+        return np.ones(len(self.actions) * self.structure.vehicles, bool) if allowed is None else allowed.ravel()
 
     def optimum(self) -> tuple[float, list[int]]:
         """The best return of the current episode in hindsight, and actions that earn it.

@@ -124,6 +124,7 @@ class Fleet:
             alone, terminated, _ = flight.advance(made, None if moves.all() else moves)
             costs = costs + moves * self.world.utility(flight.radio.rates_mbps) - alone
             ended.append(terminated)
+        self.energy_j = (self._of_each("energy_j") * moving).sum(0)
         serving, self.aloft = self.aloft, self.aloft & ~np.array(ended)
         self._sense(serving)
         truncated = (self.step >= self.scenario.steps) & (not self.world.observer.timed)

@@ -18,6 +18,8 @@ class Flight:
         self.step = np.zeros_like(layouts.start)[()]
         self.full_j = self.scenario.flight.battery_j or np.inf
         self.battery_j = np.full(np.shape(self.place), self.full_j)[()]
+        self.energy_j: Array = 0.0
+        """Of the last move."""
         self._sense()
 
     def restart(self, episodes: Array, layouts: Layouts) -> None:
@@ -45,7 +47,8 @@ class Flight:
         """
         air = self.airspace
         made, place = air.made[action, self.place], air.destination[action, self.place]
-        moved = place, self.step + 1, self.battery_j - air.energy_j[made]
+        self.energy_j = air.energy_j[made]
+        moved = place, self.step + 1, self.battery_j - self.energy_j
         if flying is not None:
             moved = tuple(np.where(flying, *pair) for pair in zip(moved, self._state(), strict=True))
         self.place, self.step, self.battery_j = moved

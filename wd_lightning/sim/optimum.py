@@ -1,42 +1,13 @@
 """The best flight of an episode in hindsight, by backward induction over (step, place)."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.world import Layouts, Radio, World
+from wd_lightning.sim.search import Search
+from wd_lightning.sim.world import Layouts, World
 
-CHUNK_VALUES = 500_000
-"""Links computed at a time: enough to amortise NumPy's calls, few enough to stay in cache."""
 PRICES = (0.25, 0.5, 0.75, 1.0)
 """Energy prices tried for the battery's bound, as shares of the unconstrained return per joule."""
-
-
-def over_maps(world: World, layouts: Layouts, measure: Callable[[Radio], Array], dtype: type = float) -> Array:
-    """(..., steps, places): a measure of the links on arriving at each place, at each step of one episode."""
-    grid, _, levels = world.airspace.shape
-    steps, count = world.scenario.steps, world.crowd.count
-    cells, altitude_m = np.arange(grid), world.airspace.altitude_m[:levels].reshape(1, -1, 1, 1)
-    columns = min(grid, max(1, CHUNK_VALUES // (8 * count * grid * levels)))
-    span = max(1, CHUNK_VALUES // (count * columns * grid * levels))
-    maps: Array = None
-    for first in range(0, steps, span):
-        users, weather = (
-            np.moveaxis(series if len(series) == 1 else series[first + 1 : first + span + 1], 0, -1)
-            for series in (layouts.users, layouts.weather)
-        )
-        users, weather = users[..., None, None, None], weather[..., None, None, None]
-        for west in range(0, grid, columns):
-            x, y = cells[west : west + columns].reshape(1, 1, -1, 1), cells.reshape(1, 1, 1, -1)
-            values = np.moveaxis(measure(world.radio(users, weather, x, y, altitude_m)), -3, -1)
-            maps = np.empty((*values.shape[:-4], steps, grid, grid, levels), dtype) if maps is None else maps
-            maps[..., first : first + span, west : west + columns, :, :] = values
-    return maps.reshape(*maps.shape[:-3], -1)
-
-
-def utility_maps(world: World, layouts: Layouts) -> Array:
-    return over_maps(world, layouts, lambda radio: world.utility(radio.rates_mbps))
 
 
 class Hindsight:
@@ -44,32 +15,47 @@ class Hindsight:
 
     The bound lets the UAV overdraw the battery at a price per joule, and refunds what it leaves.
     That can only help it, at any price, so the least return over several prices is still a bound.
+    Its tables cover the box of cells that an episode can reach.
     """
 
     def __init__(self, world: World, layouts: Layouts, utility: Array = None) -> None:
         """`utility` is what arriving at each place earns, (steps, places), if it is not the lone UAV's."""
         self.air, self.scenario, self.start = world.airspace, world.scenario, int(layouts.start)
-        self.utility = utility_maps(world, layouts) if utility is None else utility
+        air, steps, search = self.air, self.scenario.steps, Search(world)
+        east, north = (
+            range(max(0, at - steps), min(air.shape[0], at + steps + 1))
+            for at in (air.x[self.start], air.y[self.start])
+        )
+        self.places = np.arange(air.x.size).reshape(air.shape)[east.start : east.stop, north.start : north.stop].ravel()
+        self.number = np.zeros(air.x.size, np.intp)
+        """Of each place, in the box. A move out of it would come after the last step."""
+        self.number[self.places] = np.arange(len(self.places))
+        if utility is None:
+            self.utility = search.maps(layouts, lambda radio: search.utility(radio.rates_mbps), (east, north))
+        else:
+            self.utility = utility.take(self.places, 1)
         self.price = 0.0
-        self.values = self.induct(0, self.scenario.steps, self.price)
-        self.best_return = float(self.values[0, self.start])
+        self.values = self.induct(0, steps, self.price)
+        self.best_return = float(self.values[0, self.number[self.start]])
         battery_j = self.scenario.flight.battery_j or np.inf
         if self.air.battery_binds:
             full_flight_j = self.air.energy_j.min() * self.scenario.steps
             for price in np.multiply(PRICES, abs(self.best_return) / full_flight_j):
-                bound = float(self.induct(0, self.scenario.steps, price)[0, self.start] + price * battery_j)
+                bound = float(
+                    self.induct(0, self.scenario.steps, price)[0, self.number[self.start]] + price * battery_j
+                )
                 if bound >= self.best_return:
                     break  # the bound is convex in the price
                 self.best_return, self.price = bound, price
 
     def induct(self, first: int, last: int, price: float) -> Array:
         """(last − first + 1, places): the most that can be earned from each step until `last`."""
-        air = self.air
-        cost = (air.cost + price * air.energy_j)[air.made] if price or air.cost.any() else None
-        values = np.empty((last - first + 1, air.x.size))
-        values[-1] = np.where(air.steps_home > self.scenario.steps - last, -np.inf, 0)
+        air, places = self.air, self.places
+        cost = (air.cost + price * air.energy_j)[air.made.take(places, 1)] if price or air.cost.any() else None
+        values, destination = np.empty((last - first + 1, len(places))), self.number[air.destination.take(places, 1)]
+        values[-1] = np.where(air.steps_home[places] > self.scenario.steps - last, -np.inf, 0)
         for i in reversed(range(last - first)):
-            options = (self.utility[first + i] + values[i + 1]).take(air.destination, mode="clip")
+            options = (self.utility[first + i] + values[i + 1]).take(destination, mode="clip")
             values[i] = (options if cost is None else options - cost).max(axis=0)
             if first + i >= max(1, air.sure_steps) and last == self.scenario.steps:
                 values[i] = np.maximum(values[i], values[-1])  # an empty battery ends the flight early
@@ -77,7 +63,7 @@ class Hindsight:
 
     def action_values(self, place: int, step: int, later: Array, price: float = 0.0) -> Array:
         """Each action's worth, given the values one step later."""
-        there, made = self.air.destination[:, place], self.air.made[:, place]
+        there, made = self.number[self.air.destination[:, place]], self.air.made[:, place]
         return self.utility[step, there] + later[there] - (self.air.cost + price * self.air.energy_j)[made]
 
     def actions(self) -> list[int]:

@@ -43,7 +43,7 @@ class RainAttenuation:
     def __init__(self, frequency_hz: float, tilt_deg: float) -> None:
         self.k_h, self.k_v = (10 ** _regression(t, frequency_hz) for t in (_LOG_K_H, _LOG_K_V))
         self.alpha_h, self.alpha_v = (_regression(t, frequency_hz) for t in (_ALPHA_H, _ALPHA_V))
-        self.tilt = np.cos(2 * np.radians(tilt_deg))
+        self.tilt = float(np.cos(2 * np.radians(tilt_deg)))
 
     def coefficients(self, elevation_rad: Array) -> tuple[Array, Array]:
         """k and α."""

@@ -74,7 +74,7 @@ class Storms:
         if not self.radius:
             return np.exp(self.falloff * (position - centre) ** 2)
         offset = self.taps[:, position] - centre
-        return np.dot(np.exp(self.falloff * offset * offset).T, self.kernel).T
+        return np.dot(np.exp(self.falloff * offset * offset).T, self.kernel).T.astype(centre.dtype)
 
     def _speckle(self, key: Array, x: Array, y: Array) -> Array:
         """Blurred white noise, made only in the box around the cells asked for with each key."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from numpy.random import Generator
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
 from wd_lightning.sim.airspace import airspace_of
-from wd_lightning.sim.arrays import Array, leading
+from wd_lightning.sim.arrays import Array, leading, log1p_in_place
 from wd_lightning.sim.channel import Links
 from wd_lightning.sim.observation import Observer
 from wd_lightning.sim.parts import channel_model, weather_model
@@ -69,6 +70,14 @@ class World:
 
         return member_worlds(self)
 
+    def until(self, steps: int) -> "World":
+        """The same physics, for layouts that were drawn here and cut after some steps."""
+        world = copy(self)
+        world.scenario = self.scenario.model_copy(update={"steps": steps})
+        world.airspace, world.observer = airspace_of(world.scenario), Observer(world)
+        vars(world).pop("members", None)
+        return world
+
     def pads(self) -> list[tuple[int, int]]:
         """Where each UAV lands, if it must."""
         members = self.members if self.scenario.fleet.count > 1 else [self]
@@ -123,29 +132,32 @@ class World:
                 raise UserError(f"options[{name!r}]: {value} is not on the grid of {grid} cells")
         return checked
 
+    def links(self, users: Array, x: Array, y: Array, altitude_m: Array, overhead: Array) -> Links:
+        dx, dy = users[0] - x, users[1] - y
+        return Links(x, y, altitude_m, dx, dy, (dx * dx + dy * dy) * self.scenario.cell_m**2, users[2], overhead)
+
     def radio(self, users: Array, weather: Array, x: Array, y: Array, altitude_m: Array) -> Radio:
         """Every link of a UAV at (x, y). With `weather` None, the sky is clear. NaN for a user who is away."""
         away = np.isnan(users[0]) if self.crowd.come_and_go else None
         users = users if away is None else np.nan_to_num(users)
-        dx, dy = users[0] - x, users[1] - y
-        ground_m2 = (dx * dx + dy * dy) * self.scenario.cell_m**2
         clear = weather is None or self.clear_sky
         overhead = np.zeros(np.shape(x)) if clear else self.weather.intensity(weather, x, y)
-        links = Links(x, y, altitude_m, dx, dy, ground_m2, users[2], overhead)
+        links = self.links(users, x, y, altitude_m, overhead)
         path_db = self.channel.path_loss_db(links)
         weather_db = 0.0 if clear else self.channel.weather_loss_db(links, partial(self.weather.intensity, weather))
         path_db = path_db if away is None else np.where(away, np.nan, path_db)
         return Radio(path_db, weather_db, self.rates_mbps(path_db, weather_db, away), overhead)
 
     def rates_mbps(self, path_db: Array, weather_db: Array, away: Array = None) -> Array:
+        """Of all users, or of the first few."""
         if away is None:
-            mbps_per_nat, budget = leading(self.mbps_per_nat, path_db), leading(self.budget, path_db)
+            shares = leading(self.mbps_per_nat[: len(path_db)], path_db), leading(self.budget[: len(path_db)], path_db)
         else:
-            mbps_per_nat, budget = self._allot(~away)
+            shares = self._allot(~away)
+        mbps_per_nat, budget = shares if path_db.dtype == float else (part.astype(path_db.dtype) for part in shares)
         # Two factors, since over a map the first is the same at all times and the second for all users.
         clear = budget * np.exp(-NEPERS_PER_DB * path_db)
-        rates = clear * np.exp(-NEPERS_PER_DB * weather_db)
-        np.log1p(rates, out=rates)
+        rates = log1p_in_place(clear * np.exp(-NEPERS_PER_DB * np.asarray(weather_db, path_db.dtype)))
         rates *= mbps_per_nat
         return rates
 

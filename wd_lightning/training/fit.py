@@ -17,6 +17,7 @@ from lightning.pytorch.plugins import MixedPrecision
 
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.fields import differences
+from wd_lightning.config.names import in_full
 from wd_lightning.config.run import MAX_SCORED_STEPS, Settings
 from wd_lightning.config.sources import Source
 from wd_lightning.devices import device_of, devices, threads
@@ -69,7 +70,7 @@ def fit(
     `configs` are presets, files or mappings, and `overrides` are settings; later ones win. `env` makes
     your own environment. `stop_if` sees each validation's row, and may end the run early.
     """
-    sources = [*configs, overrides, factory_source(env)]
+    sources = [*configs, in_full(overrides), factory_source(env)]
     saved = None if ckpt_path is None else Checkpoint(ckpt_path)
     settings = resumed_settings(saved, sources) if saved else new_settings(sources, env)
     device = device_of(settings.trainer)

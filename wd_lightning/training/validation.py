@@ -12,8 +12,9 @@ from wd_lightning.agent.layers import full_precision
 from wd_lightning.agent.policy import Policy
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, episode_seeds
+from wd_lightning.evaluation.entrants import AGENT
 from wd_lightning.evaluation.scores import gap_closed
-from wd_lightning.evaluation.trials import FlightTrials, GymTrials, trials
+from wd_lightning.evaluation.trials import Trials
 from wd_lightning.training.board import Board
 
 Row = dict[str, Any]
@@ -30,9 +31,9 @@ class Validation(Callback):
         self.rows: list[Row] = []
 
     @cached_property
-    def trials(self) -> FlightTrials | GymTrials:
+    def trials(self) -> Trials:
         seeds = episode_seeds(self.settings.seed, Stream.VALIDATION, self.settings.validation.episodes)
-        return trials(self.settings, self.make_env, seeds, baselines=())
+        return Trials(self.settings, self.make_env, seeds)
 
     def on_train_batch_end(self, trainer: Trainer, dyna: Any, *_: Any) -> None:
         actor, schedule = dyna.actor, self.settings.validation
@@ -47,19 +48,21 @@ class Validation(Callback):
         if not (due and schedule.episodes and actor.steps > last["env_steps"]):
             return
         drawn = self.settings.logging.images and (actor.spent or len(self.rows) + 1 in PICTURED)
-        results = self.trials.run(dyna.policy, forecast=drawn)
+        results = self.trials.run({AGENT: dyna.policy}, forecast=drawn)
         returns = results.returns()
-        gap = (
-            gap_closed(returns["agent"], returns["random"], results.optimum)[0] if results.optimum is not None else None
-        )
-        row = dict(zip(COLUMNS, (actor.episodes, actor.steps, float(returns["agent"].mean()), gap), strict=True))
+        gap = gap_closed(returns[AGENT], returns["random"], results.optimum)[0] if results.optimum is not None else None
+        row = dict(zip(COLUMNS, (actor.episodes, actor.steps, float(returns[AGENT].mean()), gap), strict=True))
         self.rows.append(row)
         self.board.scalars({"validation/return": row["return"], "validation/gap_closed": gap}, actor.steps)
         if drawn:
+            from wd_lightning.reports.dream import dream_still
             from wd_lightning.reports.flight_figures import episode_figures
 
-            for name, figure in episode_figures(results).items():
-                self._show(f"validation/{name}", figure, actor.steps)
+            with full_precision(dyna.q_learner.unit):
+                figures = episode_figures(results) | {"dream": dream_still(results)}
+            for name, figure in figures.items():
+                if figure:
+                    self._show(f"validation/{name}", figure, actor.steps)
         if self.stop_if and self.stop_if(row):
             trainer.should_stop = True
 

@@ -1,4 +1,4 @@
-"""What a belief expects of links that lie ahead, and of the reward at any place."""
+"""What a belief expects of links that lie ahead, and of the sky and the reward at any place."""
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from wd_lightning.agent.models.belief import kalman
 from wd_lightning.agent.models.belief.fleet import FleetModel, spread_out
 from wd_lightning.agent.models.belief.kalman import Belief
 from wd_lightning.agent.models.belief.model import BeliefModel
+from wd_lightning.agent.models.belief.outlook import Memory
 from wd_lightning.agent.models.belief.radio import Radio
 from wd_lightning.agent.records import each
 
@@ -43,6 +44,19 @@ def _ahead(radio: Radio, belief: Belief, asked: Vehicle, time: Tensor) -> tuple[
     variance = kalman.variance(later, statistics, chances, sight.felt) + doubt
     variance = variance + statistics.user_variance + statistics.common_variance
     return (radio.expected(sight, sky) + radio.unit * offset)[:, 0], radio.unit**2 * variance[:, 0]
+
+
+def sky_map(model: BeliefModel, memory: Memory, places: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss that one belief expects of the sky at (places, 2), and its deviation, in the signals' unit.
+
+    Where the sky acts along the links, it is the loss for each unit of a link's length.
+    """
+    radio, statistics, belief = model.radio, model.radio.statistics, memory.belief
+    felt = radio.links(places, places[:, None], belief.time[0]).overhead(statistics.frequencies)[:, 0]
+    scale = radio.unit * (statistics.along / model.layout.side if radio.along else statistics.overhead)
+    return -scale * felt @ memory.sky.now[0], scale * kalman.variance(belief, statistics, memory.chances, felt[None])[
+        0
+    ].sqrt()
 
 
 def prospect(model: BeliefModel, own: Tensor, users: Tensor, starts: Tensor, open_places: Tensor) -> Tensor:

@@ -112,6 +112,19 @@ def posterior(belief: Belief, statistics: Statistics) -> Posterior:
     return Posterior(chances, statistics.deviation * (mixture[:, None] @ belief.columns.mT)[:, 0], offset)
 
 
+def sample(belief: Belief, statistics: Statistics, generator: torch.Generator) -> Posterior:
+    """One sky from each posterior: a track by its chance, and then the Gaussian part given that track."""
+    track = torch.multinomial(posterior(belief, statistics).chances.cpu(), 1, generator=generator)[:, 0]
+    others = 1 - F.one_hot(track, TRACKS).to(belief.misfit)
+    given, weights = (
+        posterior(belief._replace(misfit=belief.misfit + 1e6 * others), statistics),
+        belief.columns.shape[1],
+    )
+    variances, axes = torch.linalg.eigh(belief.columns[..., :weights].cpu().double())
+    draws = (variances + 1).clamp(min=0).sqrt() * torch.randn(variances.shape, generator=generator, device="cpu")
+    return given._replace(gaussian=given.gaussian + statistics.deviation * (axes @ draws[..., None])[..., 0].to(others))
+
+
 def variance(belief: Belief, statistics: Statistics, chances: Tensor, felt: Tensor) -> Tensor:
     """(n, m): of `felt` · sky, leaving aside the doubt about the offset."""
     weights, scaled, chances = felt.shape[-1], felt * statistics.deviation, chances[:, None]

@@ -117,6 +117,10 @@ class BeliefModel(VehicleModel):
         sky = self._for_teams(lambda teams: self.radio.draw_sky(teams, generator), count)
         return self._dream(seen, self.radio.sight(seen, belief.time), belief, sky, generator)
 
+    def suppose(self, state: State, generator: torch.Generator) -> State:
+        """The same states, each under a sky that is drawn from what it believes."""
+        return state._replace(hidden=DrawnSky(*kalman.sample(state.memory.belief, self.radio.statistics, generator)))
+
     def _for_teams(self, draw: Callable[[int], Record], rows: int) -> Record:
         """Something drawn for each row, which teammates share."""
         return draw(rows)

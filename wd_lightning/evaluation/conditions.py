@@ -1,0 +1,75 @@
+"""The settings under which a trained policy is scored."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from wd_lightning.config.fields import differences, flatten, leaves
+from wd_lightning.config.run import FIXED_ID, Settings
+from wd_lightning.config.scenario import Scenario
+from wd_lightning.config.sources import Source, lookup, merge, stack, suggest
+from wd_lightning.errors import UserError
+
+if TYPE_CHECKING:
+    from wd_lightning.checkpoint import Checkpoint
+
+ADJUSTABLE = ("scenario.", "env.id", "env.kwargs", "planner.", "trainer.", "validation.max_steps")
+UNSENSED = (
+    "cell_m",
+    "channel.",
+    "reward.",
+    "flight.altitude_m",
+    "flight.level",
+    "flight.no_fly_m",
+    "fleet.leakage_db",
+    "weather.rain_mm_h",
+)
+HARMLESS = ("subcarriers", "bandwidth_hz", "shadowing", "stranding_penalty")
+"""These leave the best place where it was."""
+
+
+def require_adjustable(overrides: Mapping[str, Any]) -> None:
+    for name, value in flatten(merge([overrides])).items():
+        if name == "trainer.precision" and value != "32-true":
+            warnings.warn("trainer.precision applies to training's losses; decisions are in float32", stacklevel=1)
+        if not name.startswith(ADJUSTABLE):
+            raise UserError(f"{name}: evaluation takes only {', '.join(n.rstrip('.') for n in ADJUSTABLE)} settings")
+
+
+def evaluation_settings(saved: "Checkpoint", configs: Sequence[Source], overrides: dict[str, Any]) -> Settings:
+    """A config's scenario replaces the checkpoint's; an override adjusts it."""
+    require_adjustable(overrides)
+    for name in stack(configs).keys() - Settings.model_fields.keys():
+        raise UserError(f"{name}: no such setting{suggest(name, [known for known, _ in leaves(Settings)])}")
+    fixed = ["fixed"] * (lookup(stack([*configs, overrides]), "env.id") == FIXED_ID)
+    presets, own = (
+        {key: part for key, part in stack([*fixed, *configs], whole).items() if key in ("scenario", "env", "planner")}
+        for whole in (True, False)
+    )
+    base = merge(
+        [
+            saved.settings.tree() | {"trainer": {}, "logs": {}} | ({"scenario": {}} if "scenario" in presets else {}),
+            presets,
+        ]
+    )
+    settings = saved.settings_with([own, overrides], base)
+    if saved.settings.scenario != Scenario() and any(
+        isinstance(c, Mapping) and "scenario" in merge([c]) for c in configs
+    ):
+        warnings.warn("a mapping replaces the checkpoint's whole scenario; to adjust it, pass **mapping", stacklevel=1)
+    if "scenario" not in presets:
+        saved.require_same_files(settings, [name for name in saved.files if lookup(stack([overrides]), name) is None])
+    return settings
+
+
+def warn_of_unsensed_changes(trained: Settings, scored: Settings, told: Sequence[str] = ()) -> None:
+    """An observation shows the users and the gains, and not the physics or the goal that the policy has learned."""
+    unsensed = UNSENSED + ("grid_size",) * (trained.model.kind != "belief")
+    changes = differences(trained.scenario.model_dump(), scored.scenario.model_dump())
+    names = [f"scenario.{name}" for name in changes if name.startswith(unsensed) and not name.endswith(HARMLESS)]
+    if names := [name for name in names if name not in told]:
+        warnings.warn(
+            f"{', '.join(names)}: the policy cannot sense this change, and flies as it learned to; "
+            "for a fair score, train there, as with --init_from",
+            stacklevel=1,
+        )

@@ -1,0 +1,44 @@
+"""Episodes of any Gymnasium environment."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wd_lightning.environments import FlatEnv
+
+ENVS_AT_ONCE = 20
+Chooser = Callable[[np.ndarray], np.ndarray]
+"""From a batch of observations to their actions."""
+
+
+class Playthrough(NamedTuple):
+    """Each is (steps, episodes), and of no meaning where `flying` is false."""
+
+    flying: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+
+
+def play(envs: Sequence[FlatEnv], seeds: Sequence[int], choose: Chooser, max_steps: int) -> Playthrough:
+    observations = np.array([env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=False)])
+    flying = np.ones(len(seeds), bool)
+    rows: list[tuple[np.ndarray, ...]] = []
+    while flying.any() and len(rows) < max_steps:
+        actions, rewards = choose(observations.copy()), np.zeros(len(seeds))
+        rows.append((flying.copy(), actions, rewards))
+        for i in np.flatnonzero(flying).tolist():
+            observations[i], rewards[i], terminated, truncated, _ = envs[i].step(actions[i])
+            flying[i] = not (terminated or truncated)
+    return Playthrough._make(map(np.array, zip(*rows, strict=True)))
+
+
+def at_random(env: FlatEnv, generator: np.random.Generator) -> Chooser:
+    """Among the allowed actions."""
+
+    def choose(observations: np.ndarray) -> np.ndarray:
+        allowed = env.task.allowed(observations)
+        actions = (generator.random(allowed.shape) + allowed).argmax(-1)
+        return actions.reshape(len(observations), -1) if env.task.vehicles > 1 else actions
+
+    return choose

@@ -1,0 +1,80 @@
+"""What every map shows: the area in metres or kilometres, its zones, the rain on a physical scale, and the users."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.patches import Rectangle
+
+from wd_lightning.config.scenario import Scenario
+from wd_lightning.sim.picture import ZONE, weather_map
+from wd_lightning.sim.world import World
+
+KILOMETRES_FROM_M = 2000
+RAIN = LinearSegmentedColormap.from_list("rain", ["#ffffff", "#c3d3de", "#7896ad"])
+"""Pale and greyish, so that routes of any colour show on it."""
+LEAST_MM_H, LEAST_DB = 20.0, 5.0
+"""A scale reaches at least this far, so that drizzle stays pale."""
+
+
+class Rain(NamedTuple):
+    maps: np.ndarray
+    """(moments, y, x)"""
+    label: str
+    most: float
+    """The top of the scale."""
+
+
+def rain_of(world: World, states: Sequence[np.ndarray] | np.ndarray) -> Rain:
+    """The paper's storms are a loss in dB. Any other weather is a rain rate."""
+    weather, channel = world.scenario.weather, world.scenario.channel
+    in_db = channel.model == "paper" and not (channel.plugin or weather.file)
+    maps = np.array([weather_map(world, state) for state in states]) * (
+        channel.weather_loss_db if in_db else weather.rain_mm_h
+    )
+    return Rain(maps, "rain loss (dB)" if in_db else "rain (mm/h)", max(maps.max(), LEAST_DB if in_db else LEAST_MM_H))
+
+
+def extent(scenario: Scenario) -> tuple[float, float, float, float]:
+    low, high = -scenario.cell_m / 2, (scenario.grid_size - 0.5) * scenario.cell_m
+    return low, high, low, high
+
+
+def draw_field(axes: Axes, scenario: Scenario, values: np.ndarray, most: float, colours: Any = RAIN) -> Any:
+    return axes.imshow(
+        values, colours, vmin=0, vmax=most, origin="lower", extent=extent(scenario), interpolation="bilinear"
+    )
+
+
+def draw_area(axes: Axes, scenario: Scenario) -> None:
+    """The zones and the axes. All that is drawn on them is in metres, whatever their labels say."""
+    for i, (west, south, east, north) in enumerate(scenario.flight.no_fly_m):
+        zone = Rectangle((west, south), east - west, north - south, facecolor=ZONE, alpha=0.45, linewidth=0)
+        zone.set_label("" if i else "no-fly zone")
+        axes.add_patch(zone)
+    limits = extent(scenario)[:2]
+    unit, metres = ("km", 1000) if limits[1] >= KILOMETRES_FROM_M else ("m", 1)
+    axes.set(xlabel=f"x ({unit})", ylabel=f"y ({unit})", aspect="equal", xlim=limits, ylim=limits)
+    axes.spines[:].set_visible(True)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda value, _: f"{value / metres:g}")
+
+
+def draw_users(axes: Axes, world: World, users: np.ndarray) -> Any:
+    """`users` are in cells. The landing sites are drawn too."""
+    if pads := world.pads():
+        at_m = np.multiply(pads, world.scenario.cell_m).T
+        axes.plot(
+            *at_m, "P", color="white", markeredgecolor="black", markeredgewidth=0.6, markersize=5, label="landing site"
+        )
+    size = float(np.clip(12 / world.crowd.count**0.5, 0.8, 2.8))
+    return axes.plot(
+        *users[:2] * world.scenario.cell_m, "o", color="0.2", markersize=size, markeredgewidth=0, label="users"
+    )[0]
+
+
+def time_mark(scenario: Scenario, step: int) -> str:
+    seconds = step * scenario.step_s
+    return f"{seconds / 60:.3g} min" if seconds >= 600 else f"{seconds:.4g} s"

@@ -1,0 +1,101 @@
+"""How measures and settings are named in tables and on axes, and how users' names stay text."""
+
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+Table = list[list[str]]
+"""Rows of text, the first being the header."""
+
+
+class Measure(NamedTuple):
+    header: str
+    label: str
+    form: str
+
+    @property
+    def factor(self) -> int:
+        """From the summary's number to the axis's."""
+        return 100 if self.form.endswith("%") else 1
+
+
+SERVICE = {
+    "rate_mbps": Measure("Mbit/s", "mean rate (Mbit/s)", ".2f"),
+    "p5_rate_mbps": Measure("5th pct", "5th-percentile rate (Mbit/s)", ".2f"),
+    "coverage": Measure("coverage", "coverage (%)", ".0%"),
+    "fairness": Measure("Jain", "Jain's index", ".3f"),
+    "energy_kj": Measure("kJ", "propulsion energy (kJ)", ".1f"),
+}
+MEASURES = {
+    "mean_return": Measure("return", "return", ".2f"),
+    "gap_closed": Measure("gap closed", "gap closed (%)", ".1%"),
+    **SERVICE,
+}
+UNITS = {
+    "_per_kj": "per kJ",
+    "_mm_h": "mm/h",
+    "_mbps": "Mbit/s",
+    "_mps": "m/s",
+    "_dbm": "dBm",
+    "_db": "dB",
+    "_hz": "Hz",
+    "_deg": "°",
+    "_rad": "rad",
+    "_cells": "cells",
+    "_m": "m",
+    "_s": "s",
+    "_j": "J",
+}
+WORDS = {
+    "scenario.users.count": "number of users",
+    "scenario.fleet.count": "number of UAVs",
+    "scenario.grid_size": "side of the area (cells)",
+    "scenario.cell_m": "side of a cell (m)",
+    "scenario.steps": "steps in an episode",
+    "scenario.step_s": "duration of a step (s)",
+    "scenario.flight.level_m": "height between levels (m)",
+    "scenario.weather.storms": "number of storms",
+    "scenario.weather.intensity": "storm intensity",
+    "scenario.weather.sigma_cells": "storm width (cells)",
+    "scenario.weather.rain_mm_h": "rain rate (mm/h)",
+    "scenario.channel.power_dbm": "transmit power (dBm)",
+    "scenario.channel.exponent": "path-loss exponent",
+    "scenario.reward.coverage_mbps": "coverage threshold (Mbit/s)",
+    "scenario.sensors.dropout": "share of gains missing",
+    "episodes": "real episodes",
+    "steps": "real steps",
+    "q.gamma": "discount γ",
+    "imagination.share": "imagined share ρ",
+}
+
+
+def in_words(setting: str) -> str:
+    """A setting's full name as an axis's label."""
+    if setting in WORDS:
+        return WORDS[setting]
+    name = setting.rpartition(".")[2] if setting.startswith(("scenario.", "env.")) else setting
+    suffix = next(filter(name.endswith, UNITS), "")
+    words = name.removesuffix(suffix).replace("q.", "Q ").replace(".", " ").replace("_", " ")
+    return f"{words} ({UNITS[suffix]})" if suffix else words
+
+
+def shortened(name: str, most: int = 45) -> str:
+    """Names that are paths differ at their ends."""
+    name = " ".join(name.split())
+    return name if len(name) <= most else f"…{name[1 - most :]}"
+
+
+def cell(value: Any, form: str) -> str:
+    """A number, an interval, or a dash for nothing."""
+    if value is None:
+        return "-"
+    values = value if isinstance(value, tuple | list) else [value]
+    return " to ".join(
+        format(v, form.strip(".0123456789f") + ".2g" if form.endswith("f") and 0 < abs(v) < 0.1 else form)
+        for v in values
+    )
+
+
+def inert(names: pd.Series) -> pd.Series:
+    """A spreadsheet would run a text that begins as a formula does."""
+    return names.astype(str).str.replace(r"^(?=\s*[=+\-@]|[\t\r])", "'", regex=True)
