@@ -43,18 +43,11 @@ def _rendered_frames(make_env: Factory, seed: int, actions: np.ndarray, every: i
                 return
 
 
-def _gif(frames: Iterable[np.ndarray], frame_ms: int, one_palette: bool = False) -> bytes:
-    """With `one_palette`, what stays the same is stored once, and smooth maps get all the colours."""
-    images = [Image.fromarray(frame) for frame in frames]
-    if not images:
+def _gif(frames: Iterable[np.ndarray], frame_ms: int) -> bytes:
+    if not (images := [Image.fromarray(frame).quantize(200, Image.Quantize.FASTOCTREE) for frame in frames]):
         return b""
-    if one_palette:
-        palette = Image.fromarray(np.vstack(images[:: -(-len(images) // 4)])).quantize(200, Image.Quantize.MAXCOVERAGE)
-        images = [image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images]
-    else:
-        images = [image.quantize(64, Image.Quantize.FASTOCTREE) for image in images]
     data = BytesIO()
-    images[0].save(data, "GIF", save_all=True, append_images=images[1:], duration=frame_ms, loop=0, optimize=False)
+    images[0].save(data, "GIF", save_all=True, append_images=images[1:], duration=frame_ms, loop=0)
     return data.getvalue()
 
 
@@ -65,7 +58,7 @@ def animations(results: Results) -> dict[str, bytes]:
     every, gifs = -(-len(actions) // MAX_FRAMES), {}
     if results.sample:
         gifs["flight.gif"] = _gif(_flight_frames(Scene(results), actions, every), 80)
-        gifs["dream.gif"] = _gif(dream_frames(results), 160, one_palette=True)
+        gifs["dream.gif"] = _gif(dream_frames(results), 160)
     else:
         try:
             gifs["episode.gif"] = _gif(_rendered_frames(results.make_env, results.seeds[0], actions, every), 80)

@@ -98,8 +98,8 @@ class Stage:
 
 
 def pale(name: str) -> Any:
-    """A colour map from white, without the dark end on which routes would not show."""
-    return LinearSegmentedColormap.from_list(name, ["white", *colormaps[name](np.linspace(0.1, 0.7, 7))])
+    """A colour map from white, without the dark end on which routes would not show. Its few bands suit a GIF."""
+    return LinearSegmentedColormap.from_list(name, ["white", *colormaps[name](np.linspace(0.1, 0.7, 7))], N=12)
 
 
 def _paths(dream: Dream) -> np.ndarray:

@@ -44,7 +44,14 @@ def extent(scenario: Scenario) -> tuple[float, float, float, float]:
 
 def draw_field(axes: Axes, scenario: Scenario, values: np.ndarray, most: float, colours: Any = RAIN) -> Any:
     return axes.imshow(
-        values, colours, vmin=0, vmax=most, origin="lower", extent=extent(scenario), interpolation="bilinear"
+        values,
+        colours,
+        vmin=0,
+        vmax=most,
+        origin="lower",
+        extent=extent(scenario),
+        interpolation="bilinear",
+        interpolation_stage="data",
     )
 
 
