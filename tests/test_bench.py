@@ -19,6 +19,7 @@ from wd_lightning.evaluation.flights import draw
 from wd_lightning.evaluation.sample import Sample
 from wd_lightning.reports.words import in_words
 from wd_lightning.sim.optimum import Hindsight
+from wd_lightning.sim.search import Search, over_box
 
 WORLD = {"scenario.steps": 12, "scenario.grid_size": 16}
 FEW = {"episodes": 3, "baselines": ()}
@@ -191,6 +192,17 @@ def test_a_setting_by_the_end_of_its_name():
     ]
     with pytest.raises(UserError, match=r"q\.gamma or planner\.gamma"):
         full_name("gamma")
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"reward.objective": "proportional_fair", "flight.levels": 2}, {"weather.speckle": 0.2}]
+)
+def test_the_interpolation_over_the_weather_is_exact(changes):
+    env = WeatherAwareUAVEnv({"grid_size": 12, "steps": 40} | changes)
+    env.reset(seed=0)
+    box, layouts = (range(2, 9), range(12)), env.flight.layouts
+    direct = over_box(env.world, layouts, box, lambda radio: env.world.utility(radio.rates_mbps))
+    assert 0 < np.abs(Search(env.world).utilities(layouts, box) - direct).max() < 1e-8
 
 
 @given(

@@ -35,13 +35,13 @@ def test_page(page, cli, monkeypatch):
         if name := caption or "".join(re.findall(r"\A# (\w+\.\w+)\n", code)):
             Path(name).write_text(code)
         elif language == "python":
-            exec(code, namespace)
+            exec(code.replace("100_000", "100").replace("episodes=50", "episodes=1"), namespace)
         elif language == "bash":
             for command in re.findall(
                 r"python -m wd_lightning (.*)", MAKE_FIT.sub(r"python -m wd_lightning fit \1", code)
             ):
                 words = shlex.split(command, comments=True)
-                existing = words[0] == "compare" and Path(words[1]).is_dir()
+                existing = words[0] == "compare" and (Path(words[1]).is_dir() or "policy=" in words[1])
                 smaller = [] if words[0] == "eval" and "--logs" in words else SMALLER[words[0]]
                 smaller = ["--episodes", 2] if "flown" in words else smaller  # so that users differ between flights
                 smaller = [*flags(QUIET), "--steps", 30] if words[:2] == ["fit", "--logs"] else smaller

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-VALUES_AT_ONCE = 300_000
+VALUES_AT_ONCE = 600_000
 """A large batch is planned in parts of about this many moves, which stay in the cache."""
 
 
@@ -41,11 +41,18 @@ def action_values(chart: Chart, horizon: int, gamma: float) -> Tensor:
 
 
 def _induct(chart: Chart, horizon: int, gamma: float) -> Tensor:
-    change, destinations = chart.later - chart.now, chart.destinations.flatten()
-    value = (chart.now + min(1, horizon / chart.lead) * change) / (1 - gamma)
+    def batch_last(values: Tensor) -> Tensor:
+        """So that following a move copies whole rows. A batch of one is quicker with no axis at all."""
+        alone = not torch.compiler.is_exporting() and len(values) == 1
+        return values[0] if alone else values.movedim(0, -1).contiguous()
+
+    now, change, costs = map(batch_last, (chart.now, chart.later - chart.now, chart.costs))
+    going_on = None if chart.going_on is None else batch_last(chart.going_on)
+    value, destinations = (now + min(1, horizon / chart.lead) * change) / (1 - gamma), chart.destinations.flatten()
     for move in reversed(range(horizon)):
-        value = value if chart.going_on is None else value * chart.going_on
-        arrival = chart.now.add(change, alpha=min(1, move / chart.lead)).add(value, alpha=gamma)
-        options = arrival.index_select(1, destinations).unflatten(1, chart.destinations.shape).add_(chart.costs)
-        value = options.amax(1)
-    return options.gather(2, chart.here[:, None, None].expand(-1, len(chart.destinations), 1))[..., 0]
+        value = value if going_on is None else value * going_on
+        arrival = now.add(change, alpha=min(1, move / chart.lead)).add(value, alpha=gamma)
+        options = arrival.index_select(0, destinations).unflatten(0, chart.destinations.shape).add_(costs)
+        value = options.amax(0)
+    here = chart.here.expand(len(chart.destinations), 1, -1)
+    return options.reshape(*chart.destinations.shape, -1).gather(1, here)[:, 0].T

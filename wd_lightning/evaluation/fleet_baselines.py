@@ -12,7 +12,7 @@ from wd_lightning.evaluation.flights import Pilot, Record
 from wd_lightning.sim.airspace import HOVER, Airspace
 from wd_lightning.sim.fleet import Fleet, linear_gains, member_layouts, shared_rates_mbps
 from wd_lightning.sim.optimum import Hindsight
-from wd_lightning.sim.search import CHUNK_VALUES, Search
+from wd_lightning.sim.search import CHUNK_VALUES, over_box
 from wd_lightning.sim.world import Layouts, World
 
 REFERENCE = "best_response"
@@ -91,9 +91,9 @@ def utility_beside(world: World, gains: np.ndarray, others: np.ndarray) -> np.nd
 def best_response(world: World, layouts: Layouts, places: np.ndarray) -> np.ndarray:
     """The places of one episode's flights in hindsight, (steps, UAVs), starting from those given."""
     cells = range(world.scenario.grid_size)
-    gains = Search(world).maps(layouts, linear_gains, (cells, cells), np.float32)
+    gains = over_box(world, layouts, (cells, cells), linear_gains, kept=np.float32)
     steps, places = np.arange(len(places)), places.copy()
-    span = max(1, CHUNK_VALUES // 4 // gains[:, 0].size)
+    span = max(1, CHUNK_VALUES // gains[:, 0].size)
     members, settled = list(zip(world.members, member_layouts(world, layouts), strict=True)), 0
     for turn in range(SWEEPS * len(members)):
         own = turn % len(members)

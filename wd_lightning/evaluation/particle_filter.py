@@ -41,6 +41,7 @@ class ParticleFilter:
     def __init__(self, world: World, seeds: Sequence[int]) -> None:
         self.world, self.settings = world, world.scenario.weather
         self.storms, self.search = Storms(world.scenario), Search(world)
+        self.served = world.among(slice(self.search.served))
         # All episodes share the filter's random numbers, so a flight does not depend on the batch.
         self.generator = np.random.default_rng(0)
         self.centre = np.repeat(self.generator.uniform(0, self.storms.grid, (2, FIRST_PARTICLES, 1)), len(seeds), 2)
@@ -48,7 +49,7 @@ class ParticleFilter:
         # A blurred Gaussian is a wider Gaussian, which is far cheaper than the blur itself.
         variance = -0.5 / self.storms.falloff
         self.variance = variance + self.settings.blur_cells**2
-        self.peak = self.settings.intensity * variance / self.variance
+        self.peak = float(self.settings.intensity * variance / self.variance)
         self.speckle = self.settings.speckle * (self.storms.kernel**2).sum()
         self.loss_db = world.scenario.channel.weather_loss_db
         self.bias = np.zeros_like(self.centre[:1])
@@ -104,8 +105,7 @@ class ParticleFilter:
         air = flight.airspace
         x, y = air.x[place].astype(np.float32), air.y[place].astype(np.float32)
         weather = self._weather(x, y, centre[:, :, None, None]).mean(axis=0)
-        users = self.search.users(flight.users)[:, :, None, None]
-        links = self.world.links(users, x, y, air.altitude_m[place].astype(users.dtype), weather)
-        return self.search.utility(
-            self.world.rates_mbps(self.world.channel.path_loss_db(links), self.loss_db * weather)
-        )
+        world, users = self.served, flight.users[:, : self.search.served, None, None].astype(np.float32)
+        links = world.links(users, x, y, air.altitude_m[place].astype(np.float32), weather)
+        rates = world.rates_mbps(world.channel.path_loss_db(links), self.loss_db * weather)
+        return self.search.joined([(len(rates), world.utility(rates))])

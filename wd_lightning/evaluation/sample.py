@@ -1,9 +1,13 @@
 """A fixed set of simulated episodes, and the baselines' flights in them."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation import baselines, fleet_baselines
@@ -11,11 +15,15 @@ from wd_lightning.evaluation.fleet_baselines import REFERENCE
 from wd_lightning.evaluation.flights import Pilot, Record, batches, draw, fly, follow, join, padded
 from wd_lightning.evaluation.progress import Tick, silent
 from wd_lightning.sim.optimum import Hindsight
+from wd_lightning.sim.search import LARGE_CROWD
 from wd_lightning.sim.world import Layouts, World
 
 BASELINES = ("random", *baselines.SIMPLE, "particle_filter", "mpc", "optimum", "k_means", REFERENCE)
 """Those of any world."""
 ALWAYS = ("random", "hover", "optimum", "k_means", REFERENCE)
+THREADED_VALUES = 10_000_000
+"""Places × steps, of all the episodes that are solved at once."""
+Found = TypeVar("Found")
 
 
 class Sample:
@@ -80,23 +88,37 @@ class Sample:
             self._plan(planned, tick)
         return {name: record for name in names if (record := self.flown[name])}
 
+    def _each(self, work: Callable[[Layouts], Found]) -> Iterator[Found]:
+        """For each episode in turn. Over a large crowd NumPy's calls are long, and so run well in threads."""
+        world, scenario = self.world, self.world.scenario
+        own_physics = scenario.channel.plugin or scenario.weather.plugin
+        room = max(1, THREADED_VALUES // (world.airspace.x.size * scenario.steps))
+        cores = max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
+        threads = min(cores, room) if world.crowd.count > LARGE_CROWD and not own_physics else 1
+        episodes = islice(self._episodes(), 1 if self.alike else None)
+        with ThreadPoolExecutor(threads) as pool:
+            for some in iter(lambda: list(islice(episodes, threads)), []):
+                yield from (pool.map if threads > 1 else map)(work, some)
+
     def _episodes(self) -> Iterator[Layouts]:
         for seeds in batches(self.world, self.seeds):
             yield from map(self.layouts(seeds).select, range(len(seeds)))
 
     def _plan(self, names: Sequence[str], tick: Tick) -> None:
-        planners = {"mpc": baselines.predictive_control, "optimum": Hindsight.actions}
+        planners: dict[str, Callable] = {"mpc": baselines.predictive_control, "optimum": Hindsight.actions}
         plans: dict[str, list] = {n: [] for n in names if n == "mpc" or not self.world.airspace.battery_binds}
-        best: list[float] = []
-        for layouts in self._episodes():
-            tick("optimum", 0)
-            hindsight, copies = Hindsight(self.world, layouts), len(self.seeds) if self.alike else 1
-            best += [hindsight.best_return] * copies
-            for name, plan in plans.items():
-                plan += [planners[name](hindsight)] * copies  # type: ignore[operator]
+
+        def solve(layouts: Layouts) -> tuple[float, list]:
+            hindsight = Hindsight(self.world, layouts)
+            return hindsight.best_return, [planners[name](hindsight) for name in plans]
+
+        best, copies = [], len(self.seeds) if self.alike else 1
+        tick("optimum", 0)
+        for best_return, routes in self._each(solve):
+            best += [best_return] * copies
+            for plan, route in zip(plans.values(), routes, strict=True):
+                plan += [route] * copies
             tick("optimum", copies * len(names))
-            if self.alike:
-                break
         self.optimum = np.array(best)
         self.flown |= {name: self.replay(np.array(plans[name]).T) if name in plans else None for name in names}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
-from wd_lightning.sim.arrays import Array, power
+from wd_lightning.sim.arrays import Array, log10, power
 from wd_lightning.sim.rain import RainAttenuation
 
 Field = Callable[[Array, Array], Array]
@@ -53,7 +53,7 @@ class PaperChannel:
 
     def path_loss_db(self, links: Links) -> Array:
         distance_m2 = links.ground_m2 + links.altitude_m**2
-        return self.settings.reference_loss_db + 5 * self.settings.exponent * np.log10(distance_m2)
+        return self.settings.reference_loss_db + 5 * self.settings.exponent * log10(distance_m2)
 
     def weather_loss_db(self, links: Links, field: Field) -> Array:
         return self.settings.weather_loss_db * links.weather
@@ -70,7 +70,7 @@ def line_of_sight_probability(elevation_deg: Array, surroundings: str) -> Array:
 
 def losses_at_28_ghz_db(distance_m: Array, shadow: Array = 0.0) -> tuple[Array, Array]:
     """With and without line of sight, from Akdeniz et al. (2014)."""
-    decades = np.log10(distance_m)
+    decades = log10(distance_m)
     return 61.4 + 20 * decades + 5.8 * shadow, 72.0 + 29.2 * decades + 8.7 * shadow
 
 

@@ -21,7 +21,7 @@ class Hindsight:
     def __init__(self, world: World, layouts: Layouts, utility: Array = None) -> None:
         """`utility` is what arriving at each place earns, (steps, places), if it is not the lone UAV's."""
         self.air, self.scenario, self.start = world.airspace, world.scenario, int(layouts.start)
-        air, steps, search = self.air, self.scenario.steps, Search(world)
+        air, steps = self.air, self.scenario.steps
         east, north = (
             range(max(0, at - steps), min(air.shape[0], at + steps + 1))
             for at in (air.x[self.start], air.y[self.start])
@@ -31,7 +31,7 @@ class Hindsight:
         """Of each place, in the box. A move out of it would come after the last step."""
         self.number[self.places] = np.arange(len(self.places))
         if utility is None:
-            self.utility = search.maps(layouts, lambda radio: search.utility(radio.rates_mbps), (east, north))
+            self.utility = Search(world).utilities(layouts, (east, north))
         else:
             self.utility = utility.take(self.places, 1)
         self.price = 0.0

@@ -1,68 +1,121 @@
 """The links of very many places at once, as the optimum and the planning baselines need them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from copy import copy
+from functools import reduce
+from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev, polynomial
 
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.world import Layouts, Radio, World
+from wd_lightning.sim.channel import PaperChannel
+from wd_lightning.sim.world import NEPERS_PER_DB, Layouts, Radio, World
 
-CHUNK_VALUES = 500_000
+Box = tuple[range, range]
+"""Cells along x and along y."""
+CHUNK_VALUES = 150_000
 """Links computed at a time: enough to amortise NumPy's calls, few enough to stay in cache."""
+SHARED_STEPS = 12
+"""The geometry of users who stand still is worked out once for at least this many steps."""
 LARGE_CROWD = 100
 """More users than this are searched over in float32, which moves a return by about one part in a million."""
+DIGITS, MOST_NODES = 10, 20
+"""Of an interpolation over the weather."""
+
+
+class Uniform:
+    """A sky whose state is its W everywhere."""
+
+    def intensity(self, state: Array, x: Array, y: Array) -> Array:
+        return state[0]
 
 
 class Search:
-    """It leaves out the users who have no subcarrier, since they earn the same anywhere."""
-
     def __init__(self, world: World) -> None:
         self.world, scenario, count = world, world.scenario, world.crowd.count
         own_physics = scenario.channel.plugin or scenario.weather.plugin
-        everyone = world.crowd.come_and_go or scenario.fleet.count > 1 or own_physics
-        self.served = count if everyone else min(count, scenario.channel.subcarriers)
+        self.divisible = not (world.crowd.come_and_go or own_physics)
+        """Whether a part of the crowd can be taken alone."""
+        self.served = min(count, scenario.channel.subcarriers) if self.divisible else count
+        """The first so many users. The others have no subcarrier, and so earn the same anywhere."""
         # A speckled sky's state holds a key, which float32 would round.
         self.dtype = np.float32 if count > LARGE_CROWD and not (own_physics or scenario.weather.speckle) else np.float64
 
-    def users(self, users: Array) -> Array:
-        """From (3, users, ...)."""
-        return users[:, : self.served].astype(self.dtype)
+    def joined(self, parts: Iterable[tuple[int, Array]]) -> Array:
+        """The crowd's utility, from the sizes and utilities of parts of those who are served."""
+        world, count = self.world, self.world.crowd.count
+        if self.served < count:
+            parts = chain(parts, [(count - self.served, world.utility(np.zeros(1)))])
+        if world.scenario.reward.objective == "worst_rate":
+            return reduce(np.minimum, (utility for _, utility in parts))
+        return reduce(np.add, (utility if size == count else size / count * utility for size, utility in parts))
 
-    def utility(self, rates_mbps: Array) -> Array:
-        """Of the whole crowd, from the rates of those who are served."""
-        world, utility = self.world, self.world.utility(rates_mbps)
-        if self.served == world.crowd.count:
-            return utility
-        share = 0 if world.scenario.reward.objective == "worst_rate" else self.served / world.crowd.count
-        return share * utility + (1 - share) * world.utility(np.zeros(1))
+    def utilities(self, layouts: Layouts, box: Box) -> Array:
+        """(steps, places): what arriving at each place of a box earns, through one episode."""
+        world = self.world
+        smooth = world.scenario.reward.objective in ("mean_rate", "proportional_fair")
+        if not (smooth and self.divisible and type(world.channel) is PaperChannel) or world.crowd.moving:
+            return self._in_parts(world, layouts, box)
+        # The paper's weather takes the same from every link, so a place's utility is a smooth function of one number.
+        # It is analytic within π nepers of the real line, which says how many Chebyshev nodes are enough.
+        x, y = np.array(box[0])[None, :, None], np.array(box[1])[None, None]
+        states = np.moveaxis(layouts.weather[1:], 0, -1)[..., None, None]
+        field = np.zeros((len(layouts.weather) - 1, 1, 1)) if world.clear_sky else world.weather.intensity(states, x, y)
+        half = max(float(field.max()), 1e-9) / 2
+        reach = NEPERS_PER_DB * world.scenario.channel.weather_loss_db * half
+        count = 1 + int(DIGITS * np.log(10) / np.arcsinh(np.pi / max(reach, 1e-12)))
+        if count > min(MOST_NODES, len(field) / 2):
+            return self._in_parts(world, layouts, box)
+        even: Any = copy(world)
+        nodes, even.weather = chebyshev.chebpts1(count), Uniform()
+        values = self._in_parts(even, layouts._replace(weather=half * (1 + np.r_[0, nodes])[:, None]), box)
+        coefficients = np.linalg.solve(polynomial.polyvander(nodes, count - 1), values).reshape(
+            count, *map(len, box), -1
+        )
+        utility = np.empty((len(field), *coefficients.shape[1:]))
+        for step, at in zip(utility, field[..., None] / half - 1, strict=True):  # Horner's rule, within the cache
+            step[:] = coefficients[-1]
+            for coefficient in coefficients[-2::-1]:
+                step *= at
+                step += coefficient
+        return utility.reshape(len(field), -1)
 
-    def maps(
-        self, layouts: Layouts, measure: Callable[[Radio], Array], box: tuple[range, range], dtype: type = float
-    ) -> Array:
-        """(..., steps, places): a measure of the links on arriving at each place of a box, through one episode."""
-        world, steps, levels = self.world, self.world.scenario.steps, self.world.airspace.shape[2]
-        east, north = (np.array(cells, int if self.dtype == np.float64 else np.int16) for cells in box)
-        altitude_m = world.airspace.altitude_m[:levels].reshape(1, -1, 1, 1).astype(self.dtype)
-        # The geometry of users who stand still serves all of a chunk's steps, so a chunk is long and narrow.
-        row = self.served * levels
-        rows = min(len(north), max(1, CHUNK_VALUES // (min(steps, 25) * row)))
-        columns = min(len(east), max(1, CHUNK_VALUES // (min(steps, 25) * row * rows)))
-        span = max(1, CHUNK_VALUES // (row * rows * columns))
-        maps: Array = None
-        for first in range(0, steps, span):
-            users, weather = (
-                np.moveaxis(series if len(series) == 1 else series[first + 1 : first + span + 1], 0, -1)
-                for series in (layouts.users, layouts.weather)
-            )
-            users, weather = self.users(users)[..., None, None, None], weather[..., None, None, None].astype(self.dtype)
-            for west in range(0, len(east), columns):
-                for south in range(0, len(north), rows):
-                    across, up = slice(west, west + columns), slice(south, south + rows)
-                    radio = world.radio(
-                        users, weather, east[None, None, across, None], north[None, None, None, up], altitude_m
-                    )
-                    values = np.moveaxis(measure(radio), -3, -1)
-                    if maps is None:
-                        maps = np.empty((*values.shape[:-4], steps, len(east), len(north), levels), dtype)
-                    maps[..., first : first + span, across, up, :] = values
-        return maps.reshape(*maps.shape[:-3], -1)
+    def _in_parts(self, world: World, layouts: Layouts, box: Box) -> Array:
+        """A few users over the whole box are quicker than all over a strip: a storm's field is a product of x and y."""
+        shared = 1 if world.crowd.moving else SHARED_STEPS
+        places = len(box[0]) * len(box[1]) * world.airspace.shape[2]
+        size = max(4, CHUNK_VALUES // (shared * places)) if self.divisible else self.served
+
+        def part(first: int) -> tuple[int, Array]:
+            users = slice(first, min(first + size, self.served))
+            few, own = world.among(users), layouts._replace(users=layouts.users[:, :, users])
+            return users.stop - first, over_box(few, own, box, lambda radio: few.utility(radio.rates_mbps), self.dtype)
+
+        return self.joined(map(part, range(0, self.served, size)))
+
+
+def over_box(
+    world: World, layouts: Layouts, box: Box, measure: Callable[[Radio], Array], dtype: type = float, kept: type = float
+) -> Array:
+    """(..., steps, places): a measure of the links on arriving at each place, worked out in `dtype`."""
+    steps, levels = len(layouts.weather) - 1, world.airspace.shape[2]
+    east, north = (np.array(cells, np.int16 if dtype == np.float32 else int) for cells in box)
+    altitude_m = world.airspace.altitude_m[:levels].reshape(1, -1, 1, 1).astype(dtype)
+    column = layouts.users.shape[2] * len(north) * levels
+    columns = min(len(east), max(1, 2 * CHUNK_VALUES // (column * (1 if world.crowd.moving else SHARED_STEPS))))
+    span, maps = max(1 if world.crowd.moving else SHARED_STEPS // 2, CHUNK_VALUES // (column * columns)), None
+    for first in range(0, steps, span):
+        users, weather = (
+            np.moveaxis(series if len(series) == 1 else series[first + 1 : first + span + 1], 0, -1)
+            for series in (layouts.users, layouts.weather)
+        )
+        users, weather = (series[..., None, None, None].astype(dtype) for series in (users, weather))
+        for west in range(0, len(east), columns):
+            x, y = east[None, None, west : west + columns, None], north[None, None, None]
+            values = np.moveaxis(measure(world.radio(users, weather, x, y, altitude_m)), -3, -1)
+            maps = np.empty((*values.shape[:-4], steps, len(east), len(north), levels), kept) if maps is None else maps
+            maps[..., first : first + span, west : west + columns, :, :] = values
+    assert maps is not None
+    return maps.reshape(*maps.shape[:-3], -1)

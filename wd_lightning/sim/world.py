@@ -78,6 +78,12 @@ class World:
         vars(world).pop("members", None)
         return world
 
+    def among(self, users: slice) -> "World":
+        """For the links of some users alone, who keep their shares of the band."""
+        world = copy(self)
+        world.mbps_per_nat, world.budget = self.mbps_per_nat[users], self.budget[users]
+        return world
+
     def pads(self) -> list[tuple[int, int]]:
         """Where each UAV lands, if it must."""
         members = self.members if self.scenario.fleet.count > 1 else [self]
@@ -149,9 +155,8 @@ class World:
         return Radio(path_db, weather_db, self.rates_mbps(path_db, weather_db, away), overhead)
 
     def rates_mbps(self, path_db: Array, weather_db: Array, away: Array = None) -> Array:
-        """Of all users, or of the first few."""
         if away is None:
-            shares = leading(self.mbps_per_nat[: len(path_db)], path_db), leading(self.budget[: len(path_db)], path_db)
+            shares = leading(self.mbps_per_nat, path_db), leading(self.budget, path_db)
         else:
             shares = self._allot(~away)
         mbps_per_nat, budget = shares if path_db.dtype == float else (part.astype(path_db.dtype) for part in shares)
