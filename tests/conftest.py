@@ -3,12 +3,14 @@ import json
 import os
 import subprocess
 import sys
+from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 import torch
 from hypothesis import settings
+from PIL import Image
 
 from wd_lightning.cli.main import run
 from wd_lightning.experiments.jobs import perform
@@ -83,7 +85,10 @@ def cli(capsys):
 @pytest.fixture
 def unrendered(monkeypatch):
     """Figures are built but not rendered, which is most of their time. Other tests look at them."""
-    monkeypatch.setattr("wd_lightning.reports.style.encode", lambda *_: b"")
+    blank = BytesIO()
+    Image.new("RGB", (1, 1)).save(blank, "PNG")
+    monkeypatch.setattr("wd_lightning.reports.style.encode", lambda *_, **__: blank.getvalue())
+    monkeypatch.setattr("wd_lightning.reports.evaluation_files.animations", lambda _: {})
 
 
 @pytest.fixture

@@ -40,7 +40,10 @@ def test_fit_then_the_commands_that_it_prints(cli):
         assert steps[tag] == [100, 200]
     assert steps["validation/return"] == steps["validation/gap_closed"] == [200]
     tags = EventAccumulator("my rün").Reload().Tags()
-    assert tags["images"] == ["validation/flight", "validation/reward_prediction"] and tags["tensors"]
+    assert (
+        tags["images"] == [f"validation/{name}" for name in ("flight", "reward_prediction", "dream")]
+        and tags["tensors"]
+    )
     scoring, resuming = (shlex.split(line)[4:] for line in done.stdout.splitlines() if "python -m" in line)
     assert "particle_filter" in cli(*scoring, "--episodes", 2).out
     assert "episodes 4, real steps 400" in cli(*resuming, "--logging.images", "false").out

@@ -45,7 +45,7 @@ def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     assert table["return"][0] == pytest.approx(stats.trim_mean(seeds["return"][:3], 0.25))
     assert (table["return_low"] <= table["return"]).all() and (table["return"] <= table["return_high"]).all()
     page = Path("out/report.html").read_text()
-    assert "<img src=x" not in page and "&lt;img src=x" in page and page.count('src="data:image/png') == 5
+    assert "<img src=x" not in page and "&lt;img src=x" in page and page.count('src="data:image/png') == 6
     assert r"=1\&\ensuremath{<}img" in Path("out/table.tex").read_text()
     assert r"\<img" in Path("out/table.md").read_text()
     assert {"training.pdf", "validation.png", "default_flight.pdf"} < {
@@ -73,7 +73,7 @@ def test_failed_and_crashed_runs_stop_no_other(cli):
     outcome = cli("compare", *arms, "--seeds", 1, "--workers", 1, "--out", "out", *task, status=1)
     assert "the antenna fell off" in outcome.err and "its process died" in outcome.err
     assert pd.read_csv("out/table.csv")["arm"].tolist() == arms[2:]
-    assert "Failed runs" in Path("out/report.html").read_text()
+    assert "the antenna fell off" in Path("out/report.html").read_text()
 
 
 def test_statistics_by_hand():

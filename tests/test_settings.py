@@ -45,7 +45,7 @@ def test_later_sources_win():
         ("--q.lr 1", "did you mean q.learning_rate?"),
         ("--resume run", "did you mean ckpt_path?"),
         ("--scenario.users.positions_m [[1,1]] --scenario.users.count 3", "1 users are given"),
-        ("--gamma 0.9", "did you mean q.gamma?"),
+        ("--gamma 0.9", "may be q.gamma or planner.gamma"),
         ("--ckpt-path x", "did you mean ckpt_path?"),
         ("--q.gamma 1.5", "q.gamma"),
         ("--q.gamma", "q.gamma: needs a value"),

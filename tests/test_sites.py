@@ -67,7 +67,7 @@ def test_a_route_is_taken_as_it_is_meant(site_run):
 
 def test_dreams_read_the_same_map(site_run):
     model = load_model(site_run)
-    log, radio, cell_m = flight(9)[20:], model.model.radio, model.scenario.cell_m
+    log, radio, cell_m = flight(9)[20:], model.policy.model.radio, model.on_earth.scenario.cell_m
     own = torch.tensor(model.site.map.metres(log["lat"], log["lon"]).T / cell_m).float()
     station = radio.stations.places.expand(len(own), 1, 2)
     clear = radio.clear(torch.ones(len(own), 1), station, own[:, None])[:, 0]
@@ -114,6 +114,7 @@ def test_a_resume_is_exact_and_knows_its_logs(cli):
     assert "has changed" in cli("fit", "--ckpt_path", "parts", status=2).err
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_simulated_surveys_teach_an_agent_that_never_flew(cli):
     cli("eval", "--ckpt_path", "noisy", "--episodes", 5, "--baselines", "--out", "out")
     steps, log = pd.read_csv("out/steps.csv").query("episode == 2"), pd.read_csv("out/logs/flight_02.csv")
@@ -128,4 +129,19 @@ def test_simulated_surveys_teach_an_agent_that_never_flew(cli):
     mean, _ = load_model(run.folder).forecast(log[500:520].drop(columns="gain_db"), log[:500])
     assert mean.shape == (20, 10) and rms(mean[range(20), np.tile(range(10), 2)] - log["gain_db"][500:520]) < 3
     Path("out/logs/flight_01.csv").write_text("a real one")
-    assert "overwritten" in cli("eval", "--ckpt_path", "noisy", "--episodes", 1, "--out", "out", status=2).err
+    assert (
+        "overwritten"
+        in cli(
+            "eval",
+            "--ckpt_path",
+            "noisy",
+            "--episodes",
+            1,
+            "--baselines",
+            "--scenario.steps",
+            2,
+            "--out",
+            "out",
+            status=2,
+        ).err
+    )

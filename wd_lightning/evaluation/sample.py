@@ -29,9 +29,6 @@ Found = TypeVar("Found")
 class Sample:
     """Each baseline is flown once, however often policies are scored beside it."""
 
-    optimum: np.ndarray
-    """The returns at which the gap is closed. A fleet's are those of its reference, which is no bound."""
-
     def __init__(
         self, world: World, seeds: Sequence[int], layouts: Callable[[Sequence[int]], Layouts] | None = None
     ) -> None:
@@ -42,6 +39,12 @@ class Sample:
         """None for an optimum that is a bound, and so has no flight."""
         if self.fleet:
             fleet_baselines.require_scorable(world)
+
+    @property
+    def optimum(self) -> np.ndarray:
+        """The returns at which the gap is closed. A fleet's are those of its reference, which is no bound."""
+        self.baselines(())
+        return self.best_returns
 
     def names(self, wanted: Collection[str] | None) -> list[str]:
         """The baselines that are wanted, with those that are always there. None asks for all."""
@@ -119,7 +122,7 @@ class Sample:
             for plan, route in zip(plans.values(), routes, strict=True):
                 plan += [route] * copies
             tick("optimum", copies * len(names))
-        self.optimum = np.array(best)
+        self.best_returns = np.array(best)
         self.flown |= {name: self.replay(np.array(plans[name]).T) if name in plans else None for name in names}
 
     def _respond(self, tick: Tick) -> None:
@@ -129,4 +132,4 @@ class Sample:
             plans.append(fleet_baselines.best_response(self.world, layouts, start.place[:, episode]))
             tick(REFERENCE, 1)
         best = fleet_baselines.better_of(self.replay(np.stack(plans, 1), fleet_baselines.retrace), start)
-        self.flown[REFERENCE], self.optimum = best, best.returns
+        self.flown[REFERENCE], self.best_returns = best, best.returns
