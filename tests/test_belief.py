@@ -89,7 +89,7 @@ def test_the_filter_is_the_exact_posterior(offset, monkeypatch):
     posterior, probe = kalman.posterior(belief, s), waves(torch.tensor([[0.2, -0.1]]) @ s.frequencies)
 
     across, evidence, means = flown.kernel(probe.numpy(), np.array([12]))[0], [], []
-    for chance, extra in ((1 - kalman.MISCALIBRATED, 0), (kalman.MISCALIBRATED, statistics.miscalibration_variance)):
+    for chance, extra in ((1 - kalman.MISCALIBRATED, 0), (kalman.MISCALIBRATED, s.miscalibration_variance)):
         covariance = flown.covariance + float(s.offset_variance) + extra
         evidence.append(np.log(chance) + stats.multivariate_normal(cov=covariance).logpdf(misses.T))
         means.append(flown.motif_effect(probe[0].numpy(), 12) + across @ np.linalg.solve(covariance, misses))

@@ -68,7 +68,7 @@ def test_a_route_is_taken_as_it_is_meant(site_run):
 def test_dreams_read_the_same_map(site_run):
     model = load_model(site_run)
     log, radio, cell_m = flight(9)[20:], model.policy.model.radio, model.on_earth.scenario.cell_m
-    own = torch.tensor(model.site.map.metres(log["lat"], log["lon"]).T / cell_m).float()
+    own = torch.tensor(model.on_earth.site.map.metres(log["lat"], log["lon"]).T / cell_m).float()
     station = radio.stations.places.expand(len(own), 1, 2)
     clear = radio.clear(torch.ones(len(own), 1), station, own[:, None])[:, 0]
     assert rms(clear.numpy() - signal_db(places_of(log))) < 2

@@ -44,9 +44,10 @@ class External:
         """`given` is a policy, a function that makes one from an environment, or such a function's MODULE:NAME."""
         self.name, self.given, self.patience_s = name, given, patience_s
         self.env: Any = None
+        self.batched: bool | None = None
 
     def enter(self, env: FlatEnv) -> None:
-        self.env, self.credit_s, self.batched = env, self.patience_s, None
+        self.env, self.credit_s = env, self.patience_s
         self.decisions, self.seconds, self.forbidden, self.warned = 0, 0.0, 0, False
         env.env.action_space.seed(0)
         making_s = MAKING * self.patience_s
@@ -92,7 +93,8 @@ class External:
     def _decide(self, batched: bool) -> np.ndarray:
         observation, mask, space = self.env.raw, self.env.mask, self.env.env.observation_space
         if batched:
-            observation = concatenate(space, [observation], create_empty_array(space))
+            batch: Any = create_empty_array(space)
+            observation = concatenate(space, [observation], batch)
         options = {"state": self.state, "episode_start": np.array([not self.started]), "deterministic": True}
         options |= {} if mask is None else {"action_masks": np.reshape(mask, (1, -1) if batched else -1)}
         late = f"it is too slow: it fell {self.patience_s:g} s behind {PACE_S:g} s a decision; --patience_s allows more"

@@ -109,6 +109,7 @@ class FairInputs(gym.Wrapper):
         self.scales, self.scale_reward = _scales(inner.world.scenario, self.inputs), scale_reward
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.scales.mean.shape)
         self.action_masks, self.structure = inner.action_masks, None
+        self.memory: np.ndarray = self.inputs.blank(1)
 
     def _seen(self, observation: np.ndarray) -> np.ndarray:
         values, self.memory = self.inputs(observation[None], self.memory)

@@ -74,7 +74,7 @@ def draw(world: World, seeds: Sequence[int]) -> Layouts:
 
 def fly(world: World, layouts: Layouts, pilot: Pilot) -> Record:
     flight, flying = take_off(world, layouts), np.ones(layouts.start.shape, bool)
-    rows, served, present = [], 0.0, 0
+    rows, (served, present) = [], np.zeros((2, world.crowd.count, len(flying)))
     for _ in range(world.scenario.steps):
         action = pilot(flight)
         reward, terminated, _ = flight.advance(action, None if flying.all() else flying)

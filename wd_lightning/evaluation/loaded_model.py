@@ -56,7 +56,7 @@ class LoadedModel:
         if not self.placed:
             return dream
         x, y = np.moveaxis(dream.paths.astype(float), -1, 0) * self.on_earth.scenario.cell_m
-        return dream._replace(paths_deg=np.stack(self.on_earth.site.map.degrees(x, y), -1))
+        return dream._replace(paths_deg=np.moveaxis(self.on_earth.site.map.degrees(x, y), 0, -1))
 
 
 def load_model(path: str | Path, **overrides: Any) -> LoadedModel:

@@ -39,7 +39,8 @@ class Stage:
         self.dreams = dreams(witness.policy, witness.observations, moments, FLIGHTS, STEPS)
         self.rain, scenario = rain_of(self.scene.world, self.scene.layouts.weather[moments]), self.scene.scenario
         self.route_m, along = self.scene.route_m(witness.name), self.dreams[0].along
-        self.factor, unit = (1000 / scenario.cell_m, "dB/km") if along else (1, "dB")
+        self.factor: float = 1000 / scenario.cell_m if along else 1
+        unit = "dB/km" if along else "dB"
         most = self._most_loss(along)
         doubt = max(self.factor * max(np.quantile(dream.std_db, 0.9) for dream in self.dreams), most / 10)
         shown = (

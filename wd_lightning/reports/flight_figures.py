@@ -22,7 +22,8 @@ def flight_map(scene: Scene) -> Figure:
     profiles = ["altitude (m)"] * (scenario.flight.levels > 1) + ["battery (%)"] * bool(scenario.flight.battery_j)
     maps_in = 3.6 if scene.world.clear_sky else 3.05
     with canvas(maps_in + 1.15 * bool(profiles)) as figure:
-        above, *below = figure.subfigures(2, height_ratios=[maps_in, 1.15]) if profiles else [figure]
+        parts: Any = figure.subfigures(2, height_ratios=[maps_in, 1.15]) if profiles else [figure]
+        above, *below = parts
         panels = above.subplots(2, 2, sharex=True, sharey=True).ravel()
         for axes, (since, now), field in zip(panels, pairwise(moments), rain.maps, strict=True):
             sky = draw_field(axes, scenario, field, rain.most)
@@ -45,7 +46,8 @@ def flight_map(scene: Scene) -> Figure:
 
 
 def _route(axes: Axes, route_m: np.ndarray, since: int, now: int, style: dict[str, Any]) -> Any:
-    axes.plot(*route_m[:, : since + 1], **style | {"linewidth": 0.6, "alpha": 0.4})
+    faint: dict[str, Any] = style | {"linewidth": 0.6, "alpha": 0.4}
+    axes.plot(*route_m[:, : since + 1], **faint)
     end = route_m[:, min(now, route_m.shape[1] - 1)]
     axes.plot(
         *end,

@@ -44,7 +44,8 @@ class ArmRuns:
         interval = self.results[0]["evaluation"].get(
             {"mean_return": "return_interval", "gap_closed": "gap_interval"}.get(key)
         )
-        return scores[0], *(interval or (None, None))
+        low, high = interval or (None, None)
+        return scores[0], low, high
 
     def returns(self) -> np.ndarray:
         """Each episode's, as a mean over the seeds."""

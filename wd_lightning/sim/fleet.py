@@ -39,7 +39,7 @@ def member_layouts(world: World, layouts: Layouts) -> list[Layouts]:
         pads = [member.scenario.flight.landing for member in members]
         # One that starts on a pad is that pad's.
         spare = iter(cell for cell in map(tuple, cells.tolist()) if cell not in pads)
-        own = [pad if pad is not None and list(pad) in cells.tolist() else next(spare) for pad in pads]
+        own: list = [pad if pad is not None and list(pad) in cells.tolist() else next(spare) for pad in pads]
         places, battery_j = np.ravel_multi_index((*np.transpose(own), 0), air.shape), world.scenario.flight.battery_j
         homing = (m.airspace.can_return(at, 0, battery_j or np.inf) for m, at in zip(members, places, strict=True))
         if world.scenario.flight.start == "random" and not all(homing):

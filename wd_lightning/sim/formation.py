@@ -15,7 +15,8 @@ def around(air: Airspace, cell: Array, count: int) -> Array:
     regions, _ = ndimage.label(air.free)  # a UAV cannot fly between them
     cells = np.argwhere(regions == regions[tuple(cell)])
     offsets = cells - cell
-    cells, offsets = (part[(offsets % SPACING == 0).all(1)] for part in (cells, offsets))
+    spaced = (offsets % SPACING == 0).all(1)
+    cells, offsets = cells[spaced], offsets[spaced]
     if len(cells) < count:
         raise UserError(f"scenario.fleet.count: the area has room for {len(cells)} UAVs, {SPACING} cells apart")
     nearest = np.lexsort((offsets[:, 1], abs(offsets[:, 0]), (offsets**2).sum(1)))[:count]
@@ -27,7 +28,7 @@ def held_back(here: Array, wanted: Array, flying: Array) -> Array:
 
     Of those who want one place, the one who stays there keeps it, and otherwise the first gets it.
     """
-    ranks = leading(np.arange(len(here)), here)
+    ranks: Array = leading(np.arange(len(here)), here)
     rivals = flying[:, None] & flying & (ranks[:, None] != ranks)
     held = (rivals & (wanted[:, None] == here) & (here[:, None] == wanted)).any(1)
     while True:

@@ -102,7 +102,7 @@ def over_box(
     """(..., steps, places): a measure of the links on arriving at each place, worked out in `dtype`."""
     steps, levels = len(layouts.weather) - 1, world.airspace.shape[2]
     east, north = (np.array(cells, np.int16 if dtype == np.float32 else int) for cells in box)
-    altitude_m = world.airspace.altitude_m[:levels].reshape(1, -1, 1, 1).astype(dtype)
+    altitude_m: Array = world.airspace.altitude_m[:levels].reshape(1, -1, 1, 1).astype(dtype)
     column = layouts.users.shape[2] * len(north) * levels
     columns = min(len(east), max(1, 2 * CHUNK_VALUES // (column * (1 if world.crowd.moving else SHARED_STEPS))))
     span, maps = max(1 if world.crowd.moving else SHARED_STEPS // 2, CHUNK_VALUES // (column * columns)), None

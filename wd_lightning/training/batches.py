@@ -8,7 +8,7 @@ import torch
 from wd_lightning.agent.imagination import imagine
 from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.policy import Policy
-from wd_lightning.agent.records import Episodes, Record, Targets, each
+from wd_lightning.agent.records import Episodes, Record, State, Targets, each
 from wd_lightning.config.agent import Imagination
 from wd_lightning.training.meters import Meters
 from wd_lightning.training.replay import Replay
@@ -53,6 +53,10 @@ class Batches:
             self.meters.add("imagined_share", sum(imagined) / count, count)
             batches = {kind: self._q_batches(kind, imagined.count(kind)) for kind in (False, True)}
             yield from (next(batches[kind]) for kind in imagined)
+
+    def starts(self, count: int) -> State:
+        """Where real flights have been."""
+        return self.model.encode(self._replayed(count))[0]
 
     def _q_batches_at_once(self) -> int:
         dream = self.settings.imagination
