@@ -16,9 +16,10 @@ lint: .venv-dev/ready
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
 
-# rl_zoo3 is needed for one data file, and mobile-env would bring a second pygame.
+# rl_zoo3 is needed for one data file, and mobile-env would bring a second pygame, and SheepRL video tools.
 benchmarks: .venv-dev/ready
-	.venv-dev/bin/python $(INSTALL) --no-deps rl_zoo3 mobile-env shapely svgpath2mpl
+	.venv-dev/bin/python $(INSTALL) --no-deps rl_zoo3 mobile-env shapely svgpath2mpl sheeprl
+	.venv-dev/bin/python $(INSTALL) hydra-core python-dotenv rich opencv-python-headless
 	.venv-dev/bin/python benchmarks/speed.py
 	.venv-dev/bin/python benchmarks/scaling.py
 	.venv-dev/bin/python benchmarks/limits.py

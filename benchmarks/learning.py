@@ -45,11 +45,13 @@ ARMS = {
     "default_bf16": ours({"trainer.precision": "bf16-mixed"}),
     "default_128": ours({"scenario.grid_size": 128}),
     "default_ppo": fair_ppo("default", PPO_MARKS),
+    "default_dreamer": ("dreamer:dreamer", SEEDS[:1], {"scenario": "default", "marks": (20, 100, 200)}),
     "noisy": ours(
         "noisy", marks=(2, 4, 6, 10, 15, 20), seeds=SEEDS, variants=("Q alone", "plan alone"), baselines=[BLIND, FILTER]
     ),
     "noisy_4db": ours({"scenario.sensors.gain_noise_db": 4}, baselines=[BLIND, FILTER]),
     "noisy_ppo": fair_ppo("noisy", PPO_MARKS),
+    "noisy_dreamer": ("dreamer:dreamer", SEEDS[:1], {"scenario": "noisy", "marks": (20, 100, 200)}),
     "noisy_logs": ("ours:from_surveys", SEEDS, {"scenario": "noisy"}),
     "noisy_logs_unrewarded": ("ours:from_surveys", THREE, {"scenario": "noisy", "logs.reward_column": "none"}),
     "ablation_imagination": ours("noisy", {"imagination.share": 0}, variants=["Q alone"]),
