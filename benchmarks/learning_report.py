@@ -59,6 +59,7 @@ FIGURES = [
         f"noisy noisy_4db noisy_ppo noisy_logs noisy_logs_unrewarded {ABLATIONS} {OTHERS}",
     ),
     *((f"gap closed after {n} episodes, %", gap(episodes=n), "default_ppo noisy_ppo") for n in (100, 300, 1000)),
+    *((f"gap closed after {n} episodes, %", gap(episodes=n), "default_dreamer noisy_dreamer") for n in (20, 100, 200)),
     ("episodes to 85%", holds("episodes", "gap_closed", 0.85), "default default_ppo"),
     ("episodes to 60%", holds("episodes", "gap_closed", 0.6), "noisy noisy_ppo"),
     ("episodes to first reach 85%", first("episodes", "gap_closed", 0.85), "default default_ppo"),

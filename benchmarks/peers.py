@@ -67,13 +67,17 @@ class Scorer:
         }
 
 
-def uav_peer(seed, scenario, marks, moves=6, users="offsets", envs=8, scored_seed=0, **changes):
-    """A row for each number of training episodes in `marks`. PPO is MaskablePPO where there is a mask."""
-    scorer = Scorer(scenario, scored_seed)
-    world, steps = scorer.sample.world, scorer.sample.world.scenario.steps
-    vector = DummyVecEnv([lambda: FairInputs(WeatherAwareUAVEnv(world.scenario), moves, users)] * envs)
-    model = (MaskablePPO if world.airspace.constrained else PPO)("MlpPolicy", vector, seed=seed, **PPO_BASE | changes)
-    policy = vector.envs[0].policy(model)
+def fair_ppo(seed, scenario, moves=6, users="offsets", envs=8, **changes):
+    """It is MaskablePPO where there is a mask."""
+    vector = DummyVecEnv([lambda: FairInputs(WeatherAwareUAVEnv(scenario), moves, users)] * envs)
+    masked = vector.envs[0].unwrapped.world.airspace.constrained
+    return (MaskablePPO if masked else PPO)("MlpPolicy", vector, seed=seed, **PPO_BASE | changes)
+
+
+def uav_peer(seed, scenario, marks, scored_seed=0, **changes):
+    """A row for each number of training episodes in `marks`."""
+    scorer, model = Scorer(scenario, scored_seed), fair_ppo(seed, scenario, **changes)
+    policy, steps = model.env.envs[0].policy(model), scorer.sample.world.scenario.steps
     scoring = Scoring(
         [mark * steps for mark in marks], lambda: {"episodes": model.num_timesteps // steps} | scorer(policy)
     )

@@ -37,11 +37,14 @@ TRIED = {
 MARKS = (100, 200, 300, 500, 1000)
 
 
-def searched(seed, scenario, marks):
-    """PPO with the candidate with the highest mean score in the search, which rewards both speed and level."""
+def best(scenario):
+    """The candidate with the highest mean score in the search, which rewards both speed and level."""
     record = pd.read_csv(RECORD).query("scenario == @scenario")
-    best = record.groupby("candidate")["gap_closed"].mean().idxmax()
-    return uav_peer(seed, scenario, marks, **CANDIDATES[best])
+    return CANDIDATES[record.groupby("candidate")["gap_closed"].mean().idxmax()]
+
+
+def searched(seed, scenario, marks):
+    return uav_peer(seed, scenario, marks, **best(scenario))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 from peers import DQN_PLAIN
+from ppo_search import best
 from stable_baselines3 import DQN
 from tabulate import tabulate
 
@@ -23,6 +24,8 @@ import wd_lightning
 
 ID = "wd_lightning/WeatherAwareUAV-v0"
 CLI = ["-m", "wd_lightning"]
+EPISODES_TO_GOOD = {"default": (2, 800), "noisy": (2, 3000)}
+"""Ours and the fair PPO's: the medians that learning.py finds, for 85% and for 60%."""
 
 
 def seconds(work, repeats=1):
@@ -95,6 +98,22 @@ def fleet_time(count):
     return 1e6 * seconds(lambda: policy.predict(observation, state), 100)
 
 
+def race(folder, scenario):
+    """Each learns in a process of its own, start-up included, and neither validates."""
+    ours, theirs = EPISODES_TO_GOOD[scenario]
+    fit = "fit", "--config", scenario, "--episodes", ours, "--validation.episodes", 0, "--run_dir"
+    took = statistics.median(seconds(python(*CLI, *fit, folder / f"{scenario}-{n}", "--seed", n)) for n in (1, 2, 3))
+    learn = f"peers.fair_ppo(1, {scenario!r}, **{best(scenario)}).learn({100 * theirs})"
+    peer = seconds(python("-c", f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import peers; {learn}"))
+    return f"a good policy on {scenario}, s", took, took / peer, f"PPO's {peer:.0f} s"
+
+
+def sweep(folder, evaluation_s):
+    arms = "policy=default", "centroid", "circle", "storm_blind_greedy"
+    took = seconds(python(*CLI, "compare", *arms, "--sweep", "altitude_m=60,80,100,120,140", "--out", folder / "sweep"))
+    return "a sweep of four arms at five values, s", took, took / evaluation_s, "one eval"
+
+
 def two_workers(folder, seeds, episodes):
     runs = [*CLI, "compare", "default", "--seeds", seeds, "--episodes", episodes]
     one, two = (seconds(python(*runs, "--workers", n, "--out", folder / f"{episodes}-on-{n}")) for n in (1, 2))
@@ -124,6 +143,8 @@ def measure(folder):
         yield f"{name}, s", took, took / torch_s, "import torch"
     took = seconds(python(*CLI, "eval", "--ckpt_path", "default"))
     yield "eval of 200 episodes, s", took, took / (20_000 / peer), "20,000 SB3 DQN steps"
+    yield sweep(folder, took)
+    yield from (race(folder, scenario) for scenario in EPISODES_TO_GOOD)
     eager, exported = decision_times(folder)
     yield "predict, µs", eager, eager / (1e6 / peer), "an SB3 DQN step"
     yield "ONNX decision, µs", exported, exported / (1e6 / peer), "an SB3 DQN step"

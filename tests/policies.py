@@ -48,7 +48,7 @@ def raises(env):
 
 
 def meddles(env):
-    return Answering(lambda: (0, env.unwrapped.ended or env.step(1)))
+    return Answering(lambda: (0, env.step(1)))
 
 
 FAULTS = {
@@ -63,5 +63,5 @@ FAULTS = {
     "not made within": lambda env: hangs(),
     "has no `predict`": lambda env: None,
     "No module named 'absent'": "absent:make",
-    "stepped or changed the environment": meddles,
+    "stepped or reset the environment": meddles,
 }

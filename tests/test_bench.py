@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from threading import get_ident
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +18,9 @@ from wd_lightning.config.names import full_name
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.flights import draw
 from wd_lightning.evaluation.sample import Sample
+from wd_lightning.experiments.arms import parse_arms
+from wd_lightning.experiments.executors import LocalExecutor
+from wd_lightning.experiments.jobs import perform
 from wd_lightning.reports.words import in_words
 from wd_lightning.sim.optimum import Hindsight
 from wd_lightning.sim.search import Search, over_box
@@ -104,7 +108,7 @@ def test_sb3_through_fair_inputs_scores_the_same_by_either_way():
     adapted = evaluate(env.policy(model), **FEW, **WORLD, **changes).summary()
     wrapped = evaluate(model, env=lambda: FairInputs(simulator(**changes)), **FEW).summary()
     assert adapted["gap_closed"] == wrapped["gap_closed"] and "forbidden" not in adapted
-    assert "FairInputs(env).policy" in evaluate(model, **FEW, **WORLD).failures["agent"]
+    assert "FairInputs(the environment" in evaluate(model, **FEW, **WORLD).failures["agent"]
 
 
 class Pinned(gym.Wrapper):
@@ -182,6 +186,51 @@ def test_a_sweep_scores_every_kind_of_arm_in_the_runs_world_without_training(cli
     assert "trained already" in cli("compare", "run", "--sweep", "q.gamma=0.5", "--out", "out", status=2).err
     cli("compare", "run", "hover", "--eval_episodes", 2, "--out", "plain")
     assert [text.get_text() for text in drawn["validation"].legends[0].texts] == ["run", "hover"] and drawn["rate_cdf"]
+
+
+@pytest.mark.usefixtures("unrendered")
+def test_a_sensor_sweep_pairs_the_arms_at_each_value_and_one_worker_does_each(cli, monkeypatch):
+    workers = {}
+    monkeypatch.setattr(
+        LocalExecutor, "_perform", lambda _, job: workers.setdefault(job.group, set()).add(get_ident()) or perform(job)
+    )
+    cli(
+        "compare",
+        "policy=default",
+        "hover",
+        "--sweep",
+        "gain_noise_db=0,9",
+        "--eval_episodes",
+        2,
+        "--out",
+        "out",
+        "--workers",
+        2,
+        *flags(WORLD),
+    )
+    table = pd.read_csv("out/table.csv")
+    assert table["difference"][2:].tolist() == pytest.approx(
+        table["return"][2:].to_numpy() - table["return"][:2].to_numpy()
+    )
+    assert table["return"][0] != table["return"][1] and table["return_low"].notna().all()
+    assert [len(threads) for threads in workers.values()] == [1, 1]
+
+
+def test_parts_of_arms():
+    (arm,) = parse_arms([f"noisy+init_from={ROOT}/checkpoints/default.ckpt"], None, {})
+    assert arm.settings.init_from.endswith("default.ckpt")
+    _, baseline = parse_arms(["env.id=CartPole-v1", "random"], None, {"validation.max_steps": 5})
+    assert baseline.scorings[0].overrides == {"env.id": "CartPole-v1", "validation.max_steps": 5}
+    with pytest.raises(UserError, match=r"did you mean scenario\.steps"):
+        parse_arms(["centroid"], "steps=10,20", {})
+
+
+def test_a_loaded_policy_takes_the_planners_settings():
+    alone = {"planner.kind": "none", **FEW, **WORLD}
+    returns = [evaluate(policy, **alone).returns()["agent"] for policy in ("default", load_policy("default"))]
+    assert (returns[0] == returns[1]).all() and (
+        returns[0] != evaluate("default", **FEW, **WORLD).returns()["agent"]
+    ).any()
 
 
 def test_a_setting_by_the_end_of_its_name():

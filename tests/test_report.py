@@ -11,6 +11,8 @@ from PIL import Image
 
 from wd_lightning import WeatherAwareUAVEnv, evaluate, load_model, load_policy
 from wd_lightning.errors import UserError
+from wd_lightning.reports.dream import dream_still
+from wd_lightning.reports.evaluation_files import write_evaluation
 from wd_lightning.reports.flight_figures import flight_map
 from wd_lightning.reports.scene import Scene
 from wd_lightning.sim.picture import weather_map
@@ -18,24 +20,41 @@ from wd_lightning.sim.picture import weather_map
 MARKUP = '=</script><img src=x onerror="document.title=1">$_{{7*7}}'
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-def test_the_page_plays_pauses_and_scrubs_and_names_stay_text():
-    from playwright.sync_api import sync_playwright
-
-    from wd_lightning.reports.evaluation_files import write_evaluation
-
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
     given = {MARKUP: "policies:Centroid", f"<b>{MARKUP}": "policies:raises"}
     results = evaluate("default", policies=given, episodes=2, baselines=(), **{"scenario.steps": 8})
-    write_evaluation(results, Path("out"))
-    rates = pd.read_csv("out/rates.csv")
-    assert list(rates) == ["policy", "episode", "user", "rate_mbps"] and (rates["policy"] == f"'{MARKUP}").sum() == 20
-    assert Image.open("out/dream.gif").n_frames == 8 and Image.open("out/rate_cdf.png").width == 700
+    write_evaluation(results, folder := tmp_path_factory.mktemp("out"))
+    return results, folder
+
+
+def test_the_rates_and_the_dream_are_written(written):
+    results, folder = written
+    rates = pd.read_csv(folder / "rates.csv")
+    assert list(rates) == ["policy", "episode", "user", "rate_mbps"]
+    assert rates["rate_mbps"][rates["policy"] == f"'{MARKUP}"].tolist() == pytest.approx(
+        results.rates()[MARKUP].ravel()
+    )
+    assert Image.open(folder / "dream.gif").n_frames == 8 and Image.open(folder / "rate_cdf.png").width == 700
+
+
+@pytest.mark.usefixtures("unrendered")
+def test_no_flight_stands_in_for_a_failed_policys():
+    names = write_evaluation(evaluate("policies:raises", episodes=1, baselines=(), battery_j=1000), Path("out"))
+    assert "report.html" in names and not {"steps.csv", "logs/"} & set(names)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_the_page_plays_pauses_and_scrubs_and_names_stay_text(written):
+    from playwright.sync_api import sync_playwright
+
+    results, folder = written
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page, errors, fetched = browser.new_page(), [], []
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: fetched.append(request.url))
-        page.goto(Path("out/report.html").resolve().as_uri())
+        page.goto((folder / "report.html").as_uri())
         page.wait_for_function("document.getElementById('scrub').value > 0")
         page.get_by_role("button", name="Pause").click()
         paused = page.inner_text("#mark")
@@ -89,6 +108,8 @@ def test_a_fleet_and_a_logged_site_imagine(site_run):
     truth = weather_map(env.world, env.flight.weather)
     believed = np.array(Image.fromarray(dream.loss_db).resize(truth.shape))
     assert dream.along and np.corrcoef(believed.ravel(), truth.ravel())[0, 1] > 0.5
+    k, alpha = env.world.channel.rain.coefficients(np.pi / 4)
+    assert believed.mean() * 1000 / 500 == pytest.approx((k * (50 * truth) ** alpha).mean(), rel=0.4)  # in dB/km
     assert dream.paths.shape == (2, 4, 3, 2) and (dream.paths[:, 0] == observations[-1, :, :2]).all()
     log = pd.read_csv(site_run.parent / "0.csv")[:150]
     degrees = load_model(site_run).imagine(log, steps=2).paths_deg
@@ -106,9 +127,18 @@ def test_a_map_has_a_physical_scale_and_its_labels_fit(config, changes, scale, u
     assert bar.get_ylabel() == scale[0] and bar.get_ylim() == pytest.approx((0, scale[1]), rel=0.05)
     assert panels[2].get_xlabel() == f"x ({unit})" and len({panel.get_title() for panel in panels}) == 4
     assert [text.get_text() for text in figure.legends[0].texts][:3] == ["hover", "circle", "optimum"]
+    assert fits(figure)
+
+
+def fits(figure):
     figure.draw_without_rendering()
     drawn = figure.get_tightbbox()
-    assert min(drawn.min) >= 0 and (drawn.max <= figure.get_size_inches()).all()
+    return min(drawn.min) >= 0 and (drawn.max <= figure.get_size_inches()).all()
+
+
+def test_the_citys_figures_fit():
+    results = evaluate("city", episodes=1, baselines=(), **{"scenario.steps": 8})
+    assert fits(dream_still(results)) and fits(flight_map(Scene(results)))
 
 
 def test_human_rendering_shows_the_frame_in_a_window():

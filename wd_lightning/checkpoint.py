@@ -17,6 +17,7 @@ import wd_lightning
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
 from wd_lightning.config.fields import differences
+from wd_lightning.config.names import in_full
 from wd_lightning.config.run import Settings, settings_over
 from wd_lightning.config.sources import Source, Tree, bundled, lookup, merge, stack, validate
 from wd_lightning.errors import UserError
@@ -142,7 +143,7 @@ class Checkpoint:
         """For use with no simulator, so no plugin is imported. The `adjustable` names may change."""
         if not self.settings.uav:
             raise UserError(f"{self.path} was trained on {self.settings.env.id}, which has no place on a map")
-        saved, own = self.settings.tree(), stack([*configs, overrides], with_presets=False)
+        saved, own = self.settings.tree(), stack([*configs, in_full(overrides)], with_presets=False)
         for name in differences(saved, merge([saved, own])):
             if not name.startswith(adjustable):
                 raise UserError(f"{name}: only {', '.join(n.rstrip('.') for n in adjustable)} settings apply here")

@@ -51,6 +51,13 @@ class Policy:
             module.to(device)
         self.model.refresh()
 
+    def copy(self, task: Task, settings: Settings) -> "Policy":
+        """The same weights, on the CPU."""
+        with torch.inference_mode(False):
+            policy = Policy(task, settings)
+            policy.modules().load_state_dict(self.modules().state_dict())
+        return policy
+
     def in_area_of(self, task: Task) -> "Policy":
         """The same weights over the task's area and with its number of vehicles, if the model allows."""
         if not (self.model.any_area and task.structure):
@@ -59,9 +66,8 @@ class Policy:
         if moved.structure == self.task.structure:
             return self
         if moved.structure not in self.elsewhere:
+            self.elsewhere[moved.structure] = policy = self.copy(moved, self.settings)
             with torch.inference_mode(False):
-                self.elsewhere[moved.structure] = policy = Policy(moved, self.settings)
-                policy.modules().load_state_dict(self.modules().state_dict())
                 policy.to(self.world_model.device)
         return self.elsewhere[moved.structure]
 

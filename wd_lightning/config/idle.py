@@ -53,7 +53,6 @@ def _agent_rules(s: "Settings") -> Iterator[Rule]:
 def _scenario_rules(s: "Scenario") -> Iterator[Rule]:
     users, weather, channel, flight = s.users, s.weather, s.channel, s.flight
     given, paper = bool(users.file or users.positions_m), channel.model == "paper" and not channel.plugin
-    own_physics = bool(weather.plugin or channel.plugin)  # a plugin may read any setting
     yield given, "users", "placement", "on users that are given"
     yield given or users.placement != "clustered", "users", "clusters cluster_spread_m", "unless users are clustered"
     walking = "speed_mps speed_deviation_mps heading_deviation_rad correlation"
@@ -63,7 +62,7 @@ def _scenario_rules(s: "Scenario") -> Iterator[Rule]:
     yield bool(weather.file), "weather", STORM, "under a rain file"
     yield s.fleet.count == 1, "fleet", "leakage_db", "with one UAV"
     yield s.fleet.count > 1, "channel", "subcarriers", "in a fleet, where each UAV splits the band evenly"
-    if own_physics:
+    if s.own_physics:  # a plugin may read any setting
         return
     storm = "intensity sigma_cells drift_cells jitter_cells gust_cells"
     yield not (weather.file or weather.storms), "weather", storm, "with no storm"

@@ -190,6 +190,10 @@ class Scenario(Section):
     sensors: Sensors = Sensors()
     fleet: Fleet = Fleet()
 
+    @property
+    def own_physics(self) -> bool:
+        return bool(self.weather.plugin or self.channel.plugin)
+
     @model_validator(mode="after")
     def _fits(self) -> Self:
         size = self.grid_size**2 * self.flight.levels * self.steps

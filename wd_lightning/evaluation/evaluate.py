@@ -1,5 +1,6 @@
 """Scoring checkpoints, other people's policies and baselines on the same episodes."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -69,11 +70,11 @@ class Evaluation:
         validation: bool = False,
     ) -> None:
         self.saved, overrides = saved, overrides | factory_source(env)
-        self.said = stack([*configs, overrides])
+        self.asked = stack([*configs, overrides])
         if not saved:
             require_adjustable(overrides)
         elif saved.settings.logs.files and not (
-            {"scenario", "env"} & self.said.keys()
+            {"scenario", "env"} & self.asked.keys()
             or {"weather", "channel", "sensors"} & saved.settings.scenario.changed()
         ):
             raise UserError(
@@ -115,7 +116,7 @@ class Evaluation:
         misfits = {}
         for name, policy in given.items():
             if not isinstance(policy, Checkpoint | Policy):
-                entrants[name] = None if kind_of(policy) == "baseline" else External(name, policy, patience_s)
+                entrants[name] = policy if kind_of(policy) == "baseline" else External(name, policy, patience_s)
                 continue
             try:
                 entrants[name] = self._ours(policy)
@@ -131,11 +132,21 @@ class Evaluation:
     def _ours(self, policy: Checkpoint | Policy) -> Policy:
         """It keeps its own agent's settings, but for the planner's that the user gave."""
         trained = policy.settings
+        replanned = validate(Settings, merge([trained.tree(), {"planner": self.asked.get("planner", {})}]))
         if policy is self.saved:
             policy = policy.policy(self.settings)
         elif isinstance(policy, Checkpoint):
-            planner = merge([trained.tree(), {"planner": self.said.get("planner", {})}])
-            policy = policy.policy(validate(Settings, planner))
+            policy = policy.policy(replanned)
+        elif replanned != trained:
+            policy = policy.copy(policy.task, replanned)
+        if (
+            not self.saved
+            and trained.scenario != self.settings.scenario
+            and not {"scenario", "env"} & self.asked.keys()
+        ):
+            warnings.warn(
+                "a loaded policy is scored in the default world; for its own, give its checkpoint", stacklevel=1
+            )
         policy = policy.in_area_of(task_for(policy, self.make_env))
         if trained.uav and self.settings.uav:
             warn_of_unsensed_changes(trained, self.settings)

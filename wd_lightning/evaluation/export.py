@@ -8,6 +8,7 @@ import numpy as np
 from wd_lightning.agent.onnx_graph import to_onnx
 from wd_lightning.agent.policy import Policy
 from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.config.names import in_full
 from wd_lightning.devices import threads
 from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError, import_extra
@@ -54,7 +55,7 @@ def export(ckpt_path: str | Path, out: str | Path, env: Factory | None = None, *
     saved = Checkpoint(ckpt_path)
     if Path(out).suffix.lower() != ".onnx":
         raise UserError(f"out: {out} should end in .onnx")
-    settings = evaluation_settings(saved, [], overrides | factory_source(env))
+    settings = evaluation_settings(saved, [], in_full(overrides) | factory_source(env))
     warn_of_unsensed_changes(saved.settings, settings)
     make_env, policy = env_factory(settings, env, saved.task), saved.policy(settings)
     task = task_for(policy, make_env)

@@ -21,6 +21,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from wd_lightning.environments import FlatEnv
 from wd_lightning.evaluation.playing import Chooser
 from wd_lightning.files import expand
+from wd_lightning.sim.env import WeatherAwareUAVEnv
 
 PATIENCE_S = 30.0
 """A policy is stopped once it is this far behind the pace, and its making may take `MAKING` times as long."""
@@ -64,7 +65,7 @@ class External:
         if isinstance(ours, gym.spaces.Box) and isinstance(theirs, gym.spaces.Box) and ours.shape != theirs.shape:
             raise Failure(
                 f"it takes observations of shape {theirs.shape}, and the environment's are {ours.shape}. "
-                "If it was trained through FairInputs, give FairInputs(env).policy(model)"
+                "If it learned through FairInputs, give FairInputs(the environment that it learned in).policy(model)"
             )
 
     def episode(self) -> Chooser:
@@ -98,7 +99,7 @@ class External:
         options = {"state": self.state, "episode_start": np.array([not self.started]), "deterministic": True}
         options |= {} if mask is None else {"action_masks": np.reshape(mask, (1, -1) if batched else -1)}
         late = f"it is too slow: it fell {self.patience_s:g} s behind {PACE_S:g} s a decision; --patience_s allows more"
-        began = time.perf_counter()
+        began, flown = time.perf_counter(), self._flown()
         try:
             with _supervised(self.credit_s, late):
                 answer = self.policy.predict(observation, **{k: v for k, v in options.items() if k in self.keywords})
@@ -107,12 +108,23 @@ class External:
                 action = self.env.task.encode(answer[0])
         finally:
             self._charge(time.perf_counter() - began)
+        if self._flown() != flown:
+            raise Failure("it stepped or reset the environment that it is scored in; it may do so to a copy")
+        if answer[1] is not None and "state" not in self.keywords and not self.decisions:
+            warnings.warn(
+                f"{self.name}: its `predict` returns a state, but has no `state` to take it back", stacklevel=1
+            )
         if action is None:
             raise Failure(f"its action {answer[0]!r:.60} is not in {self.env.env.action_space}")
         self.state, self.started, self.decisions = answer[1], True, self.decisions + 1
         if mask is not None and np.size(mask) == np.size(action) * self.env.task.actions:
             self.forbidden += not np.reshape(mask, (np.size(action), -1))[np.arange(np.size(action)), action].all()
         return action[None]
+
+    def _flown(self) -> tuple[int, int] | None:
+        """Which episode the simulator is in, and how far."""
+        inner = self.env.unwrapped
+        return (id(inner.flown), len(inner.flown)) if isinstance(inner, WeatherAwareUAVEnv) else None
 
     def _charge(self, seconds: float) -> None:
         self.seconds, self.credit_s = self.seconds + seconds, min(self.patience_s, self.credit_s - seconds + PACE_S)

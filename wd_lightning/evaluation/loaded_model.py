@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from wd_lightning.checkpoint import Checkpoint
-from wd_lightning.config.names import in_full
 from wd_lightning.devices import threads
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.dream import Dream, dreams
@@ -61,4 +60,4 @@ class LoadedModel:
 
 def load_model(path: str | Path, **overrides: Any) -> LoadedModel:
     """The world model of a checkpoint or a run folder. `overrides` may be logs.* settings, and scenario.origin_deg."""
-    return LoadedModel(Checkpoint(path), in_full(overrides))
+    return LoadedModel(Checkpoint(path), overrides)

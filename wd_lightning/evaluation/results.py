@@ -16,7 +16,7 @@ from wd_lightning.evaluation.sample import BASELINES, Sample
 QUANTILES = np.linspace(0, 1, 201)
 
 
-class Witness(NamedTuple):
+class Experience(NamedTuple):
     """One of our agents, and what it observed in the first episode."""
 
     name: str
@@ -38,7 +38,7 @@ class Results:
     """The baselines that were asked for by name."""
     forecasts: Forecasts | None = None
     """Of the first policy."""
-    witness: Witness | None = None
+    experience: Experience | None = None
     failures: dict[str, str] = field(default_factory=dict)
     conduct: dict[str, dict[str, float]] = field(default_factory=dict)
     """Of each external policy: `decision_ms`, and the share of its actions that were `forbidden`."""

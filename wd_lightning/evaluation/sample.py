@@ -34,7 +34,10 @@ class Sample:
     ) -> None:
         """`layouts` gives the episodes of some seeds, if they are not the simulator's own."""
         self.world, self.seeds, self.layouts = world, seeds, layouts or partial(draw, world)
-        self.fleet, self.alike = world.scenario.fleet.count > 1, world.scenario.layout_seed is not None and not layouts
+        self.fleet, self.one_layout = (
+            world.scenario.fleet.count > 1,
+            world.scenario.layout_seed is not None and not layouts,
+        )
         self.flown: dict[str, Record | None] = {}
         """None for an optimum that is a bound, and so has no flight."""
         if self.fleet:
@@ -94,11 +97,10 @@ class Sample:
     def _each(self, work: Callable[[Layouts], Found]) -> Iterator[Found]:
         """For each episode in turn. Over a large crowd NumPy's calls are long, and so run well in threads."""
         world, scenario = self.world, self.world.scenario
-        own_physics = scenario.channel.plugin or scenario.weather.plugin
         room = max(1, THREADED_VALUES // (world.airspace.x.size * scenario.steps))
         cores = max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
-        threads = min(cores, room) if world.crowd.count > LARGE_CROWD and not own_physics else 1
-        episodes = islice(self._episodes(), 1 if self.alike else None)
+        threads = min(cores, room) if world.crowd.count > LARGE_CROWD and not scenario.own_physics else 1
+        episodes = islice(self._episodes(), 1 if self.one_layout else None)
         with ThreadPoolExecutor(threads) as pool:
             for some in iter(lambda: list(islice(episodes, threads)), []):
                 yield from (pool.map if threads > 1 else map)(work, some)
@@ -115,7 +117,7 @@ class Sample:
             hindsight = Hindsight(self.world, layouts)
             return hindsight.best_return, [planners[name](hindsight) for name in plans]
 
-        best, copies = [], len(self.seeds) if self.alike else 1
+        best, copies = [], len(self.seeds) if self.one_layout else 1
         tick("optimum", 0)
         for best_return, routes in self._each(solve):
             best += [best_return] * copies

@@ -19,18 +19,18 @@ from wd_lightning.evaluation.external import External, Failure
 from wd_lightning.evaluation.flights import Pilot, Record, join, padded
 from wd_lightning.evaluation.playing import ENVS_AT_ONCE, Chooser, Playthrough, at_random, play
 from wd_lightning.evaluation.progress import Tick, progress_bar
-from wd_lightning.evaluation.results import Results, Witness
+from wd_lightning.evaluation.results import Experience, Results
 from wd_lightning.evaluation.sample import Sample
 from wd_lightning.evaluation.wrapped import sample_within, scored_env, simulator_in, warn_of_other_rewards
 from wd_lightning.sim.world import World
 
-Entrant = Policy | External | None
-"""None stands for the baseline of that name."""
+Entrant = Policy | External | str
+"""A text is a baseline's name."""
 
 
 class Played(NamedTuple):
     through: Playthrough | None
-    """What the environment said, unless the simulator was flown directly."""
+    """What came through the environment's wrappers, unless the simulator was flown directly."""
     record: Record | None
     """What the simulator says of the same actions, if there is one and it agrees."""
 
@@ -60,7 +60,7 @@ class Trials:
         progress: bool = False,
     ) -> Results:
         """`baselines` None asks for all; the UAV's random, hover and optimum are always there."""
-        chosen = [*(name for name, entrant in entrants.items() if entrant is None), *(baselines or ())]
+        chosen = [*(name for name, entrant in entrants.items() if isinstance(entrant, str)), *(baselines or ())]
         if self.sample:
             self.sample.names(chosen)
             names = self.sample.names(None if baselines is None else chosen)
@@ -92,10 +92,10 @@ class Trials:
             if isinstance(entrant, Policy):
                 first = name == results.entrants[0]
                 played[name], agents = self._ours(name, entrant, forecast and first, tick)
-                results.witness = results.witness or Witness(name, entrant, np.array(agents[0].first_seen))
+                results.experience = results.experience or Experience(name, entrant, np.array(agents[0].first_seen))
                 if first:
                     results.forecasts = join([agent.forecasts() for agent in agents])
-            elif entrant:
+            elif isinstance(entrant, External):
                 try:
                     played[name], results.conduct[name] = self._theirs(entrant, tick), entrant.conduct()
                 except Failure as failure:
@@ -127,7 +127,7 @@ class Trials:
             warnings.filterwarnings("ignore", "a wrapper changes the observations")  # which concerns our agent alone
             played = self._play(external.name, self.make_env, chooser, tick, at_once=1)
         if self.direct and not played.record:
-            raise Failure("it stepped or changed the environment that it was scored in; it may do so to a copy")
+            raise Failure("it changed the environment that it was scored in")
         return played
 
     def _random(self, tick: Tick) -> Playthrough | None:

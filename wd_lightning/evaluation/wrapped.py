@@ -46,8 +46,8 @@ def sample_within(make_env: Factory, world: World, seeds: Sequence[int], max_ste
 
 def warn_of_other_rewards() -> None:
     warnings.warn(
-        "a wrapper changes the simulator's rewards or ends, or ignores reset's seed, so there is no gap closed and "
-        "no baseline but random",
+        "a wrapper changes the simulator's rewards, ignores reset's seed, or cuts short an episode that has a battery "
+        "or a landing site; so there is no gap closed, and no baseline but random",
         stacklevel=1,
     )
 

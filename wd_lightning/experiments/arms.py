@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wd_lightning.config.fields import differences, leaves
 from wd_lightning.config.names import ALIASES, full_name
@@ -14,10 +14,11 @@ from wd_lightning.config.run import Settings, setting_value
 from wd_lightning.config.sources import Source, Tree, merge, parse_yaml, presets, suggest
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.conditions import ADJUSTABLE, require_adjustable
-from wd_lightning.evaluation.entrants import kind_of, labelled
+from wd_lightning.evaluation.entrants import AGENT, kind_of, labelled, named
 from wd_lightning.evaluation.sample import BASELINES
 from wd_lightning.experiments.jobs import Scoring
 from wd_lightning.files import expand
+from wd_lightning.reports.words import Point
 from wd_lightning.training.new_run import new_settings
 
 INCIDENTAL = ("seed", "logging.", "validation.", "trainer.accelerator", "trainer.devices", "trainer.threads")
@@ -26,16 +27,7 @@ MAX_ARMS = 200
 QUIET = {"logging.progress": False, "logging.images": False}
 
 
-WORLD = ("scenario.", "env.id", "env.kwargs")
-
-
-class Point(NamedTuple):
-    """An arm's place in a sweep."""
-
-    arm: str
-    setting: str
-    """As it was typed."""
-    value: Any
+WORLD = ("scenario.", "env.id", "env.kwargs", "validation.max_steps")
 
 
 @dataclass(frozen=True)
@@ -92,8 +84,8 @@ def _require_seeds_of_one_arm(runs: Sequence[Path]) -> None:
             raise UserError(f"{twin} and {run} have one seed, {saved.settings.seed}, and would count twice")
 
 
-class Typed(NamedTuple):
-    """The parts of one arm."""
+class Parts(NamedTuple):
+    """Of one arm, as it was typed."""
 
     name: str
     files: list[Source]
@@ -103,57 +95,71 @@ class Typed(NamedTuple):
     """A baseline's name, or MODULE:FUNCTION."""
 
 
-def _typed(text: str) -> Typed:
+def _parts(text: str) -> Parts:
     name, sources, subjects = text, [], []
     for part in [text] if text not in presets() and expand(text).exists() else text.split("+"):
         path = expand(part)
+        is_checkpoint = path.suffix == ".ckpt" and ("=" not in part or path.exists())
         if part.startswith("policy=") and not path.exists():
             label, subject = labelled(part.removeprefix("policy="))
-            name = name.replace(part, label)
+            name, (subject,) = name.replace(part, label), named(None, {label: subject}).values()
             subjects.append(subject)
-        elif part in BASELINES or (part and part not in presets() and (path.is_dir() or path.suffix == ".ckpt")):
+        elif part in BASELINES or (part and part not in presets() and (path.is_dir() or is_checkpoint)):
             subjects.append(part)
         else:
             sources.append(_source(part))
     if len(subjects) > 1:
         raise UserError(f"{text}: {' and '.join(subjects)} are each an arm; put a space between them")
-    typed = Typed(
+    parts = Parts(
         name,
         [s for s in sources if isinstance(s, str)],
         {k: v for s in sources if isinstance(s, dict) for k, v in s.items()},
     )
     if not subjects:
-        return typed
+        return parts
     trained = kind_of(subjects[0]) == "checkpoint"
-    return typed._replace(runs=_existing_runs(subjects[0])) if trained else typed._replace(policy=subjects[0])
+    return parts._replace(runs=_existing_runs(subjects[0])) if trained else parts._replace(policy=subjects[0])
 
 
 def _only(settings: Tree, groups: tuple[str, ...]) -> Tree:
     return {name: value for name, value in settings.items() if name.startswith(groups)}
 
 
-def _arm(typed: Typed, lead: Typed | None, overrides: Tree, point: Tree) -> Arm:
+def _arm(parts: Parts, lead: Parts | None, overrides: Tree, point: Tree) -> Arm:
     """A policy that names no config flies in the world of the `lead`."""
-    if not (typed.runs or typed.policy):
-        settings = new_settings([*typed.files, QUIET, overrides, typed.inline, point])
+    if not (parts.runs or parts.policy):
+        settings = new_settings([*parts.files, QUIET, overrides, parts.inline, point])
         if settings.logs.files:
-            raise UserError(f"{typed.name}: a run from logs has no flights to compare; use `fit` and `eval --logs`")
+            raise UserError(f"{parts.name}: a run from logs has no flights to compare; use `fit` and `eval --logs`")
         if ALIASES["users"] in point and (settings.scenario.users.file or settings.scenario.users.positions_m):
-            raise UserError(f"sweep: the users of {typed.name} are given, so their number cannot be swept")
-        return Arm(typed.name, settings)
-    if typed.runs:
+            raise UserError(f"sweep: the users of {parts.name} are given, so their number cannot be swept")
+        return Arm(parts.name, settings)
+    if parts.runs:
         for name in point.keys() - _only(point, ADJUSTABLE).keys():
-            raise UserError(f"sweep: {typed.name} has been trained already, so {name} cannot change; give its config")
-        require_adjustable(changes := _only(overrides, (*WORLD, "planner.")) | typed.inline | point)
-        return Arm(typed.name, scorings=tuple(Scoring(run, run, tuple(typed.files), changes) for run in typed.runs))
-    for name in typed.inline.keys() - _only(typed.inline, WORLD).keys():
-        raise UserError(f"{typed.name}: {name} is a setting of our agent, and does nothing here")
-    world = typed if typed.files or not lead else lead
-    changes = _only(overrides | world.inline | typed.inline | point, WORLD)
-    assert typed.policy
+            raise UserError(f"sweep: {parts.name} has been trained already, so {name} cannot change; give its config")
+        require_adjustable(changes := _only(overrides, (*WORLD, "planner.")) | parts.inline | point)
+        return Arm(
+            parts.name, scorings=tuple(Scoring(AGENT, run, run, tuple(parts.files), changes) for run in parts.runs)
+        )
+    for name in parts.inline.keys() - _only(parts.inline, WORLD).keys():
+        raise UserError(f"{parts.name}: {name} is a setting of our agent, and does nothing here")
+    world = parts if parts.files or not lead else lead
+    changes = _only(overrides | world.inline | parts.inline | point, WORLD)
+    assert parts.policy
     if not world.runs:
         new_settings([*world.files, changes])  # a wrong value is refused now
-    return Arm(typed.name, scorings=(Scoring(typed.policy, next(iter(world.runs), None), tuple(world.files), changes),))
+    return Arm(
+        parts.name,
+        scorings=(
+            Scoring(
+                parts.name if kind_of(parts.policy) == "external" else parts.policy,
+                parts.policy,
+                next(iter(world.runs), None),
+                tuple(world.files),
+                changes,
+            ),
+        ),
+    )
 
 
 def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list[Arm]:
@@ -170,10 +176,13 @@ def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list
     setting, known = full_name(swept), [name for name, _ in leaves(Settings)]
     if sweep and setting not in known and not setting.startswith("env.kwargs."):
         raise UserError(f"sweep: {swept}: no such setting{suggest(swept, known)}")
-    each, arms = [_typed(text) for text in texts], []
-    lead = next((typed for typed in each if not typed.policy), None)
-    for typed, value in product(each, values):
-        arm = _arm(typed, lead, overrides, {setting: value} if sweep else {})
+    each, arms = [_parts(text) for text in texts], []
+    lead = next((parts for parts in each if not parts.policy), None)
+    if sweep and not (lead or setting.startswith(WORLD)):
+        hint = suggest(swept, [name for name in known if name.startswith(WORLD)])
+        raise UserError(f"sweep: {setting} is a setting of training, and no arm is trained{hint}")
+    for parts, value in product(each, values):
+        arm = _arm(parts, lead, overrides, {setting: value} if sweep else {})
         arms.append(
             replace(arm, name=f"{arm.name} ({swept}={value})", sweep=Point(arm.name, swept, value)) if sweep else arm
         )

@@ -48,8 +48,9 @@ def _finished(job: Job) -> bool:
 
 
 def _label(arm: str, job: Job) -> str:
-    scored = job.scoring.policy if job.scoring else job.folder.name
-    return arm if str(scored) in arm else f"{arm}, {scored}"
+    if job.scoring and (isinstance(job.scoring.policy, str) or str(job.scoring.policy) in arm):
+        return arm
+    return f"{arm}, {job.scoring.policy if job.scoring else job.folder.name}"
 
 
 def compare(

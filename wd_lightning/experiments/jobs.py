@@ -22,6 +22,7 @@ _ONE_AT_A_TIME = threading.Lock()
 class Scoring(NamedTuple):
     """Something that needs no training, and the world that it is scored in."""
 
+    name: str
     policy: Path | str
     """A run, a baseline's name, or MODULE:FUNCTION."""
     world: Path | None

@@ -6,6 +6,7 @@ from typing import Any
 
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.errors import UserError
+from wd_lightning.evaluation.entrants import AGENT
 from wd_lightning.evaluation.evaluate import Evaluation
 from wd_lightning.evaluation.external import PATIENCE_S
 from wd_lightning.experiments.jobs import Job, Scoring
@@ -22,7 +23,7 @@ def train_and_score(job: Job) -> dict[str, Any]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the run had already spent")  # it may lack only its score
             fit(job.settings.tree(), run_dir=job.folder, ckpt_path=resumed)
-        scoring = Scoring(job.folder, job.folder, (), job.settings.imports())
+        scoring = Scoring(AGENT, job.folder, job.folder, (), job.settings.imports())
     else:
         assert job.scoring
         scoring = job.scoring
@@ -31,7 +32,7 @@ def train_and_score(job: Job) -> dict[str, Any]:
     if not job.evaluated:
         return result
     evaluation = Evaluation(saved, scoring.configs, scoring.overrides, episodes=job.eval_episodes)
-    name, given = ("agent", saved) if trained else (str(scoring.policy), scoring.policy)
+    name, given = scoring.name, saved if trained else scoring.policy
     scored = evaluation.score({name: given}, ["random"], job.patience_s or PATIENCE_S, forecast=job.pictures)
     for failure in scored.failures.values():
         raise UserError(failure)

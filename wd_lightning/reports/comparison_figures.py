@@ -16,7 +16,7 @@ from wd_lightning.reports.comparison_tables import same_task
 from wd_lightning.reports.flight_figures import rate_cdf
 from wd_lightning.reports.seed_statistics import ArmRuns, estimate
 from wd_lightning.reports.style import ENDS, canvas, legend_below, line, styles
-from wd_lightning.reports.words import MEASURES, in_words
+from wd_lightning.reports.words import MEASURES, in_words, row_name
 
 SMOOTHING_EPISODES = 20
 MAX_POINTS = 200
@@ -39,7 +39,7 @@ def _band(axes: Axes, style: dict[str, Any], curves: Sequence[Curve]) -> Any:
 
 def _styles(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
     """In a sweep, the colour follows the arm and the dashes follow the value."""
-    keys = [(arm.sweep[0], str(arm.sweep[2])) if arm.sweep else (arm.name, arm.name) for arm in arms]
+    keys = [(arm.sweep.arm, str(arm.sweep.value)) if arm.sweep else (arm.name, arm.name) for arm in arms]
     names, values = (list(dict.fromkeys(column)) for column in zip(*keys, strict=True))
     colours = styles(names)
     return [line(values.index(value)) | {"color": colours[name]["color"]} for name, value in keys]
@@ -92,7 +92,7 @@ def _learning(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
     by_gap = all(arm.scores("gap_closed") for arm in arms)
     first = arms[0].results[0]["evaluation"]
     upper = "optimum" if "optimum" in first["baselines"] else REFERENCE
-    best = "bound" if first.get("optimum_is_bound") else upper
+    best = row_name(upper, first)
     returns = {"random": first["baselines"]["random"]} | ({best: first["baselines"][upper]} if by_gap else {})
     returns = returns if same_task(*arms) else {}
     # Episodes of other tasks differ in length, so there the real steps are the cost.
@@ -139,5 +139,6 @@ def _sweep(arms: Sequence[ArmRuns], key: str) -> Figure:
         axes.set(xlabel=in_words(full_name(points[0][2])), ylabel=MEASURES[key].label)
         if numeric and all(type(value) is int for *_, value in points):
             axes.locator_params("x", integer=True)
-        legend_below(figure, handles, list(curves))
+        bound = {"optimum_is_bound": any(arm.results[0]["evaluation"].get("optimum_is_bound") for arm in arms)}
+        legend_below(figure, handles, [row_name(name, bound) for name in curves])
     return figure

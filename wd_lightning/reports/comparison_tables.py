@@ -42,7 +42,7 @@ def figures(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, 
             for other in peers
             if other is not arm
         }
-        rows.append(row | _ends("difference", difference) | beats)
+        rows.append(row | _ends("difference", difference) | {"difference_from": peers[0].name} | beats)
     return rows
 
 
@@ -51,8 +51,12 @@ def _ends(name: str, values: Sequence[Any]) -> dict[str, Any]:
 
 
 def same_task(*arms: ArmRuns) -> bool:
-    """Whether the arms were scored on the same episodes, as far as the baselines' returns show."""
-    marks = [[result["evaluation"]["baselines"].get(name) for name in ALWAYS] for arm in arms for result in arm.results]
+    """Whether the arms were scored on the same episodes, by the baselines' returns, and with the same sensors."""
+    marks = [
+        [result["scenario"]["sensors"], *map(result["evaluation"]["baselines"].get, ALWAYS)]
+        for arm in arms
+        for result in arm.results
+    ]
     return all(other == marks[0] for other in marks)
 
 
@@ -81,12 +85,13 @@ def tables(rows: Sequence[dict[str, Any]]) -> list[Table]:
     """The chances are shown where there are seeds to compare."""
     measures = {key: measure for key, measure in SERVICE.items() if any(row[key] is not None for row in rows)}
     scores = [["arm", "seeds", "final return", "gap closed", "episodes to threshold", "wall-clock (s)"]]
-    service = [["arm", "return less the first arm's, paired", *(measure.header for measure in measures.values())]]
+    service = [["arm", "return less that of", "paired", *(measure.header for measure in measures.values())]]
     for row in rows:
         final = _with_interval(row, "return", ".2f"), _with_interval(row, "gap_closed", ".1%")
         scores.append([row["arm"], cell(row["seeds"], "d"), *final, _reached(row), cell(row["wall_clock_s"], ".1f")])
         served = (cell(row[key], measure.form) for key, measure in measures.items())
-        service.append([row["arm"], _with_interval(row, "difference", "+.2f"), *served])
+        rival = "-" if row["difference"] is None else row["difference_from"]
+        service.append([row["arm"], rival, _with_interval(row, "difference", "+.2f"), *served])
     rivals = [row for row in rows if row["seeds"]]
     chances = [["chance that the row beats", *(row["arm"] for row in rivals)]]
     for row in rivals:
@@ -114,7 +119,8 @@ def seed_rows(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     frame = pd.DataFrame(rows, dtype=object)
-    return frame.assign(arm=inert(frame["arm"])).to_csv(index=False)
+    names = frame.columns.intersection(["arm", "difference_from"])
+    return frame.assign(**{name: inert(frame[name]) for name in names}).to_csv(index=False)
 
 
 def as_markdown(table: Table) -> str:

@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from wd_lightning.evaluation.dream import Dream, dreams
-from wd_lightning.evaluation.results import Results, Witness
+from wd_lightning.evaluation.results import Experience, Results
 from wd_lightning.reports.maps import draw_area, draw_field, draw_users, rain_of, time_mark
 from wd_lightning.reports.scene import Scene
 from wd_lightning.reports.style import COLOURS, canvas
@@ -22,34 +22,43 @@ FRAME_VALUES = 15_000
 FLOWN = COLOURS[1]
 
 
-def dreamer(results: Results) -> Witness | None:
+def dreamer(results: Results) -> Experience | None:
     """The first policy that keeps a map, if it flew in the simulator step by step."""
-    witness = results.witness
-    if not (witness and results.sample and witness.policy.settings.model.kind == "belief"):
+    experience = results.experience
+    if not (experience and results.sample and experience.policy.settings.model.kind == "belief"):
         return None
-    flown = results.records[witness.name].flying[:, 0].sum()
-    return witness._replace(observations=witness.observations[:flown]) if len(witness.observations) >= flown else None
+    flown = results.records[experience.name].flying[:, 0].sum()
+    return (
+        experience._replace(observations=experience.observations[:flown])
+        if len(experience.observations) >= flown
+        else None
+    )
 
 
 class Stage:
     """Three maps, made once, on which each moment is shown in turn."""
 
-    def __init__(self, results: Results, witness: Witness, moments: Sequence[int]) -> None:
+    def __init__(self, results: Results, experience: Experience, moments: Sequence[int]) -> None:
         self.scene, self.moments = Scene(results), moments
-        self.dreams = dreams(witness.policy, witness.observations, moments, FLIGHTS, STEPS)
+        self.dreams = dreams(experience.policy, experience.observations, moments, FLIGHTS, STEPS)
         self.rain, scenario = rain_of(self.scene.world, self.scene.layouts.weather[moments]), self.scene.scenario
-        self.route_m, along = self.scene.route_m(witness.name), self.dreams[0].along
+        self.route_m, along = self.scene.route_m(experience.name), self.dreams[0].along
         self.factor: float = 1000 / scenario.cell_m if along else 1
         unit = "dB/km" if along else "dB"
         most = self._most_loss(along)
         doubt = max(self.factor * max(np.quantile(dream.std_db, 0.9) for dream in self.dreams), most / 10)
         shown = (
-            ("the true rain, which it never sees", self.rain.label, self.rain.most, "Blues"),
+            (
+                "the true sky, which is clear" if self.scene.world.clear_sky else "the true rain, which it never sees",
+                self.rain.label,
+                self.rain.most,
+                "Blues",
+            ),
             ("the map that it believes", f"rain loss ({unit})", most, "Blues"),
             ("its uncertainty", f"standard deviation ({unit})", doubt, "Purples"),
         )
         self.fields, self.trails, self.vehicles, self.crowds = [], [], [], []
-        with canvas(3.35, 7.2) as self.figure:
+        with canvas(3.5, 7.2) as self.figure:
             self.panels = self.figure.subplots(1, 3, sharey=True)
             for axes, (title, label, top, colours) in zip(self.panels, shown, strict=True):
                 self.fields.append(draw_field(axes, scenario, self.rain.maps[0], top, pale(colours)))
@@ -77,8 +86,9 @@ class Stage:
             k, alpha = channel.rain.coefficients(np.pi / 4)
             return float(k * self.rain.most**alpha)
         if not along and scenario.channel.model == "paper" and not scenario.channel.plugin:
-            in_db = "dB" in self.rain.label
-            return self.rain.most * (1 if in_db else scenario.channel.weather_loss_db / scenario.weather.rain_mm_h)
+            return self.rain.most * (
+                1 if self.rain.in_db else scenario.channel.weather_loss_db / scenario.weather.rain_mm_h
+            )
         return max(1.0, self.factor * max(dream.loss_db.max() for dream in self.dreams))
 
     def show(self, index: int) -> list[Any]:
@@ -115,19 +125,19 @@ def _apart(lines: np.ndarray) -> np.ndarray:
 
 def dream_still(results: Results) -> Figure | None:
     """A fifth of the way through the first episode, when the map has taken shape and the UAV is still on its way."""
-    if not (witness := dreamer(results)):
+    if not (experience := dreamer(results)):
         return None
-    stage = Stage(results, witness, [len(witness.observations) // 5])
+    stage = Stage(results, experience, [len(experience.observations) // 5])
     stage.show(0)
     return stage.figure
 
 
 def dream_frames(results: Results) -> Iterator[np.ndarray]:
-    if not (witness := dreamer(results)):
+    if not (experience := dreamer(results)):
         return
-    steps, values = witness.observations.shape
+    steps, values = experience.observations.shape
     frames = np.clip(FRAME_VALUES // values, FRAMES // 5, FRAMES)
-    stage = Stage(results, witness, list(range(0, steps, -(-steps // frames))))
+    stage = Stage(results, experience, list(range(0, steps, -(-steps // frames))))
     stage.figure.set_dpi(120)
     screen = FigureCanvasAgg(stage.figure)
     screen.draw()

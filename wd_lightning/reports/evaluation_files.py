@@ -101,11 +101,14 @@ def write_evaluation(results: Results | LogResults, folder: Path) -> list[str]:
         }
         files |= encodings(log_figures(results))
     elif results.records:
-        sheets, figures = {"episodes": episode_table(results), "steps": step_table(results)}, episode_figures(results)
+        sheets, figures = {"episodes": episode_table(results)}, episode_figures(results)
         if results.sample:
             scene, sheets["rates"] = Scene(results), rate_table(results)
             flight, figures["rate_cdf"] = player_data(scene), rate_cdf(results.rate_quantiles(), scene.styles)
-        files |= encodings(figures) | animations(results) | flight_logs(results)
+        files |= encodings(figures)
+        if results.shown == results.entrants[0]:  # these files do not name their policy, which is always the first
+            sheets["steps"] = step_table(results)
+            files |= animations(results) | flight_logs(results)
     files |= {f"{name}.csv": sheet.to_csv(index=False).encode(errors="replace") for name, sheet in sheets.items()}
     files["report.html"] = page(
         "evaluation.html",

@@ -8,7 +8,7 @@ from tabulate import tabulate
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
 from wd_lightning.evaluation.fleet_baselines import REFERENCE
 from wd_lightning.reports.site_text import log_scores
-from wd_lightning.reports.words import SERVICE, Table, cell
+from wd_lightning.reports.words import SERVICE, Table, cell, row_name
 
 SCORE_COLUMNS = {
     "mean_return": ("return", ".2f"),
@@ -45,8 +45,9 @@ def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[s
 def tables(summary: Mapping[str, Any]) -> list[Table]:
     if "map" in summary:
         return [log_scores(summary)]
-    names = {"optimum": "upper bound"} if summary.get("optimum_is_bound") else {REFERENCE: f"{REFERENCE} (reference)"}
-    policies = {names.get(name, name): row for name, row in summary["policies"].items()}
+    policies = {
+        row_name(name, summary) + " (reference)" * (name == REFERENCE): row for name, row in summary["policies"].items()
+    }
     found = [_table(f"episodes: {summary['episodes']}", policies, SCORE_COLUMNS), _table("", policies, SERVICE_COLUMNS)]
     if errors := summary["reward_error"]:
         rows = {"one step ahead": errors["one_step"], f"open loop, {OPEN_LOOP_STEPS} steps": errors["open_loop"]}

@@ -22,9 +22,13 @@ LEAST_MM_H, LEAST_DB = 20.0, 5.0
 class Rain(NamedTuple):
     maps: np.ndarray
     """(moments, y, x)"""
-    label: str
+    in_db: bool
     most: float
     """The top of the scale."""
+
+    @property
+    def label(self) -> str:
+        return "rain loss (dB)" if self.in_db else "rain (mm/h)"
 
 
 def rain_of(world: World, states: Sequence[np.ndarray] | np.ndarray) -> Rain:
@@ -34,7 +38,7 @@ def rain_of(world: World, states: Sequence[np.ndarray] | np.ndarray) -> Rain:
     maps = np.array([weather_map(world, state) for state in states]) * (
         channel.weather_loss_db if in_db else weather.rain_mm_h
     )
-    return Rain(maps, "rain loss (dB)" if in_db else "rain (mm/h)", max(maps.max(), LEAST_DB if in_db else LEAST_MM_H))
+    return Rain(maps, in_db, max(maps.max(), LEAST_DB if in_db else LEAST_MM_H))
 
 
 def extent(scenario: Scenario) -> tuple[float, float, float, float]:

@@ -17,7 +17,9 @@ class Scene:
         self.layouts = results.sample.layouts(results.seeds[:1]).select(0)
         self.flights = {name: record.episode(0) for name, record in results.records.items()}
         best = next((name for name in ("optimum", REFERENCE, "mpc") if name in self.flights), None)
-        self.drawn = [name for name in self.flights if name in (*results.entrants, *results.chosen, best)]
+        self.drawn = [
+            name for name in self.flights if name in (results.shown, *results.entrants, *results.chosen, best)
+        ]
         """The policies whose routes are on the map."""
         self.styles: dict[str, dict[str, Any]] = styles(
             [*self.drawn, *(n for n in self.flights if n not in self.drawn)]

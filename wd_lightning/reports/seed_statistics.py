@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from wd_lightning.reports.words import Point
+
 MIN_SEEDS = 3
 """For an interval. A bootstrap of fewer only repeats the values themselves."""
 
@@ -20,8 +22,7 @@ class ArmRuns:
     slug: str
     results: list[dict[str, Any]]
     pictures: dict[str, bytes]
-    sweep: tuple[str, str, Any] | None = None
-    """The arm's name without the sweep, the swept setting and its value."""
+    sweep: Point | None = None
     trained: bool = True
     """Whether the comparison trained it."""
 
@@ -36,10 +37,10 @@ class ArmRuns:
         return [] if None in scores else scores
 
     def estimate(self, key: str) -> tuple[Any, Any, Any]:
-        """With its interval: over seeds, or over episodes for a policy that has no seeds."""
+        """With its interval: over seeds, or over episodes for one policy that was given as it is."""
         if not (scores := self.scores(key)):
             return None, None, None
-        if self.seeded:
+        if self.trained or len(scores) > 1:
             return estimate(scores)
         interval = self.results[0]["evaluation"].get(
             {"mean_return": "return_interval", "gap_closed": "gap_interval"}.get(key)

@@ -1,11 +1,22 @@
 """How measures and settings are named in tables and on axes, and how users' names stay text."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 Table = list[list[str]]
 """Rows of text, the first being the header."""
+
+
+class Point(NamedTuple):
+    """An arm's place in a sweep."""
+
+    arm: str
+    setting: str
+    """As it was typed."""
+    value: Any
 
 
 class Measure(NamedTuple):
@@ -69,6 +80,10 @@ WORDS = {
 }
 
 
+def row_name(name: str, summary: Mapping[str, Any]) -> str:
+    return "upper bound" if name == "optimum" and summary.get("optimum_is_bound") else name
+
+
 def in_words(setting: str) -> str:
     """A setting's full name as an axis's label."""
     if setting in WORDS:
@@ -96,6 +111,6 @@ def cell(value: Any, form: str) -> str:
     )
 
 
-def inert(names: pd.Series) -> pd.Series:
+def inert(names: "pd.Series") -> "pd.Series":
     """A spreadsheet would run a text that begins as a formula does."""
     return names.astype(str).str.replace(r"^(?=\s*[=+\-@]|[\t\r])", "'", regex=True)

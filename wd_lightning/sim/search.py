@@ -35,13 +35,14 @@ class Uniform:
 class Search:
     def __init__(self, world: World) -> None:
         self.world, scenario, count = world, world.scenario, world.crowd.count
-        own_physics = scenario.channel.plugin or scenario.weather.plugin
-        self.divisible = not (world.crowd.come_and_go or own_physics)
+        self.divisible = not (world.crowd.come_and_go or scenario.own_physics)
         """Whether a part of the crowd can be taken alone."""
         self.served = min(count, scenario.channel.subcarriers) if self.divisible else count
         """The first so many users. The others have no subcarrier, and so earn the same anywhere."""
         # A speckled sky's state holds a key, which float32 would round.
-        self.dtype = np.float32 if count > LARGE_CROWD and not (own_physics or scenario.weather.speckle) else np.float64
+        self.dtype = (
+            np.float32 if count > LARGE_CROWD and not (scenario.own_physics or scenario.weather.speckle) else np.float64
+        )
 
     def joined(self, parts: Iterable[tuple[int, Array]]) -> Array:
         """The crowd's utility, from the sizes and utilities of parts of those who are served."""

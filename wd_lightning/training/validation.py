@@ -9,7 +9,6 @@ import numpy as np
 from lightning.pytorch import Callback, Trainer
 
 from wd_lightning.agent.layers import full_precision
-from wd_lightning.agent.policy import Policy
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, episode_seeds
 from wd_lightning.evaluation.entrants import AGENT
@@ -71,10 +70,9 @@ class Validation(Callback):
         from wd_lightning.evaluation.site_model import SiteModel
         from wd_lightning.reports.site_figures import learned_map
 
-        policy = Policy(dyna.policy.task, self.settings)  # a copy, on the CPU
-        policy.modules().load_state_dict(dyna.policy.modules().state_dict())
+        policy = dyna.policy.copy(dyna.policy.task, self.settings)
         with full_precision(policy.q_learner.unit):
-            figure = learned_map(SiteModel(policy.model, dyna.actor.site, self.settings))  # type: ignore[arg-type]
+            figure = learned_map(SiteModel(policy.model, dyna.actor.site, self.settings))
         self._show("world_model/radio_map", figure, dyna.actor.steps)
 
     def _show(self, tag: str, figure: Any, step: int) -> None:
