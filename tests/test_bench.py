@@ -132,6 +132,28 @@ def test_a_wrapped_simulator_keeps_its_gap_and_baselines(wrap, same):
     assert wrapped["gap_closed"] == pytest.approx(plain["gap_closed"]) and wrapped["reward_mae"]
 
 
+def test_a_checkpoint_of_another_scenario_flies_in_a_wrapped_one():
+    world = ["noisy", {"steps": 5}]
+    wrapped = evaluate("noisy", env=lambda: gym.Wrapper(WeatherAwareUAVEnv(world)), **FEW).summary()
+    assert wrapped["gap_closed"] == pytest.approx(
+        evaluate("noisy", **FEW, **{"scenario.steps": 5}).summary()["gap_closed"]
+    )
+
+
+def test_memory_on_the_policy_itself_is_reset():
+    class Counter:
+        def reset(self):
+            self.left = 2
+
+        def predict(self, observation):
+            self.left -= 1
+            return 3 * (self.left >= 0), None
+
+    results = evaluate(Counter, policies=["k_means", "centroid"], **FEW, **WORLD)
+    assert results.records["agent"].action.sum(0).tolist() == [6] * 3
+    assert (results.returns()["k_means"] == results.returns()["centroid"]).all()
+
+
 def test_other_rewards_have_no_gap_even_if_only_the_policy_meets_them():
     class Fined(gym.Wrapper):
         def step(self, action):

@@ -177,7 +177,12 @@ class Policy:
         if isinstance(space, spaces.Box):
             values = np.array(observation, np.float32)
             shape, appended = space.shape, self.task.actions * self.task.info_mask
-            if self.model.any_users and structure and values.ndim and structure.users(values.shape[-1] + appended):
+            if (
+                self.model.any_users
+                and structure
+                and values.ndim >= len(shape)
+                and structure.users(values.shape[-1] + appended)
+            ):
                 shape = values.shape[-len(shape) :] if self.task.vehicles > 1 else values.shape[-1:]
             if shape not in (values.shape, values.shape[1:]):
                 raise UserError(f"expected observations of shape {shape}, or a batch of them; got {values.shape}")

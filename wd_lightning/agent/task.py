@@ -232,11 +232,13 @@ class Task:
         if (self.vehicles > 1) != (other.vehicles > 1):
             raise UserError(
                 f"the checkpoint flies {'a fleet' if self.vehicles > 1 else 'one vehicle'}, and cannot fly "
-                f"{other.vehicles}; see scenario.fleet.count"
+                f"{other.vehicles}; see scenario.fleet.count, and the preset fleet"
             )
         if describe_space(self.with_vehicles(other.vehicles).action_space) != describe_space(other.action_space):
             raise UserError(
                 f"the checkpoint's action space is {self.action_space}; the environment's is {other.action_space}"
+                + ". Altitude levels add two actions, and need a run of their own"
+                * bool(self.structure and other.structure)
             )
         if self.info_mask and not other.info_mask:
             raise UserError("the checkpoint was trained with info['action_mask'], which the environment does not give")

@@ -1,5 +1,7 @@
 """The best flight over a map of rewards, by backward induction."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -25,34 +27,58 @@ class Chart(NamedTuple):
     """(n,): the vehicle's node."""
     going_on: Tensor | None = None
     """(n, nodes): the chance that the episode goes on after arriving at each node, if it may not."""
+    shifts: tuple[int, ...] = ()
+    """Each move adds one number to any node's, modulo their count. Export needs these as plain numbers."""
 
 
 def action_values(chart: Chart, horizon: int, gamma: float) -> Tensor:
     """(n, actions): the most discounted reward after each first action, in `horizon` moves and a stay at the last."""
     if torch.compiler.is_exporting():
-        return _induct(chart, horizon, gamma)
+        return _by_shifts(chart, horizon, gamma)
     size = max(1, VALUES_AT_ONCE // chart.destinations.numel())
     batched = {name: getattr(chart, name) for name in ("now", "later", "costs", "here", "going_on")}
     values = []
     for first in range(0, len(chart.here), size):
         part = {name: whole[first : first + size] for name, whole in batched.items() if whole is not None}
-        values.append(_induct(chart._replace(**part), horizon, gamma))
+        values.append(_by_rows(chart._replace(**part), horizon, gamma))
     return torch.cat(values)
 
 
-def _induct(chart: Chart, horizon: int, gamma: float) -> Tensor:
-    def batch_last(values: Tensor) -> Tensor:
-        """So that following a move copies whole rows. A batch of one is quicker with no axis at all."""
-        alone = not torch.compiler.is_exporting() and len(values) == 1
-        return values[0] if alone else values.movedim(0, -1).contiguous()
-
-    now, change, costs = map(batch_last, (chart.now, chart.later - chart.now, chart.costs))
-    going_on = None if chart.going_on is None else batch_last(chart.going_on)
-    value, destinations = (now + min(1, horizon / chart.lead) * change) / (1 - gamma), chart.destinations.flatten()
+def _first_arrival(chart: Chart, horizon: int, gamma: float, best_move: Callable[[Tensor], Tensor]) -> Tensor:
+    """The worth of arriving at each node with the first move. `best_move` gives a node's, from those of arrivals."""
+    change = chart.later - chart.now
+    value = (chart.now + min(1, horizon / chart.lead) * change) / (1 - gamma)
     for move in reversed(range(horizon)):
-        value = value if going_on is None else value * going_on
-        arrival = now.add(change, alpha=min(1, move / chart.lead)).add(value, alpha=gamma)
-        options = arrival.index_select(0, destinations).unflatten(0, chart.destinations.shape).add_(costs)
-        value = options.amax(0)
-    here = chart.here.expand(len(chart.destinations), 1, -1)
-    return options.reshape(*chart.destinations.shape, -1).gather(1, here)[:, 0].T
+        value = value if chart.going_on is None else value * chart.going_on
+        arrival = chart.now.add(change, alpha=min(1, move / chart.lead)).add(value, alpha=gamma)
+        value = best_move(arrival) if move else arrival
+    return value
+
+
+def _from_here(chart: Chart, arrival: Tensor) -> Tensor:
+    here = chart.here[:, None, None].expand(-1, len(chart.destinations), 1)
+    return arrival.gather(1, chart.destinations.T[chart.here]) + chart.costs.gather(2, here)[..., 0]
+
+
+def _by_rows(chart: Chart, horizon: int, gamma: float) -> Tensor:
+    """torch is quickest with the batch last, where following a move copies whole rows; and for one, with no batch."""
+    parts = {name: getattr(chart, name) for name in ("now", "later", "costs", "going_on")}
+    turned = chart._replace(**{k: v.movedim(0, -1).squeeze(-1).contiguous() for k, v in parts.items() if v is not None})
+    destinations = chart.destinations.flatten()
+
+    def best_move(arrival: Tensor) -> Tensor:
+        return arrival.index_select(0, destinations).view_as(turned.costs).add_(turned.costs).amax(0)
+
+    return _from_here(chart, _first_arrival(turned, horizon, gamma, best_move).view(-1, len(chart.here)).T)
+
+
+def _by_shifts(chart: Chart, horizon: int, gamma: float) -> Tensor:
+    """ONNX runtimes gather one value at a time, but copy slices at once."""
+    costs, nodes = chart.costs.unbind(1), chart.destinations.shape[1]
+
+    def best_move(arrival: Tensor) -> Tensor:
+        twice = torch.cat([arrival, arrival], 1)
+        moves = (twice[:, shift : shift + nodes] + cost for shift, cost in zip(chart.shifts, costs, strict=True))
+        return reduce(torch.maximum, moves)
+
+    return _from_here(chart, _first_arrival(chart, horizon, gamma, best_move))

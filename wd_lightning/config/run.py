@@ -22,7 +22,7 @@ MAX_IMAGINED = 65_536
 MAX_SCORED_STEPS = 2_000_000
 """Of all the episodes of one validation or evaluation."""
 
-ScenarioSource = Scenario | str | Path | Mapping[str, Any] | None
+ScenarioSource = Scenario | str | Path | Mapping[str, Any] | list[Source] | tuple[Source, ...] | None
 
 
 class Env(Section):
@@ -201,8 +201,14 @@ def settings_over(base: Tree, own: Tree) -> Settings:
 
 
 def load_scenario(source: ScenarioSource) -> Scenario:
+    """From a preset, a file or a mapping, or from several, of which the later win."""
     if isinstance(source, Scenario):
         return source
-    if isinstance(source, Mapping) and "scenario" not in merge([source]):
-        source = {"scenario": source}
-    return load_settings([] if source is None else [source]).scenario
+    sources = [] if source is None else source if isinstance(source, list | tuple) else [source]
+    return load_settings([_within_scenario(one) if isinstance(one, Mapping) else one for one in sources]).scenario
+
+
+def _within_scenario(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "scenario" in merge([given]):
+        return given
+    return {name if name == "include" else f"scenario.{name}": value for name, value in given.items()}

@@ -86,4 +86,4 @@ def causal_pilot(name: str, world: World, seeds: Sequence[int]) -> Pilot:
     if name == "particle_filter":
         belief = ParticleFilter(world, seeds)
         return lambda flight: best_allowed(flight, belief.action_values(flight))
-    return random_pilot(world, seeds) if name == "random" else SIMPLE[name]
+    return random_pilot(world, seeds) if name == "random" else centroid if name == "k_means" else SIMPLE[name]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wd_lightning.config.fields import differences, flatten, leaves
-from wd_lightning.config.run import FIXED_ID, Settings
+from wd_lightning.config.run import FIXED_ID, UAV_ID, Settings
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import Source, lookup, merge, stack, suggest
 from wd_lightning.errors import UserError
@@ -46,6 +46,8 @@ def evaluation_settings(saved: "Checkpoint", configs: Sequence[Source], override
         {key: part for key, part in stack([*fixed, *configs], whole).items() if key in ("scenario", "env", "planner")}
         for whole in (True, False)
     )
+    if lookup(stack([*configs, overrides]), "env.id") not in (None, UAV_ID, FIXED_ID):
+        presets.setdefault("scenario", {})  # another environment brings its own world
     base = merge(
         [
             saved.settings.tree() | {"trainer": {}, "logs": {}} | ({"scenario": {}} if "scenario" in presets else {}),

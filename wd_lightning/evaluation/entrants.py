@@ -20,6 +20,8 @@ def kind_of(given: Any) -> Literal["checkpoint", "baseline", "external"]:
     if expand(given).is_file() or (expand(given) / "last.ckpt").exists():
         if given.lower().endswith(".py"):
             raise UserError(f"{given}: name its function too, as in {given}:make")
+        if given.lower().endswith(".zip"):
+            raise UserError(f"{given}: give a function that loads it, as MODULE:FUNCTION; see docs/your-agent.md")
         return "checkpoint"
     return "baseline" if given in BASELINES else "external" if re.fullmatch(r".+:[\w.]+", given) else "checkpoint"
 

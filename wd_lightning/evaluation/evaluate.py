@@ -87,8 +87,9 @@ class Evaluation:
         if validation:
             episodes = self.settings.validation.episodes if episodes is None else episodes
             seed = self.settings.seed if seed is None else seed
+        self.seed = seed or 0
         self.seeds = episode_seeds(
-            seed or 0, Stream.VALIDATION if validation else Stream.EVALUATION, self._count(episodes)
+            self.seed, Stream.VALIDATION if validation else Stream.EVALUATION, self._count(episodes)
         )
 
     def _count(self, episodes: int | None) -> int:
@@ -127,12 +128,20 @@ class Evaluation:
         with threads(self.settings.trainer.threads):
             results = Trials(self.settings, self.make_env, self.seeds).run(entrants, baselines, forecast, progress)
         results.failures |= misfits
+        world = "scenario" if self.settings.uav else "env"
+        results.setup = {
+            "checkpoint": self.saved and str(self.saved.path),
+            "seed": self.seed,
+            world: self.settings.tree()[world],
+        }
         return results
 
     def _ours(self, policy: Checkpoint | Policy) -> Policy:
         """It keeps its own agent's settings, but for the planner's that the user gave."""
         trained = policy.settings
         replanned = validate(Settings, merge([trained.tree(), {"planner": self.asked.get("planner", {})}]))
+        if isinstance(policy, Checkpoint):
+            policy.warn_if_untrained()
         if policy is self.saved:
             policy = policy.policy(self.settings)
         elif isinstance(policy, Checkpoint):

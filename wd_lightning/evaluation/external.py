@@ -55,7 +55,7 @@ class External:
         with _supervised(making_s, f"it was not made within {making_s:g} s; --patience_s allows more"):
             policy = _function(self.given) if isinstance(self.given, str) else self.given
             if inspect.isclass(policy) or (callable(policy) and not hasattr(policy, "predict")):
-                policy = policy(env.env)
+                policy = _made(policy, env.env)
             if not callable(getattr(policy, "predict", None)):
                 raise Failure(f"it gave a {type(policy).__name__}, which has no `predict`")
             self.policy, taken = policy, inspect.signature(policy.predict).parameters
@@ -69,7 +69,11 @@ class External:
             )
 
     def episode(self) -> Chooser:
-        self.state, self.started = None, False
+        """A policy that keeps its memory on itself may have a `reset()` to clear it."""
+        self.state, self.started, reset = None, False, getattr(self.policy, "reset", None)
+        with _supervised(self.patience_s, "its `reset` is too slow; --patience_s allows more"):
+            if callable(reset) and all(p.default is not p.empty for p in inspect.signature(reset).parameters.values()):
+                reset()
         return self._choose
 
     def conduct(self) -> dict[str, float]:
@@ -131,6 +135,16 @@ class External:
         if self.seconds > max(SLOW_AFTER_S, SLOW_S * self.decisions) and self.decisions >= 5 and not self.warned:
             each_ms, self.warned = 1000 * self.seconds / (self.decisions + 1), True
             warnings.warn(f"{self.name}: it is slow, at {each_ms:,.0f} ms a decision", stacklevel=1)
+
+
+def _made(function: Callable, env: gym.Env) -> Any:
+    if inspect.isclass(function) and not inspect.signature(function).parameters:
+        return function()
+    try:
+        return function(env)
+    except (TypeError, AttributeError) as error:
+        hint = "It is called with the environment, and should return something with a `predict`"
+        raise Failure(f"{type(error).__name__}: {error}{_where(error)}. {hint}") from error
 
 
 def _function(spec: str) -> Any:

@@ -42,6 +42,8 @@ class Results:
     failures: dict[str, str] = field(default_factory=dict)
     conduct: dict[str, dict[str, float]] = field(default_factory=dict)
     """Of each external policy: `decision_ms`, and the share of its actions that were `forbidden`."""
+    setup: dict[str, Any] = field(default_factory=dict)
+    """What was scored, and where."""
 
     @property
     def optimum(self) -> np.ndarray | None:
@@ -103,4 +105,5 @@ class Results:
             "reward_error": errors,
             "policies": rows,
             "failures": self.failures,
+            "setup": self.setup,
         }

@@ -52,6 +52,8 @@ class Sample:
     def names(self, wanted: Collection[str] | None) -> list[str]:
         """The baselines that are wanted, with those that are always there. None asks for all."""
         known = fleet_baselines.NAMES if self.fleet else baselines.available(self.world)
+        if not self.fleet and "k_means" in (wanted or ()):  # so that a sweep of the fleet may begin at one
+            known = [*known, "k_means"]
         if unknown := set(wanted or ()) - set(known):
             raise UserError(f"baselines: no {', '.join(sorted(unknown))} here; there are {', '.join(known)}")
         return [name for name in known if wanted is None or name in (*wanted, *ALWAYS)]

@@ -137,8 +137,8 @@ def _sweep(arms: Sequence[ArmRuns], key: str) -> Figure:
             )
             axes.vlines(x, low, high, color=looks[name]["color"], linewidth=0.8)
         axes.set(xlabel=in_words(full_name(points[0][2])), ylabel=MEASURES[key].label)
-        if numeric and all(type(value) is int for *_, value in points):
-            axes.locator_params("x", integer=True)
+        if numeric and len(values := sorted({value for *_, value in points})) <= 7:
+            axes.set_xticks(values, [f"{value:g}" for value in values])
         bound = {"optimum_is_bound": any(arm.results[0]["evaluation"].get("optimum_is_bound") for arm in arms)}
         legend_below(figure, handles, [row_name(name, bound) for name in curves])
     return figure

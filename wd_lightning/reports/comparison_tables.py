@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
-from wd_lightning.evaluation.sample import ALWAYS
 from wd_lightning.evaluation.scores import mean_interval
 from wd_lightning.reports.seed_statistics import ArmRuns, chance_to_beat, episodes_to, interquartile_mean
 from wd_lightning.reports.words import SERVICE, Table, cell, inert
@@ -53,7 +52,7 @@ def _ends(name: str, values: Sequence[Any]) -> dict[str, Any]:
 def same_task(*arms: ArmRuns) -> bool:
     """Whether the arms were scored on the same episodes, by the baselines' returns, and with the same sensors."""
     marks = [
-        [result["scenario"]["sensors"], *map(result["evaluation"]["baselines"].get, ALWAYS)]
+        [result["scenario"]["sensors"], *map(result["evaluation"]["baselines"].get, ("random", "hover", "optimum"))]
         for arm in arms
         for result in arm.results
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from wd_lightning.config.sources import dump_yaml
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.flights import follow
 from wd_lightning.evaluation.logged import MAPS, LogResults
@@ -115,6 +116,7 @@ def write_evaluation(results: Results | LogResults, folder: Path) -> list[str]:
         tables=tables(summary),
         failures=summary.get("failures"),
         flight=flight,
+        setup="setup" in summary and dump_yaml(summary["setup"]),
         figures=embedded(files),
         animations=embedded({name: data for name, data in files.items() if name != "flight.gif"}, "gif"),
     )

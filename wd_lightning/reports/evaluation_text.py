@@ -15,7 +15,8 @@ SCORE_COLUMNS = {
     "return_interval": ("95% interval", ".1f"),
     "gap_closed": ("gap closed", ".1%"),
     "gap_interval": ("95% interval", ".0%"),
-    "difference_interval": ("less the first, paired", "+.1f"),
+    "difference": ("less row 1", "+.2f"),
+    "difference_interval": ("paired 95%", "+.1f"),
 }
 SERVICE_COLUMNS = {key: (measure.header, measure.form) for key, measure in SERVICE.items()} | {
     "landed": ("landed", ".0%"),

@@ -28,8 +28,10 @@ def flight_map(scene: Scene) -> Figure:
         for axes, (since, now), field in zip(panels, pairwise(moments), rain.maps, strict=True):
             sky = draw_field(axes, scenario, field, rain.most)
             draw_users(axes, scene.world, scene.users(now))
-            handles = [_route(axes, route, since, now, scene.styles[name]) for name, route in routes.items()]
+            # The first policy is drawn last, on top.
+            handles = [_route(axes, routes[name], since, now, scene.styles[name]) for name in reversed(routes)][::-1]
             axes.plot(*routes[scene.drawn[0]][:, 0], "s", color="black", markersize=2.5, label="start")
+            axes.plot([], [], "^", color="0.4", markersize=4, label="UAV")
             draw_area(axes, scenario)
             axes.set_title(time_mark(scenario, now), pad=3)
             axes.locator_params(nbins=4)

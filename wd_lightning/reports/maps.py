@@ -9,10 +9,11 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import Rectangle
 
 from wd_lightning.config.scenario import Scenario
-from wd_lightning.sim.picture import ZONE, weather_map
+from wd_lightning.sim.picture import weather_map
 from wd_lightning.sim.world import World
 
 KILOMETRES_FROM_M = 2000
+ZONE_TINT = "#e8c2d7"
 RAIN = LinearSegmentedColormap.from_list("rain", ["#ffffff", "#c3d3de", "#7896ad"])
 """Pale and greyish, so that routes of any colour show on it."""
 LEAST_MM_H, LEAST_DB = 20.0, 5.0
@@ -62,7 +63,7 @@ def draw_field(axes: Axes, scenario: Scenario, values: np.ndarray, most: float, 
 def draw_area(axes: Axes, scenario: Scenario) -> None:
     """The zones and the axes. All that is drawn on them is in metres, whatever their labels say."""
     for i, (west, south, east, north) in enumerate(scenario.flight.no_fly_m):
-        zone = Rectangle((west, south), east - west, north - south, facecolor=ZONE, alpha=0.45, linewidth=0)
+        zone = Rectangle((west, south), east - west, north - south, facecolor=ZONE_TINT, linewidth=0)
         zone.set_label("" if i else "no-fly zone")
         axes.add_patch(zone)
     limits = extent(scenario)[:2]
@@ -88,4 +89,4 @@ def draw_users(axes: Axes, world: World, users: np.ndarray) -> Any:
 
 def time_mark(scenario: Scenario, step: int) -> str:
     seconds = step * scenario.step_s
-    return f"{seconds / 60:.3g} min" if seconds >= 600 else f"{seconds:.4g} s"
+    return f"{seconds / 60:.3g} min" if scenario.steps * scenario.step_s >= 600 else f"{seconds:.4g} s"

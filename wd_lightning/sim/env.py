@@ -17,7 +17,7 @@ class WeatherAwareUAVEnv(gym.Env):
     """A UAV base station that serves ground users under a drifting storm.
 
     With `fleet.count` UAVs, the observation has a row and the action a number for each.
-    `scenario` is a preset's name, a YAML file, a mapping of scenario settings or a `Scenario`.
+    `scenario` is a preset's name, a YAML file, a mapping of scenario settings, a list of those, or a `Scenario`.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
