@@ -33,7 +33,7 @@ class Policy:
             torch.default_generator.manual_seed(settings.seed)
             self.world_model = WorldModel(task, settings.model)
             self.model = self.world_model.model
-            self.q_learner = QLearner(self.model.view_shape, task, settings.q)
+            self.q_learner = QLearner(self.model.view_shape, task, settings.q, settings.holds_trials)
         if task.vehicles > 1 and (
             settings.planner.kind in ("lookahead", "shooting") or settings.imagination.all_actions
         ):

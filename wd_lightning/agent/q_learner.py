@@ -27,13 +27,13 @@ class QLearner(LightningModule):
     offset: Tensor
     unit: Tensor
 
-    def __init__(self, shape: ViewShape, task: Task, settings: Q) -> None:
+    def __init__(self, shape: ViewShape, task: Task, settings: Q, trials: bool = False) -> None:
         super().__init__()
         self.settings, self.relative = settings, shape.per_action
         self.online = (SharedQNetwork if shape.per_action else QNetwork)(shape, task, settings)
         self.target = deepcopy(self.online).requires_grad_(False)
         self.average = deepcopy(self.target) if settings.averaging else None
-        self.kept = deepcopy(self.target) if settings.trial_every else None
+        self.kept = deepcopy(self.target) if trials else None
         """The network that acts, until a newer one does as well in a trial."""
         self.register_load_state_dict_pre_hook(_with_or_without_trials)
         self.outcome_scale = RunningScale(2)

@@ -23,6 +23,7 @@ def _agent_rules(s: "Settings") -> Iterator[Rule]:
     vehicle, trained = kind in ("belief", "structured"), s.uses_model or s.uses_trust
     yield kind != "published", "model", "latent", with_kind
     yield kind != "ensemble", "model", "members", with_kind
+    yield kind != "ensemble", "q", "trial_every", with_kind
     yield kind != "belief", "model", "waves", with_kind
     yield not vehicle, "model", "memory batch_users symmetry", with_kind
     yield kind == "belief" and s.model.memory > 0, "model", "memory", f"{with_kind}, unless it is 0"

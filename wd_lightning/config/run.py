@@ -108,18 +108,20 @@ class Settings(Section):
         return self.imagination.share > 0 or self.planner.kind != "none"
 
     @property
+    def holds_trials(self) -> bool:
+        return self.q.trial_every > 0 and self.model.kind == "ensemble"
+
+    @property
     def uses_trust(self) -> bool:
         gated = self.uses_model and (self.imagination.gated or self.planner.least_trust > 0)
-        return gated or self.q.untrusted_pace < 1 or self.q.trial_every > 0
+        return gated or self.q.untrusted_pace < 1 or self.holds_trials
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.episodes is None and self.steps is None:
             raise ValueError("episodes and steps are both null: the run would never end")
         if self.model.kind == "none" and (self.uses_model or self.uses_trust):
-            raise ValueError(
-                "model.kind none needs imagination.share 0, planner.kind none, q.trial_every 0 and q.untrusted_pace 1"
-            )
+            raise ValueError("model.kind none needs imagination.share 0, planner.kind none and q.untrusted_pace 1")
         if self.scenario.fleet.count > 1 and (self.model.kind != "belief" or self.logs.files):
             raise ValueError("scenario.fleet.count: a fleet needs model.kind belief, and cannot learn from logs")
         if self.logs.files and (self.model.kind != "belief" or self.env != Env()):

@@ -58,7 +58,8 @@ class Stage:
             ("its uncertainty", f"standard deviation ({unit})", doubt, "Purples"),
         )
         self.fields, self.trails, self.vehicles, self.crowds = [], [], [], []
-        with canvas(3.5, 7.2) as self.figure:
+        with canvas(3.4, 7.2) as self.figure:
+            self.figure.set_layout_engine("compressed", rect=(0, 0, 1, 0.98))
             self.panels = self.figure.subplots(1, 3, sharey=True)
             for axes, (title, label, top, colours) in zip(self.panels, shown, strict=True):
                 self.fields.append(draw_field(axes, scenario, self.rain.maps[0], top, pale(colours)))

@@ -10,7 +10,7 @@ from wd_lightning import checkpoint
 from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.q_learner import TRIAL_TRUST
-from wd_lightning.agent.trial import TRIAL_STARTS, hold_trial
+from wd_lightning.agent.trial import KNOWN_STATES, hold_trial
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
@@ -69,10 +69,10 @@ class Dyna(LightningModule):
                 self._update("q", self.q_learner.loss(targets))
             if copy_due:
                 self.q_learner.copy_to_target(self.world_model.trust.value)
-        every = settings.q.trial_every
-        if every and flown.passed(every, "steps") and self.world_model.trust.value >= TRIAL_TRUST:
+        trusted = settings.holds_trials and self.world_model.trust.value >= TRIAL_TRUST
+        if trusted and flown.passed(settings.q.trial_every, "steps"):
             with torch.no_grad(), full_precision(self.q_learner.unit):
-                self.meters.add("trials_won", hold_trial(self.policy, self.batches.starts(TRIAL_STARTS)))
+                self.meters.add("trials_won", hold_trial(self.policy, self.batches.starts(KNOWN_STATES)))
 
     def _take_in(self, flown: Round) -> None:
         """Update the scales, and examine the model on the round's transitions before it trains on them."""
