@@ -28,6 +28,9 @@ def device_of(settings: Trainer) -> torch.device:
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
+    # glibc maps each large array anew, and its page faults can take a quarter of the time. Once a block has been
+    # freed it keeps blocks up to that size, which may be 32 MiB at most (M_MMAP_THRESHOLD in mallopt(3)).
+    torch.empty(30_000_000, dtype=torch.uint8, device="cpu")
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

@@ -1,6 +1,7 @@
 """Planning at decision time. Each planner scores all first actions of a batch of states at once."""
 
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -11,9 +12,12 @@ from wd_lightning.agent.layers import restrict
 from wd_lightning.agent.model_env import ModelEnv
 from wd_lightning.agent.models.base import Model
 from wd_lightning.agent.q_learner import QLearner
-from wd_lightning.agent.records import State
+from wd_lightning.agent.records import State, each
 from wd_lightning.agent.value_iteration import action_values
 from wd_lightning.config.agent import Planner
+
+CHARTED_VALUES = 3900
+"""States are charted in parts of about this many observed values, so that a large crowd's links stay in the cache."""
 
 
 def _returns(
@@ -62,7 +66,12 @@ def shooting(model: Model, q: QLearner, state: State, first: Tensor, settings: P
 
 def value_iteration(model: Model, q: QLearner, state: State, first: Tensor, settings: Planner) -> Tensor:
     """The best flight over the believed map knows the way round zones, and Q knows what a measurement is worth."""
-    planned = action_values(model.chart(state, settings.gamma), settings.horizon, settings.gamma)
+    parts, (rows, values) = [state], state.observation.shape
+    if not torch.compiler.is_exporting() and rows > (size := model.task.vehicles * max(1, CHARTED_VALUES // values)):
+        parts = [each(itemgetter(slice(first, first + size)), state) for first in range(0, rows, size)]
+    planned = torch.cat(
+        [action_values(model.chart(part, settings.gamma), settings.horizon, settings.gamma) for part in parts]
+    )
     return (planned + settings.q_weight * q(model.view(state))).gather(1, first)
 
 

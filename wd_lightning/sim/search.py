@@ -72,16 +72,15 @@ class Search:
         even: Any = copy(world)
         nodes, even.weather = chebyshev.chebpts1(count), Uniform()
         values = self._in_parts(even, layouts._replace(weather=half * (1 + np.r_[0, nodes])[:, None]), box)
-        coefficients = np.linalg.solve(polynomial.polyvander(nodes, count - 1), values).reshape(
-            count, *map(len, box), -1
-        )
-        utility = np.empty((len(field), *coefficients.shape[1:]))
-        for step, at in zip(utility, field[..., None] / half - 1, strict=True):  # Horner's rule, within the cache
+        coefficients = np.linalg.solve(polynomial.polyvander(nodes, count - 1), values)
+        utility, shape = np.empty((len(field), values.shape[1])), (*map(len, box), world.airspace.shape[2])
+        for step, sky in zip(utility, field, strict=True):  # Horner's rule, within the cache
+            at = np.broadcast_to(sky[..., None] / half - 1, shape).ravel()
             step[:] = coefficients[-1]
             for coefficient in coefficients[-2::-1]:
                 step *= at
                 step += coefficient
-        return utility.reshape(len(field), -1)
+        return utility
 
     def _in_parts(self, world: World, layouts: Layouts, box: Box) -> Array:
         """A few users over the whole box are quicker than all over a strip: a storm's field is a product of x and y."""

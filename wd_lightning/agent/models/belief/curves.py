@@ -12,8 +12,8 @@ SMOOTHINGS = tuple(10.0**power for power in range(-5, 3))
 
 def locate(place: Tensor, knots: int) -> tuple[Tensor, Tensor]:
     """The segment of each place, in knots from the first, and how far along it. The end segments go on for ever."""
-    segment = place.clamp(0, knots - 2).long()
-    return segment, place - segment
+    segment = place.clamp(0, knots - 2).floor()
+    return segment.int(), place - segment
 
 
 def read(curve: Tensor, segment: Tensor, along: Tensor) -> Tensor:
@@ -25,6 +25,7 @@ def read(curve: Tensor, segment: Tensor, along: Tensor) -> Tensor:
 def basis(place: Tensor, knots: int) -> Tensor:
     """(..., knots): each knot's weight in a curve's value at each place."""
     segment, along = locate(place[..., None], knots)
+    segment = segment.long()
     return place.new_zeros(*place.shape, knots).scatter(-1, segment, 1 - along).scatter(-1, segment + 1, along)
 
 
