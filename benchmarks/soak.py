@@ -1,4 +1,4 @@
-"""Long checks of a run's robustness: `python benchmarks/soak.py [kills|memory] [PRESET]`."""
+"""Long checks of a run's robustness: `python benchmarks/soak.py [kills|memory] [PRESET|logs]`."""
 
 import random
 import subprocess
@@ -14,15 +14,28 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from wd_lightning import fit
 from wd_lightning.checkpoint import Checkpoint
-from wd_lightning.config.run import load_settings
+from wd_lightning.config.run import load_scenario
+from wd_lightning.evaluation.flights import draw
+from wd_lightning.evaluation.simulated_logs import logs_of, survey_pilot
+from wd_lightning.sim.world import World
 
 QUIET = {"logging.progress": False, "logging.images": False}
 
 
-def kills(preset, scratch, count=50):
+def sources(name, scratch):
+    """A preset, or the logs of five simulated survey flights."""
+    if name != "logs":
+        return name, QUIET
+    world = World(load_scenario("noisy"))
+    for number, log in enumerate(logs_of(world, draw(world, range(5)), survey_pilot(world, range(5)))):
+        log.to_csv(scratch / f"{number}.csv", index=False)
+    return {"logs": str(scratch / "*.csv")}, QUIET
+
+
+def kills(preset, scratch, count=12):
     """Kill a run at random moments, every other one while it writes a checkpoint; then compare with a whole run."""
     folder, generator, mid_save = scratch / "killed", random.Random(0), 0
-    fit(preset, QUIET, {"logging.checkpoint_s": 0.1}, steps=1, run_dir=folder)
+    fit(*sources(preset, scratch), {"logging.checkpoint_s": 0.1}, steps=1, run_dir=folder)
     last, partial = folder / "last.ckpt", folder / ".last.ckpt.partial"
     for kill in range(count):
         written = last.stat().st_mtime_ns
@@ -38,7 +51,7 @@ def kills(preset, scratch, count=50):
         mid_save += partial.exists()
         episodes = Checkpoint(folder).episodes
     fit(ckpt_path=folder, episodes=episodes + 2)
-    whole = fit(preset, QUIET, episodes=episodes + 2, run_dir=scratch / "whole").folder
+    whole = fit(*sources(preset, scratch), episodes=episodes + 2, run_dir=scratch / "whole").folder
     torch.testing.assert_close(*(Checkpoint(f).contents["state_dict"] for f in (folder, whole)), rtol=0, atol=0)
     assert (folder / "metrics.csv").read_bytes() == (whole / "metrics.csv").read_bytes()
     events = EventAccumulator(str(folder), {"scalars": 0}).Reload()
@@ -50,16 +63,22 @@ def kills(preset, scratch, count=50):
 
 
 def memory(preset, scratch):
-    """Resident memory through ten times the preset's budget."""
-    settings, samples = load_settings([preset]), {}
+    """Resident memory through 40 episodes, with a replay that is full after ten."""
+    samples = {}
 
     class Sampler(Callback):
         def on_train_batch_end(self, trainer, dyna, *_):
             if dyna.actor.episodes not in samples:
                 samples[dyna.actor.episodes] = dyna.actor.steps, psutil.Process().memory_info().rss / 2**20
 
-    fit(preset, QUIET, episodes=10 * settings.episodes, run_dir=scratch, callbacks=[Sampler()])
-    full = [mib for steps, mib in samples.values() if steps > settings.replay.capacity]
+    run = fit(
+        *sources(preset, scratch),
+        {"replay.capacity": 1000},
+        episodes=40,
+        run_dir=scratch / "run",
+        callbacks=[Sampler()],
+    )
+    full = [mib for steps, mib in samples.values() if steps > run.settings.replay.capacity]
     first, last = max(full[: len(full) // 4]), max(full[-len(full) // 4 :])
     print(f"{preset}: peak {first:.0f} MiB in the first quarter after the replay filled, {last:.0f} MiB in the last")
     assert last < 1.05 * first

@@ -15,6 +15,7 @@ from wd_lightning.agent.models.trend import Trend
 from wd_lightning.agent.planners import lookahead, shooting
 from wd_lightning.agent.q_learner import QLearner
 from wd_lightning.agent.records import Outcome, State
+from wd_lightning.agent.trial import hold_trial, imagined_return
 from wd_lightning.agent.trust import Errors, Trust
 from wd_lightning.config.run import load_settings
 from wd_lightning.environments import env_factory
@@ -117,11 +118,15 @@ def test_targets_bootstrap_at_truncation_alone(ending, last):
     assert targets[::2].tolist() == [1 + 0.5 * 3, 2 + 0.5 * 5, 3 + last] * 2
 
 
-def counting_model():
+def counting_model(trial_every=0):
     """A Dyna module whose model is the true Counting task, and whose Q-values are 2n + 1 and −n."""
     dyna = flown(
         0,
-        {"env.id": "counting", "q": {"gamma": 0.5, "double": False, "averaging": 0}, "model.normalise": False},
+        {
+            "env.id": "counting",
+            "q": {"gamma": 0.5, "double": False, "averaging": 0, "trial_every": trial_every},
+            "model.normalise": False,
+        },
         env=Counting,
     )
 
@@ -152,6 +157,23 @@ def test_traces_by_hand():
     dream = imagine(dyna.policy.model, dyna.q_learner, State(torch.zeros(1, 1)), settings, dyna.generator)
     second = 2 + 0.5 * 5 + 0.25 * (3 - 5)
     assert dyna.q_learner.targets(dream).value[:3, 0].tolist() == [1 + 0.5 * 3 + 0.25 * (second - 3), second, 3]
+
+
+def test_a_trial_keeps_the_better_network_and_none_that_strays():
+    policy = counting_model(trial_every=1).policy
+    q, known = policy.q_learner, State(torch.tensor([[0.0], [3.0]]))
+    del q.online.forward
+
+    def prefers(network, action):
+        torch.nn.init.zeros_(network.body[-1].weight)
+        network.body[-1].bias.data = torch.eye(3)[1 + action]
+
+    for kept, newest, winner in ((1, 0, 1), (0, 1, 1), (0, 0, 0)):
+        prefers(q.kept, kept), prefers(q.online, newest)
+        assert (
+            hold_trial(policy, known) == (winner == newest) and q(known.observation).argmax(-1).tolist() == [winner] * 2
+        )
+    assert imagined_return(policy, known) == (1 + 2 + 3 + 4) / 2  # the count never ends from 3, but 4 is not known
 
 
 def test_planners_by_hand():
@@ -232,7 +254,14 @@ class Dtype(Callback):
 def test_each_precision_learns_the_known_q_values(precision, dtype):
     probe = Dtype()
     settings = {
-        "q": {"gamma": 0.5, "hidden": [32], "updates_per_step": 2, "averaging": 0.7, "untrusted_pace": 1},
+        "q": {
+            "gamma": 0.5,
+            "hidden": [32],
+            "updates_per_step": 2,
+            "averaging": 0.7,
+            "untrusted_pace": 1,
+            "trial_every": 0,
+        },
         "model.hidden": 16,
         "replay.learning_starts": 25,
     }

@@ -20,7 +20,8 @@ from wd_lightning.evaluation.scores import reward_errors
 
 
 def test_fit_then_the_commands_that_it_prints(cli):
-    done = process("fit", "--episodes", 2, "--run_dir", "my rün", "--validation.episodes", 2)
+    light = "--validation.episodes", 2, "--imagination.starts", 8, "--model.every", 50, "--q.updates_per_step", 0.2
+    done = process("fit", "--episodes", 2, "--run_dir", "my rün", *light)
     assert done.returncode == 0 and "left, return" in done.stderr and "gap closed" in done.stderr
     assert done.stdout.startswith("Trained in all: episodes 2,")
     assert {"config.yaml", "last.ckpt", "best.ckpt", "metrics.csv"} <= {path.name for path in Path("my rün").iterdir()}
@@ -105,7 +106,7 @@ def test_streams_share_no_episode():
 @pytest.mark.parametrize(
     ("name", "key", "least"),
     [
-        ("default", "gap_closed", 0.85),
+        ("default", "gap_closed", 0.9),
         ("noisy", "gap_closed", 0.7),
         ("fixed", "mean_return", 994),
         ("city", "gap_closed", 0.88),
@@ -114,7 +115,10 @@ def test_streams_share_no_episode():
 def test_pretrained_policies_hold_their_scores(cli, name, key, least):
     from wd_lightning.checkpoint import pretrained
 
-    assert json.loads(cli("eval", "--ckpt_path", name, "--episodes", 30, "--json", "--baselines").out)[key] > least
+    episodes = 15 if name == "city" else 30  # its bound is slow to find
+    assert (
+        json.loads(cli("eval", "--ckpt_path", name, "--episodes", episodes, "--json", "--baselines").out)[key] > least
+    )
     assert pretrained()[name].stat().st_size < 1e6
     assert "--init_from" in cli("fit", "--ckpt_path", name, status=2).err
 

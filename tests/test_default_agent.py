@@ -144,7 +144,7 @@ class Cliff(Band):
 
 
 def test_it_stops_short_of_an_early_end_that_no_mask_warns_of():
-    run = fit(CHEAP, {"model.every": 1}, env=Cliff, steps=500)
+    run = fit(CHEAP, {"model.every": 2, "model.batch_size": 3, "model.learning_rate": 0.1}, env=Cliff, steps=500)
     assert load(run.folder)["training"]["replay"]["rows"]["terminated"].sum() > 3
     _, actions = flown(load_policy(run.folder), env := Cliff(), 0)
     assert len(actions) == 30 and env.own[0] >= 50

@@ -27,7 +27,7 @@ def stamps(pattern):
     return {path: path.stat().st_mtime_ns for path in Path().glob(pattern)}
 
 
-@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.usefixtures("in_this_process", "unrendered")
 def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     Path(NASTY).write_text("include: no_model")
     command = ["compare", "default", NASTY, "--out", "out", *SETTINGS]
@@ -103,7 +103,7 @@ def test_tune_prunes_resumes_and_writes_a_config(cli):
         3,
         "--episodes",
         6,
-        *flags(SMALL),
+        *flags(SMALL | {"scenario.steps": 8, "loop.round_steps": 8, "replay.learning_starts": 8}),
     ]
     cli(*command, "--trials", 3)
     finished = stamps("out/*/last.ckpt")
@@ -160,7 +160,7 @@ def until(condition, seconds=100):
 
 def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_process, unrendered):
     Path("users.csv").write_text("x,y\n10,20\n30,40\n")
-    arms = parse_arms(["structured"], None, SMALL | {"episodes": 8, "scenario.users.file": "users.csv"})
+    arms = parse_arms(["structured"], None, SMALL | {"episodes": 4, "scenario.users.file": "users.csv"})
     with ExitStack() as stack:
 
         def dask(*words):

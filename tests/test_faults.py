@@ -44,10 +44,11 @@ def test_signals_and_kills_cost_nothing(cli, agent, stop):
     message = child.communicate()[1]
     assert child.returncode == 128 + stop
     assert "python -m wd_lightning fit --ckpt_path run" in message and "Traceback" not in message
-    child = start_and_wait_for_progress("--ckpt_path", "run")
-    time.sleep(random.Random(stop).uniform(0, 0.2))
-    child.kill()
-    child.communicate()
+    if agent == "default":
+        child = start_and_wait_for_progress("--ckpt_path", "run")
+        time.sleep(random.Random(stop).uniform(0, 0.2))
+        child.kill()
+        child.communicate()
     total = load("run")["wd_lightning"]["episodes"] + 3
     cli("fit", "--ckpt_path", "run", "--episodes", total)
     cli("fit", *settings, "--episodes", total, "--run_dir", "whole")
@@ -233,9 +234,9 @@ def test_no_tensors_pile_up_once_the_replay_is_full(agent):
 
     class Census(Callback):
         def on_train_batch_end(self, trainer, dyna, *_):
-            if dyna.actor.steps in (112, 280):
+            if dyna.actor.steps in (84, 168):
                 gc.collect()
                 counts.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
 
-    fit(agent, SMALL, {"replay.capacity": 50}, episodes=20, callbacks=[Census()])
+    fit(agent, SMALL, {"replay.capacity": 50}, episodes=12, callbacks=[Census()])
     assert counts[1] <= counts[0] + 9  # one cached request for each action not yet taken

@@ -42,12 +42,12 @@ def test_learns_through_every_kind_of_space(cli, multi):
 def test_cartpole_learns_and_is_filmed(cli):
     run = fit(
         QUIET,
-        {"env.id": "CartPole-v1", "validation": {"every_steps": 250, "episodes": 3}},
+        {"env.id": "CartPole-v1", "validation": {"every_steps": 300, "episodes": 3, "max_steps": 200}},
         steps=4000,
         stop_if=lambda row: row["return"] > 150,
     )
-    summary = json.loads(cli("eval", "--ckpt_path", run.folder, "--episodes", 2, "--json", "--out", "out").out)
-    assert summary["mean_return"] > 100 and Image.open("out/episode.gif").n_frames > 20
+    summary = json.loads(cli("eval", "--ckpt_path", run.folder, "--validation", "--json", "--out", "out").out)
+    assert summary["mean_return"] > 150 and Image.open("out/episode.gif").n_frames > 20
 
 
 @pytest.mark.parametrize(("task", "low", "high"), [(Noise, 0, 0.02), (Counting, 0.25, 1)])

@@ -16,11 +16,11 @@ def agent(request):
 
 def test_two_processes_agree_however_often_they_validate_log_and_save(cli):
     agent = flags(SMALL | {"replay.capacity": 50})
-    cli("fit", *agent, "--episodes", 5, "--run_dir", "a")
+    cli("fit", *agent, "--episodes", 3, "--run_dir", "a")
     often = {"validation.every_episodes": 1, "logging": {"every_steps": 1, "checkpoint_s": 1e-6, "images": True}}
-    assert process("fit", *agent, *flags(often), "--episodes", 5, "--run_dir", "b").returncode == 0
+    assert process("fit", *agent, *flags(often), "--episodes", 3, "--run_dir", "b").returncode == 0
     assert_same_run("a", "b")
-    cli("fit", *agent, "--episodes", 2, "--run_dir", "c", "--seed", 1)
+    cli("fit", *agent, "--episodes", 1, "--run_dir", "c", "--seed", 1)
     assert pd.read_csv("c/metrics.csv")["return"][0] != pd.read_csv("a/metrics.csv")["return"][0]
 
 

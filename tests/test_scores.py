@@ -44,8 +44,8 @@ def test_a_battery_that_never_binds_changes_no_score(levels, battery_j):
     world = {"reward.energy_price_per_kj": 100, "flight.levels": levels}
     plain, carried = (baselines(**world, **{"flight.battery_j": j}) for j in (None, battery_j))
     np.testing.assert_array_equal(plain.optimum, carried.optimum)
-    for name, record in plain.baselines.items():
-        np.testing.assert_allclose(carried.baselines[name].returns, record.returns, err_msg=name)
+    for name, record in plain.baselines().items():
+        np.testing.assert_allclose(carried.baselines()[name].returns, record.returns, err_msg=name)
 
 
 @pytest.mark.usefixtures("in_this_process", "unrendered")
