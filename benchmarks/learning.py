@@ -31,10 +31,10 @@ def fair_ppo(scenario, marks=(1000,)):
     return "ppo_search:searched", THREE, {"scenario": scenario, "marks": marks}
 
 
-def gym_task(env_id, goal, *configs, steps=10_000, **options):
+def gym_task(env_id, goal, *configs, steps=10_000, seeds=SEEDS, **options):
     marks = range(1000, steps + 1, 1000) if goal else [steps]
     skip_after = goal and ("mean_return", goal, (steps,))
-    return ours({"env.id": env_id}, *configs, marks=marks, unit="steps", skip_after=skip_after, seeds=SEEDS, **options)
+    return ours({"env.id": env_id}, *configs, marks=marks, unit="steps", skip_after=skip_after, seeds=seeds, **options)
 
 
 ARMS = {
@@ -67,7 +67,7 @@ ARMS = {
     "storm_front_ppo": fair_ppo("storm_front"),
     "fleet": ours("fleet", marks=(10,), variants=("Q alone", "2 UAVs", "6 UAVs")),
     "fleet_mappo": ("mappo:searched", THREE, {"marks": (100, 250, 500, 1000, 2500)}),
-    "cartpole": gym_task("CartPole-v1", 475),
+    "cartpole": gym_task("CartPole-v1", 475, seeds=range(11, 16)),  # seeds 1 to 3 were used in its design
     "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model"),
     "cartpole_dqn": ("peers:gym_peer", SEEDS, {"env_id": "CartPole-v1", "goal": 475}),
     "acrobot": gym_task("Acrobot-v1", -100),

@@ -118,13 +118,13 @@ def test_targets_bootstrap_at_truncation_alone(ending, last):
     assert targets[::2].tolist() == [1 + 0.5 * 3, 2 + 0.5 * 5, 3 + last] * 2
 
 
-def counting_model(trial_every=0):
+def counting_model():
     """A Dyna module whose model is the true Counting task, and whose Q-values are 2n + 1 and −n."""
     dyna = flown(
         0,
         {
             "env.id": "counting",
-            "q": {"gamma": 0.5, "double": False, "averaging": 0, "trial_every": trial_every},
+            "q": {"gamma": 0.5, "double": False, "averaging": 0},
             "model.normalise": False,
         },
         env=Counting,
@@ -159,21 +159,15 @@ def test_traces_by_hand():
     assert dyna.q_learner.targets(dream).value[:3, 0].tolist() == [1 + 0.5 * 3 + 0.25 * (second - 3), second, 3]
 
 
-def test_a_trial_keeps_the_better_network_and_none_that_strays():
-    policy = counting_model(trial_every=1).policy
-    q, known = policy.q_learner, State(torch.tensor([[0.0], [3.0]]))
-    del q.online.forward
-
-    def prefers(network, action):
-        torch.nn.init.zeros_(network.body[-1].weight)
-        network.body[-1].bias.data = torch.eye(3)[1 + action]
-
-    for kept, newest, winner in ((1, 0, 1), (0, 1, 1), (0, 0, 0)):
-        prefers(q.kept, kept), prefers(q.online, newest)
-        assert (
-            hold_trial(policy, known) == (winner == newest) and q(known.observation).argmax(-1).tolist() == [winner] * 2
-        )
-    assert imagined_return(policy, known) == (1 + 2 + 3 + 4) / 2  # the count never ends from 3, but 4 is not known
+def test_a_trial_keeps_the_better_policy_while_the_model_is_trusted():
+    policy, known = counting_model().policy, State(torch.tensor([[0.0], [3.0]]))
+    policy.world_model.trust.persistence_error.fill_(1)
+    for kept, newest, winner in ((1, 1, 1), (1, 0, 1), (0, 1, 1), (0, 0, 0)):
+        policy.kept.policy.decide, policy.decide = (lambda *_, a=a: torch.full((2,), a) for a in (kept, newest))
+        assert hold_trial(policy, lambda _: known) == (winner == newest) and policy.acting is policy.kept.policy
+    assert imagined_return(policy.model, policy, known) == (1 + 2 + 3 + 4) / 2  # from 3 it never ends, but 4 is unknown
+    policy.world_model.trust.model_error.fill_(1)
+    assert hold_trial(policy, None) and policy.acting is policy
 
 
 def test_planners_by_hand():

@@ -196,7 +196,7 @@ def test_migration_loses_no_weight_or_moment(path):
                 before["state"][0][moment], torch.cat([s[moment].flatten() for s in after["state"].values()])
             )
     del old["state_dict"]["world_model.held_out"]
-    kept = [values for name, values in new["state_dict"].items() if ".trust." not in name]
+    kept = [values for name, values in new["state_dict"].items() if ".trust." not in name and "kept" not in name]
     assert sorted(v.flatten().tolist() for v in old["state_dict"].values()) == sorted(
         v.flatten().tolist() for v in kept
     )

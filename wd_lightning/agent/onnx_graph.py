@@ -41,7 +41,7 @@ def to_onnx(policy: Policy, observation_size: int) -> bytes:
         logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
-            Graph(policy).eval(),
+            Graph(policy.acting).eval(),
             example,
             input_names=["observation", "state"],
             output_names=["action", "next_state"],

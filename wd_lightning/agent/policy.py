@@ -24,27 +24,55 @@ AREA_MARGIN = 0.2
 """Users may stand this share further out than in training, before the area is taken to be a larger one."""
 
 
+class Kept(nn.Module):
+    """The policy that won the last trial. It is a whole copy, as its scales and its model are part of how it acts."""
+
+    in_force: Tensor
+
+    def __init__(self, policy: "Policy") -> None:
+        super().__init__()
+        self.policy, self.learners = policy, policy.modules().requires_grad_(False)
+        self.register_buffer("in_force", torch.tensor(False))
+        self.register_load_state_dict_pre_hook(Kept._optional)
+
+    def _optional(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        """A checkpoint of format 1 has none."""
+        if f"{prefix}in_force" not in weights:
+            weights |= self.state_dict(prefix=prefix)
+
+    def take(self, policy: "Policy") -> None:
+        self.policy.q_learner.load_state_dict(policy.q_learner.state_dict())
+        self.policy.world_model.load_state_dict(policy.world_model.state_dict())
+        self.in_force.fill_(True)
+
+
 class Policy:
     """The one policy that trains, is scored, is loaded and is exported."""
 
-    def __init__(self, task: Task, settings: Settings) -> None:
+    def __init__(self, task: Task, settings: Settings, keeps: bool = True) -> None:
         self.task, self.settings = task, settings
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             self.world_model = WorldModel(task, settings.model)
             self.model = self.world_model.model
-            self.q_learner = QLearner(self.model.view_shape, task, settings.q, settings.holds_trials)
+            self.q_learner = QLearner(self.model.view_shape, task, settings.q)
         if task.vehicles > 1 and (
             settings.planner.kind in ("lookahead", "shooting") or settings.imagination.all_actions
         ):
             raise UserError("a fleet takes planner.kind value_iteration or none, and not imagination.all_actions")
+        self.kept = Kept(Policy(task, settings, keeps=False)) if keeps and settings.model.kind == "ensemble" else None
         self.area_known = False
         self.elsewhere: dict[Structure | None, Policy] = {}
         self.generator = np.random.default_rng(settings.seed)
 
     def modules(self) -> nn.ModuleDict:
         """Both learners, under the names that they have in a checkpoint."""
-        return nn.ModuleDict({"q_learner": self.q_learner, "world_model": self.world_model})
+        learners = {"q_learner": self.q_learner, "world_model": self.world_model}
+        return nn.ModuleDict(learners | ({"kept": self.kept} if self.kept else {}))
+
+    @property
+    def acting(self) -> "Policy":
+        return self.kept.policy if self.kept and self.settings.holds_trials and self.kept.in_force else self
 
     def to(self, device: torch.device) -> None:
         for module in self.modules().values():  # only a LightningModule's own `to` updates its `device`
@@ -107,15 +135,17 @@ class Policy:
         return self.model.observe(torch.from_numpy(observations).to(memory.device), memory)
 
     def act(
-        self, observations: np.ndarray, memory: Tensor, forced: Sequence[int] = (GREEDY,)
+        self, observations: np.ndarray, memory: Tensor, forced: Sequence[int] = (GREEDY,), learning: bool = False
     ) -> tuple[np.ndarray, State]:
         """Action numbers for flat observations, and the states that they were chosen in. Call it without gradients.
 
-        `forced` may give an action for each vehicle of each, in place of the greedy one.
+        `forced` may give an action for each vehicle of each, in place of the greedy one. While `learning`, the newest
+        policy acts and not the kept one, since it must meet its own mistakes.
         """
         state, actions = self.observe(observations, memory), np.array(forced)
         if GREEDY in forced:
-            actions = np.where(actions == GREEDY, self.decide(state, self.plans).cpu().numpy(), actions)
+            acting = self if learning else self.acting
+            actions = np.where(actions == GREEDY, acting.decide(state, acting.plans).cpu().numpy(), actions)
         return actions.reshape(len(observations), *[-1] * (self.task.vehicles > 1)), state
 
     def blank_memory(self, count: int) -> Tensor:

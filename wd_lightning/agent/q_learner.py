@@ -14,9 +14,6 @@ from wd_lightning.agent.records import Targets, Transitions, each
 from wd_lightning.agent.task import Task
 from wd_lightning.config.agent import Q
 
-TRIAL_TRUST = 0.5
-"""A model with less trust than this is no judge, and the newest network acts."""
-
 
 class QLearner(LightningModule):
     """Q = offset + unit × the network's output.
@@ -27,15 +24,12 @@ class QLearner(LightningModule):
     offset: Tensor
     unit: Tensor
 
-    def __init__(self, shape: ViewShape, task: Task, settings: Q, trials: bool = False) -> None:
+    def __init__(self, shape: ViewShape, task: Task, settings: Q) -> None:
         super().__init__()
         self.settings, self.relative = settings, shape.per_action
         self.online = (SharedQNetwork if shape.per_action else QNetwork)(shape, task, settings)
         self.target = deepcopy(self.online).requires_grad_(False)
         self.average = deepcopy(self.target) if settings.averaging else None
-        self.kept = deepcopy(self.target) if trials else None
-        """The network that acts, until a newer one does as well in a trial."""
-        self.register_load_state_dict_pre_hook(_with_or_without_trials)
         self.outcome_scale = RunningScale(2)
         self.register_buffer("offset", torch.zeros(()))
         self.register_buffer("unit", torch.ones(()))
@@ -54,10 +48,6 @@ class QLearner(LightningModule):
 
     @property
     def acting(self) -> nn.Module:
-        return self.kept or self.newest
-
-    @property
-    def newest(self) -> nn.Module:
         return self.average or self.online
 
     def targets(self, batch: Transitions) -> Targets:
@@ -68,7 +58,7 @@ class QLearner(LightningModule):
         """
         later = self.offset + self.unit * self.target(batch.next_view)
         if self.settings.double:
-            choice = restrict(self.newest(batch.next_view), batch.next_allowed).argmax(-1, keepdim=True)
+            choice = restrict(self.acting(batch.next_view), batch.next_allowed).argmax(-1, keepdim=True)
             best = later.gather(-1, choice)[..., 0]
         else:
             best = restrict(later, batch.next_allowed).amax(-1)
@@ -105,18 +95,6 @@ class QLearner(LightningModule):
         if self.average:
             for average, online in zip(self.average.parameters(), self.online.parameters(), strict=True):
                 average.lerp_(online, 1 - self.settings.averaging)
-        if self.kept and trust < TRIAL_TRUST:
-            self.kept.load_state_dict(self.newest.state_dict())
 
     def configure_optimizers(self, fused: bool = True) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.online.parameters(), self.settings.learning_rate, fused=fused)
-
-
-def _with_or_without_trials(q: QLearner, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """Weights that were trained one way may go on the other."""
-    kept = {name: weights.pop(name) for name in list(weights) if name.startswith(f"{prefix}kept.")}
-    newest = prefix + ("average." if q.average else "online.")
-    copies = {
-        name.replace(newest, f"{prefix}kept."): value for name, value in weights.items() if name.startswith(newest)
-    }
-    weights |= (kept or copies) if q.kept else {}

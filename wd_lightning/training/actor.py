@@ -58,7 +58,7 @@ class Actor:
         while self.steps < until_step and not self.spent:
             keeping, epsilon = cutoff is None or self.episodes < cutoff, self.epsilon
             observations = np.array([collector.observation for collector in self.collectors])
-            actions, state = policy.act(observations, memory, self.explorer.draw(observations, epsilon))
+            actions, state = policy.act(observations, memory, self.explorer.draw(observations, epsilon), learning=True)
             memory = policy.model.remember(state)
             for i, (collector, action) in enumerate(zip(self.collectors, actions.tolist(), strict=True)):
                 step = collector.step(action)

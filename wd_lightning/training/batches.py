@@ -55,8 +55,11 @@ class Batches:
             yield from (next(batches[kind]) for kind in imagined)
 
     def starts(self, count: int) -> State:
-        """Where real flights have been."""
-        return self.model.encode(self._replayed(count))[0]
+        """Where real flights have been. Every other one is from as early in an episode as there is."""
+        batch = self._replayed(count)
+        earliest = batch.age[:, -1].argsort(stable=True)
+        rows = torch.stack([earliest, torch.arange(count, device=earliest.device)], 1).flatten()
+        return self.model.encode(each(lambda part: part[rows], batch))[0]
 
     def _q_batches_at_once(self) -> int:
         dream = self.settings.imagination

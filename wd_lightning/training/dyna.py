@@ -9,8 +9,7 @@ from torch import Tensor
 from wd_lightning import checkpoint
 from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.policy import Policy
-from wd_lightning.agent.q_learner import TRIAL_TRUST
-from wd_lightning.agent.trial import KNOWN_STATES, hold_trial
+from wd_lightning.agent.trial import hold_trial
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
@@ -34,7 +33,7 @@ class Dyna(LightningModule):
         self.settings, self.scales_gradients = settings, settings.trainer.precision == "16-mixed"
         self.actor = Playback(settings) if settings.logs.files else Actor(settings, make_env)
         self.policy = Policy(self.actor.task, settings)
-        self.q_learner, self.world_model = self.policy.q_learner, self.policy.world_model
+        self.q_learner, self.world_model, self.kept = self.policy.q_learner, self.policy.world_model, self.policy.kept
         self.generator = torch.Generator().manual_seed(stream_seed(settings.seed, Stream.LEARNING))
         self.replay = Replay(
             settings.replay.capacity, self.actor.task.observation_size, settings.env.count, self.generator
@@ -69,10 +68,9 @@ class Dyna(LightningModule):
                 self._update("q", self.q_learner.loss(targets))
             if copy_due:
                 self.q_learner.copy_to_target(self.world_model.trust.value)
-        trusted = settings.holds_trials and self.world_model.trust.value >= TRIAL_TRUST
-        if trusted and flown.passed(settings.q.trial_every, "steps"):
+        if settings.holds_trials and flown.passed(settings.q.trial_every, "steps"):
             with torch.no_grad(), full_precision(self.q_learner.unit):
-                self.meters.add("trials_won", hold_trial(self.policy, self.batches.starts(KNOWN_STATES)))
+                self.meters.add("trials_won", hold_trial(self.policy, self.batches.starts))
 
     def _take_in(self, flown: Round) -> None:
         """Update the scales, and examine the model on the round's transitions before it trains on them."""
