@@ -22,7 +22,7 @@ REQUIRED_AGREEMENT = 0.999
 SAMPLE_STEPS = 10_000
 
 
-class Twins:
+class OnnxCheck:
     """Acts by the policy, and notes whether the ONNX model, with its own memory, would have done the same."""
 
     def __init__(self, session: Any, policy: Policy, episodes: int) -> None:
@@ -42,9 +42,12 @@ def agreement(model: bytes, policy: Policy, make_env: Factory) -> float:
     session = import_extra("onnxruntime", "export").InferenceSession(model)
     envs, matches = [FlatEnv(make_env()) for _ in range(ENVS_AT_ONCE)], np.zeros(0, bool)
     while len(matches) < SAMPLE_STEPS:
-        twins, seeds = (Twins(session, policy, len(envs)), episode_seeds(len(matches), Stream.EVALUATION, len(envs)))
-        played = play(envs, seeds, twins, SAMPLE_STEPS // len(envs))
-        matches = np.append(matches, np.array(twins.same)[played.flying])
+        check, seeds = (
+            OnnxCheck(session, policy, len(envs)),
+            episode_seeds(len(matches), Stream.EVALUATION, len(envs)),
+        )
+        played = play(envs, seeds, check, SAMPLE_STEPS // len(envs))
+        matches = np.append(matches, np.array(check.same)[played.flying])
     for env in envs:
         env.close()
     return float(matches.mean())

@@ -156,9 +156,8 @@ class Trials:
         if not (self.sample and all(flown)):
             return Played(through, None)
         record = self.sample.replay_flown(flown)
-        same = np.allclose(record.returns, through.reward.sum(0)) and record.flying.sum(0).tolist() == [
-            *map(len, flown)
-        ]
+        lengths = [len(actions) for actions in flown]
+        same = np.allclose(record.returns, through.reward.sum(0)) and record.flying.sum(0).tolist() == lengths
         return Played(through, record if same else None)
 
 

@@ -25,9 +25,8 @@ INCIDENTAL = ("seed", "logging.", "validation.", "trainer.accelerator", "trainer
 """Settings in which the runs of one arm may differ."""
 MAX_ARMS = 200
 QUIET = {"logging.progress": False, "logging.images": False}
-
-
 WORLD = ("scenario.", "env.id", "env.kwargs", "validation.max_steps")
+"""Settings that say what a policy is scored on."""
 
 
 @dataclass(frozen=True)
@@ -148,18 +147,8 @@ def _arm(parts: Parts, lead: Parts | None, overrides: Tree, point: Tree) -> Arm:
     assert parts.policy
     if not world.runs:
         new_settings([*world.files, changes])  # a wrong value is refused now
-    return Arm(
-        parts.name,
-        scorings=(
-            Scoring(
-                parts.name if kind_of(parts.policy) == "external" else parts.policy,
-                parts.policy,
-                next(iter(world.runs), None),
-                tuple(world.files),
-                changes,
-            ),
-        ),
-    )
+    name, run = parts.name if kind_of(parts.policy) == "external" else parts.policy, next(iter(world.runs), None)
+    return Arm(parts.name, scorings=(Scoring(name, parts.policy, run, tuple(world.files), changes),))
 
 
 def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list[Arm]:

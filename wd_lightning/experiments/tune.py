@@ -29,7 +29,7 @@ STATES = {"COMPLETE": "complete", "PRUNED": "pruned", "FAIL": "failed"}
 
 
 @dataclass(frozen=True)
-class Search:
+class Tuned:
     best: Tree
     score: float
     states: dict[str, int]
@@ -43,7 +43,7 @@ def tune(
     batch: int = 4,
     workers: int | None = None,
     scheduler: str | None = None,
-) -> Search:
+) -> Tuned:
     base = [{"seed": SEED}, *configs, QUIET]
     settings, space = new_settings(base), Space(space_file, base)
     if not settings.validation.episodes:
@@ -73,7 +73,7 @@ def tune(
         best = study.best_trial.user_attrs["settings"]
         chosen = new_settings([*configs, best]).tree()
         write_atomically(out / "best.yaml", dump_yaml({k: v for k, v in chosen.items() if k != "seed"}).encode())
-    return Search(best, study.best_value, dict(states))
+    return Tuned(best, study.best_value, dict(states))
 
 
 class _Held:

@@ -32,7 +32,7 @@ def held_back(here: Array, wanted: Array, flying: Array) -> Array:
     rivals = flying[:, None] & flying & (ranks[:, None] != ranks)
     held = (rivals & (wanted[:, None] == here) & (here[:, None] == wanted)).any(1)
     while True:
-        there = np.where(held, here, wanted)
+        there: Array = np.where(held, here, wanted)
         outranked = (there == here) | (ranks < ranks[:, None])
         more = (rivals & (there[:, None] == there) & outranked).any(1) & (there != here)
         if not more.any():

@@ -33,5 +33,5 @@ class Round(NamedTuple):
             copies = list(range(first + q.target_every - first % q.target_every, last + 1, q.target_every))
         else:
             copies = [last] if self.passed(q.target_every, "episodes") else []
-        marks = [int(step * q.updates_per_step) for step in (first, *copies, last)]
-        return [(end - start, i < len(copies)) for i, (start, end) in enumerate(pairwise(marks))]
+        updates = [int(step * q.updates_per_step) for step in (first, *copies, last)]
+        return [(end - start, i < len(copies)) for i, (start, end) in enumerate(pairwise(updates))]
