@@ -67,10 +67,10 @@ ARMS = {
     "storm_front_ppo": fair_ppo("storm_front"),
     "fleet": ours("fleet", marks=(10,), variants=("Q alone", "2 UAVs", "6 UAVs")),
     "fleet_mappo": ("mappo:searched", THREE, {"marks": (100, 250, 500, 1000, 2500)}),
-    "cartpole": gym_task("CartPole-v1", 475, seeds=range(11, 16)),  # seeds 1 to 3 were used in its design
+    "cartpole": gym_task("CartPole-v1", 475, seeds=range(16, 21)),  # lower ones were met in its design
     "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model"),
     "cartpole_dqn": ("peers:gym_peer", SEEDS, {"env_id": "CartPole-v1", "goal": 475}),
-    "acrobot": gym_task("Acrobot-v1", -100),
+    "acrobot": gym_task("Acrobot-v1", -100, seeds=THREE),
     "acrobot_no_model": gym_task("Acrobot-v1", -100, "no_model"),
     "acrobot_dqn": ("peers:gym_peer", SEEDS, {"env_id": "Acrobot-v1", "goal": -100}),
     "lake": gym_task("FrozenLake-v1", None, episodes=200),

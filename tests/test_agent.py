@@ -15,7 +15,7 @@ from wd_lightning.agent.models.trend import Trend
 from wd_lightning.agent.planners import lookahead, shooting
 from wd_lightning.agent.q_learner import QLearner
 from wd_lightning.agent.records import Outcome, State
-from wd_lightning.agent.trial import hold_trial, imagined_return
+from wd_lightning.agent.trial import hold_trial, imagined_returns
 from wd_lightning.agent.trust import Errors, Trust
 from wd_lightning.config.run import load_settings
 from wd_lightning.environments import env_factory
@@ -160,12 +160,14 @@ def test_traces_by_hand():
 
 
 def test_a_trial_keeps_the_better_policy_while_the_model_is_trusted():
-    policy, known = counting_model().policy, State(torch.tensor([[0.0], [3.0]]))
+    policy, known = counting_model().policy, State(torch.tensor([[0.0], [3.0]] * 3))
     policy.world_model.trust.persistence_error.fill_(1)
-    for kept, newest, winner in ((1, 1, 1), (1, 0, 1), (0, 1, 1), (0, 0, 0)):
-        policy.kept.policy.decide, policy.decide = (lambda *_, a=a: torch.full((2,), a) for a in (kept, newest))
-        assert hold_trial(policy, lambda _: known) == (winner == newest) and policy.acting is policy.kept.policy
-    assert imagined_return(policy.model, policy, known) == (1 + 2 + 3 + 4) / 2  # from 3 it never ends, but 4 is unknown
+    policy.model.reward_scale.mean.fill_(1)
+    for kept, newest, wins in ((0, 0, True), (1, 0, False), (1, 1, False), (0, 1, True)):
+        policy.kept.policy.decide, policy.decide = (lambda *_, a=a: torch.full((6,), a) for a in (kept, newest))
+        assert hold_trial(policy, lambda _: known) == wins and policy.acting is policy.kept.policy
+    # From 3 the count never ends, but 4 is not known.
+    assert imagined_returns(policy.model, policy, known)[:2].tolist() == [11 + 12 + 13, 14]
     policy.world_model.trust.model_error.fill_(1)
     assert hold_trial(policy, None) and policy.acting is policy
 

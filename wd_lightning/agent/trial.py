@@ -1,4 +1,4 @@
-"""Keeping what was learned: the newest policy takes over only if the model expects as much of it.
+"""Keeping what was learned: the newest policy takes over only if the model expects more of it.
 
 Once a task is solved its failures grow rare, Q flattens, and its greedy policy wanders off. Long rollouts in the
 model show that before a real episode does, as in ME-TRPO (Kurutach et al. 2018).
@@ -7,6 +7,7 @@ model show that before a real episode does, as in ME-TRPO (Kurutach et al. 2018)
 from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
 from wd_lightning.agent.model_env import ModelEnv
 from wd_lightning.agent.models.base import Model
@@ -14,17 +15,21 @@ from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.records import State, each
 
 TRIAL_STARTS, TRIAL_STEPS = 64, 500
+STANDARD_ERRORS = 2
 TRIAL_TRUST = 0.5
 """A model with less trust than this is no judge, and the newest policy acts."""
 KNOWN_STATES = 2048
 """So many real states show where the model has been taught."""
 
 
-def imagined_return(model: Model, policy: Policy, known: State) -> float:
+def poor_reward(model: Model) -> Tensor:
+    return (model.reward_scale.mean - model.reward_scale.variance.sqrt()).clamp(max=0)
+
+
+def imagined_returns(model: Model, policy: Policy, known: State) -> Tensor:
     """A rollout that strays beyond the known states earns a poor reward from then on: the model is no guide there."""
-    (low, high), planned = known.observation.aminmax(dim=0), policy.plans
+    (low, high), planned, poor = known.observation.aminmax(dim=0), policy.plans, poor_reward(model)
     env, margin = ModelEnv(model, each(lambda part: part[:TRIAL_STARTS], known)), (high - low) / 20 + 1e-3
-    poor = (model.reward_scale.mean - model.reward_scale.variance.sqrt()).clamp(max=0)
     total, inside = torch.zeros_like(env.alive), torch.ones_like(env.alive)
     for number, step in enumerate(env.rollout(lambda state, _: policy.decide(state, planned)[:, None], TRIAL_STEPS)):
         total += step.outcome.reward.where(step.alive * inside > 0, 0)
@@ -33,19 +38,25 @@ def imagined_return(model: Model, policy: Policy, known: State) -> float:
         total, inside = total + strays * poor * (TRIAL_STEPS - 1 - number), inside - strays
         if not (env.alive * inside).any():
             break
-    return float(total.mean())
+    return total[:, 0]
 
 
 def hold_trial(policy: Policy, known: Callable[[int], State]) -> bool:
-    """Whether the newest policy is the one that is scored and deployed from now on. `known` samples real states."""
-    kept = policy.kept
+    """Whether the newest policy is the one that is scored and deployed from now on. `known` samples real states.
+
+    It must win clearly, since each change is a chance to be misled by the model. But a policy that earns next to
+    nothing is not worth keeping, as where the model has yet to learn of a rare goal.
+    """
+    kept, model = policy.kept, policy.model
     assert kept
     if policy.world_model.trust.value < TRIAL_TRUST:
         kept.in_force.fill_(False)
         return True
     if kept.in_force:
         states = known(KNOWN_STATES)
-        if imagined_return(policy.model, policy, states) < imagined_return(policy.model, kept.policy, states):
+        newest, held = (imagined_returns(model, rival, states) for rival in (policy, kept.policy))
+        lead, worthless = newest - held, held.max() <= TRIAL_STEPS * poor_reward(model) + 1e-3
+        if not (lead.mean() > STANDARD_ERRORS * lead.std() / len(lead) ** 0.5 or worthless):
             return False
     kept.take(policy)
     return True
