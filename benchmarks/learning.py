@@ -70,7 +70,7 @@ ARMS = {
     "cartpole": gym_task("CartPole-v1", 475, seeds=range(16, 21)),  # lower ones were met in its design
     "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model"),
     "cartpole_dqn": ("peers:gym_peer", SEEDS, {"env_id": "CartPole-v1", "goal": 475}),
-    "acrobot": gym_task("Acrobot-v1", -100, seeds=THREE),
+    "acrobot": gym_task("Acrobot-v1", -100),
     "acrobot_no_model": gym_task("Acrobot-v1", -100, "no_model"),
     "acrobot_dqn": ("peers:gym_peer", SEEDS, {"env_id": "Acrobot-v1", "goal": -100}),
     "lake": gym_task("FrozenLake-v1", None, episodes=200),
