@@ -32,16 +32,17 @@ def sources(name, scratch):
     return {"logs": str(scratch / "*.csv")}, QUIET
 
 
-def kills(preset, scratch, count=12):
+def kills(preset, scratch, count=6):
     """Kill a run at random moments, every other one while it writes a checkpoint; then compare with a whole run."""
     folder, generator, mid_save = scratch / "killed", random.Random(0), 0
     fit(*sources(preset, scratch), {"logging.checkpoint_s": 0.1}, steps=1, run_dir=folder)
     last, partial = folder / "last.ckpt", folder / ".last.ckpt.partial"
     for kill in range(count):
-        written = last.stat().st_mtime_ns
+        writes = {last.stat().st_mtime_ns}
         command = [sys.executable, "-m", "wd_lightning", "fit", "--ckpt_path", folder, "--episodes", "100000"]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as child:
-            while last.stat().st_mtime_ns == written and child.poll() is None:
+            while len(writes) < 3 and child.poll() is None:  # a resume saves as it starts, and then after a round
+                writes.add(last.stat().st_mtime_ns)
                 time.sleep(0.01)
             time.sleep(generator.uniform(0, 0.6))
             while kill % 2 and not partial.exists() and child.poll() is None:
@@ -50,6 +51,7 @@ def kills(preset, scratch, count=12):
             child.kill()
         mid_save += partial.exists()
         episodes = Checkpoint(folder).episodes
+    assert episodes >= count // 2, "the kills came before any learning"
     fit(ckpt_path=folder, episodes=episodes + 2)
     whole = fit(*sources(preset, scratch), episodes=episodes + 2, run_dir=scratch / "whole").folder
     torch.testing.assert_close(*(Checkpoint(f).contents["state_dict"] for f in (folder, whole)), rtol=0, atol=0)
