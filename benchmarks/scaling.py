@@ -141,5 +141,6 @@ if __name__ == "__main__":
                 continue
             (usual_s, usual_mib), (large_s, large_mib) = pool.map(measure, [name] * 2, (1, 10))
             rows.append([name, size, usual_s, large_s, large_s / usual_s, usual_mib, large_mib])
+            print(*rows[-1], file=sys.stderr)
     headers = ["", "usual", "s", "s at 10×", "ratio", "MiB", "MiB at 10×"]
     print(tabulate(rows, headers, "github", floatfmt=("", "", ".2f", ".2f", ".1f", ".0f", ".0f")))

@@ -157,5 +157,8 @@ def measure(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        rows = list(measure(Path(scratch)))
+        rows = []
+        for row in measure(Path(scratch)):
+            rows.append(row)
+            print(*row, file=sys.stderr)
     print(tabulate(rows, ["", "measured", "ratio", "to"], "github", floatfmt=("", ",.2f", ".2f", "")))
