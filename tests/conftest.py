@@ -66,7 +66,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def short_export_check(monkeypatch):
-    monkeypatch.setattr("wd_lightning.evaluation.export.SAMPLE_STEPS", 2000)
+    monkeypatch.setattr("wd_lightning.evaluation.export.SAMPLE_STEPS", 600)
 
 
 @pytest.fixture

@@ -285,9 +285,9 @@ class OnMetaByDefault(Callback):
 
     @staticmethod
     def wrap(function):
-        def on_meta(*args):
+        def on_meta(*args, **kwargs):
             with torch.device("meta"):
-                return function(*args)
+                return function(*args, **kwargs)
 
         return on_meta
 

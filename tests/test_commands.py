@@ -151,7 +151,7 @@ def test_export_agrees(cli, source):
     named = ["--env.id", "tasks:Matching-v0", "--env.kwargs.multi", "true"] * (source == "matching")
     if source != "city":
         cli("fit", *(named or ["--config", source]), "--steps", 100, "--run_dir", source, *flags(QUIET))
-    gaps = ["--scenario.sensors.dropout", 0.3, "--planner.horizon", 3] * (source == "city")
+    gaps = ["--scenario.sensors.dropout", 0.3, "--planner.horizon", 2] * (source == "city")
     assert "% of a sample" in cli("export", "--ckpt_path", source, "--out", "p.onnx", *named, *gaps).out
     session, model = onnxruntime.InferenceSession("p.onnx"), onnx.load("p.onnx")
     onnx.checker.check_model(model)

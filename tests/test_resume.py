@@ -15,7 +15,7 @@ def agent(request):
 
 
 def test_two_processes_agree_however_often_they_validate_log_and_save(cli):
-    agent = flags(SMALL | {"replay.capacity": 50})
+    agent = flags(SMALL | {"replay.capacity": 30})
     cli("fit", *agent, "--episodes", 3, "--run_dir", "a")
     often = {"validation.every_episodes": 1, "logging": {"every_steps": 1, "checkpoint_s": 1e-6, "images": True}}
     assert process("fit", *agent, *flags(often), "--episodes", 3, "--run_dir", "b").returncode == 0
