@@ -7,6 +7,7 @@ import numpy as np
 from wd_lightning.evaluation.flights import Pilot
 from wd_lightning.evaluation.particle_filter import ParticleFilter
 from wd_lightning.sim.airspace import HOVER
+from wd_lightning.sim.fleet import Fleet
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.optimum import Hindsight
 from wd_lightning.sim.world import World
@@ -15,9 +16,9 @@ MPC_HORIZON = 16
 MPC_REPLAN = 4
 
 
-def best_allowed(flight: Flight, scores: np.ndarray) -> np.ndarray:
-    """`scores`: (actions, episodes). Of equal ones the first wins, which is to hover."""
-    return (scores if flight.allowed is None else np.where(flight.allowed, scores, -np.inf)).argmax(axis=0)
+def best_allowed(flight: Flight | Fleet, scores: np.ndarray) -> np.ndarray:
+    """`scores`: (actions, episodes), for each UAV of a fleet. Of equal ones the first wins, which is to hover."""
+    return (scores if flight.allowed is None else np.where(flight.allowed, scores, -np.inf)).argmax(axis=-2)
 
 
 def towards(flight: Flight, x: np.ndarray, y: np.ndarray, level: np.ndarray | None = None) -> np.ndarray:

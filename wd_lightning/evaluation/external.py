@@ -144,7 +144,7 @@ def _made(function: Callable, env: gym.Env) -> Any:
         return function(env)
     except (TypeError, AttributeError) as error:
         hint = "It is called with the environment, and should return something with a `predict`"
-        raise Failure(f"{type(error).__name__}: {error}{_where(error)}. {hint}") from error
+        raise Failure(f"{_described(error)}. {hint}") from error
 
 
 def _function(spec: str) -> Any:
@@ -169,7 +169,7 @@ def _supervised(seconds: float, late: str) -> Iterator[None]:
     except Late:
         raise Failure(late) from None
     except (Exception, SystemExit) as error:
-        raise Failure(f"{type(error).__name__}: {error}{_where(error)}") from error
+        raise Failure(_described(error)) from error
     if time.perf_counter() - began > seconds:
         raise Failure(late)
 
@@ -195,8 +195,9 @@ def _alarm(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
 
 
-def _where(error: BaseException) -> str:
-    """The last line of the user's own code."""
+def _described(error: BaseException) -> str:
+    """With the last line of the user's own code."""
     others = "<", sys.prefix, sys.base_prefix, str(Path(__file__).parents[1])
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(others)]
-    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{where}"

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from wd_lightning.errors import UserError
-from wd_lightning.evaluation.baselines import predictive_control
+from wd_lightning.evaluation.baselines import best_allowed, predictive_control
 from wd_lightning.evaluation.flights import Pilot, Record
 from wd_lightning.sim.airspace import HOVER, Airspace
 from wd_lightning.sim.fleet import Fleet, linear_gains, member_layouts, shared_rates_mbps
@@ -22,11 +22,6 @@ SWEEPS = 3
 """At most so many times, each UAV in turn takes its best flight given the others'."""
 MAX_LINKS = 250_000_000
 """Users × places × steps, whose gains the reference holds at once."""
-
-
-def best_allowed(fleet: Fleet, scores: np.ndarray) -> np.ndarray:
-    """`scores`: (UAVs, actions, episodes)."""
-    return (scores if fleet.allowed is None else np.where(fleet.allowed, scores, -np.inf)).argmax(axis=1)
 
 
 def centres(users: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -99,9 +99,10 @@ class Sample:
     def _each(self, work: Callable[[Layouts], Found]) -> Iterator[Found]:
         """For each episode in turn. Over a large crowd NumPy's calls are long, and so run well in threads."""
         world, scenario = self.world, self.world.scenario
-        room = max(1, THREADED_VALUES // (world.airspace.x.size * scenario.steps))
-        cores = max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
-        threads = min(cores, room) if world.crowd.count > LARGE_CROWD and not scenario.own_physics else 1
+        threads = 1
+        if world.crowd.count > LARGE_CROWD and not scenario.own_physics:
+            cores = max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
+            threads = min(cores, max(1, THREADED_VALUES // (world.airspace.x.size * scenario.steps)))
         episodes = islice(self._episodes(), 1 if self.one_layout else None)
         with ThreadPoolExecutor(threads) as pool:
             for some in iter(lambda: list(islice(episodes, threads)), []):
