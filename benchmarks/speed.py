@@ -124,8 +124,8 @@ def measure(folder):
     peers = [peer_rate()]
     rates = {}
     for preset in ("paper", "paper_dqn"):  # with their validation, pictures and checkpoints
-        rates[preset] = 10_000 / seconds(
-            lambda p=preset: wd_lightning.fit(p, run_dir=folder / p, episodes=100, **{"logging.progress": False})
+        rates[preset] = 40_000 / seconds(
+            lambda p=preset: wd_lightning.fit(p, run_dir=folder / p, episodes=400, **{"logging.progress": False})
         )
         peers.append(peer_rate())
     peer, single, vector = statistics.median(peers), single_rate(), vector_rate()

@@ -18,12 +18,14 @@ class Explorer:
         self.chances = 1 / self.holds / (1 / self.holds).sum()
         self.mean_hold = float(self.holds @ self.chances)
         self.held, self.left = [GREEDY] * count * task.vehicles, [0] * count * task.vehicles
+        self.unmasked = [range(task.actions)] * len(self.held)
 
     def draw(self, observations: np.ndarray, epsilon: float) -> list[int]:
         """A random action, or GREEDY, for each vehicle of each environment. A share ε of all steps is random."""
         chance = epsilon / (epsilon + (1 - epsilon) * self.mean_hold)
-        for i, allowed in enumerate(self.task.allowed(observations)):
-            options = np.flatnonzero(allowed)
+        masked = self.task.mask_columns(observations.shape[1] // self.task.vehicles)
+        choices = map(np.flatnonzero, self.task.allowed(observations)) if masked else self.unmasked
+        for i, options in enumerate(choices):
             if self.left[i] and self.held[i] in options:
                 self.left[i] -= 1
             elif self.generator.random() < chance:

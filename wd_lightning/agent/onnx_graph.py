@@ -34,7 +34,7 @@ class Graph(nn.Module):
 
 def to_onnx(policy: Policy, observation_size: int) -> bytes:
     """An agent with no memory gets a state of one unused value, as runtimes differ on empty tensors."""
-    optimizer = import_extra("onnxscript.optimizer", "export")
+    optimizer, passes = (import_extra(name, "export") for name in ("onnxscript.optimizer", "onnx_ir.passes.common"))
     example = torch.zeros(3, observation_size), torch.zeros(3, max(1, policy.model.memory_size))
     batch = {0: torch.export.Dim("batch")}
     for library in ("torch.onnx", "onnxscript"):
@@ -52,6 +52,9 @@ def to_onnx(policy: Policy, observation_size: int) -> bytes:
         )
     assert program
     optimizer.fold_constants(program.model)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(program.model)
+    passes.DeduplicateInitializersPass(size_limit=2**20)(program.model)
+    passes.CommonSubexpressionEliminationPass()(program.model)  # what the policy's caches save outside an export
     optimizer.remove_unused_nodes(program.model)
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported

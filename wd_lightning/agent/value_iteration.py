@@ -1,7 +1,6 @@
 """The best flight over a map of rewards, by backward induction."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -27,14 +26,12 @@ class Chart(NamedTuple):
     """(n,): the vehicle's node."""
     going_on: Tensor | None = None
     """(n, nodes): the chance that the episode goes on after arriving at each node, if it may not."""
-    shifts: tuple[int, ...] = ()
-    """Each move adds one number to any node's, modulo their count. Export needs these as plain numbers."""
 
 
 def action_values(chart: Chart, horizon: int, gamma: float) -> Tensor:
     """(n, actions): the most discounted reward after each first action, in `horizon` moves and a stay at the last."""
     if torch.compiler.is_exporting():
-        return _by_shifts(chart, horizon, gamma)
+        return _by_values(chart, horizon, gamma)
     size = max(1, VALUES_AT_ONCE // chart.destinations.numel())
     batched = {name: getattr(chart, name) for name in ("now", "later", "costs", "here", "going_on")}
     values = []
@@ -72,13 +69,11 @@ def _by_rows(chart: Chart, horizon: int, gamma: float) -> Tensor:
     return _from_here(chart, _first_arrival(turned, horizon, gamma, best_move).view(-1, len(chart.here)).T)
 
 
-def _by_shifts(chart: Chart, horizon: int, gamma: float) -> Tensor:
-    """ONNX runtimes gather one value at a time, but copy slices at once."""
-    costs, nodes = chart.costs.unbind(1), chart.destinations.shape[1]
+def _by_values(chart: Chart, horizon: int, gamma: float) -> Tensor:
+    """ONNX runtimes are quickest with few operations, and with the batch first."""
+    destinations = chart.destinations.view(1, -1).expand(chart.here.shape[0], -1)
 
     def best_move(arrival: Tensor) -> Tensor:
-        twice = torch.cat([arrival, arrival], 1)
-        moves = (twice[:, shift : shift + nodes] + cost for shift, cost in zip(chart.shifts, costs, strict=True))
-        return reduce(torch.maximum, moves)
+        return (arrival.gather(1, destinations).view(-1, *chart.destinations.shape) + chart.costs).amax(1)
 
     return _from_here(chart, _first_arrival(chart, horizon, gamma, best_move))

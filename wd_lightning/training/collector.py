@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from tensordict import TensorDict
+from torch import Tensor
 from torchrl.envs import GymWrapper
 
 from wd_lightning.environments import Factory, FlatEnv, Stream, stream_seed
+
+FLAGS = torch.tensor([False]), torch.tensor([True])
 
 
 class Step(NamedTuple):
@@ -25,6 +28,22 @@ class Step(NamedTuple):
     done: bool
 
 
+class FlatWrapper(GymWrapper):
+    """`FlatEnv` has checked and flattened all that TorchRL's own readers would, in as long as a step takes."""
+
+    def read_action(self, action: Tensor) -> Any:
+        return action.tolist()
+
+    def read_obs(self, observations: Any) -> dict[str, Any]:
+        return {"observation": torch.from_numpy(observations)}
+
+    def read_reward(self, reward: float) -> Tensor:
+        return torch.from_numpy(np.array([reward], np.float32))
+
+    def read_done(self, terminated: Any = None, truncated: Any = None, done: Any = None) -> tuple[Any, Any, Any, bool]:
+        return FLAGS[terminated], FLAGS[truncated], FLAGS[done], done
+
+
 class Collector:
     """One TorchRL-wrapped environment and its episode in progress.
 
@@ -35,7 +54,7 @@ class Collector:
     def __init__(self, make_env: Factory, seed: int) -> None:
         self.flat = FlatEnv(make_env())
         # By default TorchRL takes one-hot actions, and reads any integer as action 0.
-        self.env = GymWrapper(self.flat, categorical_action_encoding=True)
+        self.env = FlatWrapper(self.flat, categorical_action_encoding=True)
         self.seed = seed
         self.requests = lru_cache(64)(lambda action: TensorDict(action=torch.tensor(action, device="cpu")))
 

@@ -15,6 +15,7 @@ from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
 from wd_lightning.training.actor import Actor
 from wd_lightning.training.batches import Batches, EpisodeBatches
+from wd_lightning.training.descent import Descent
 from wd_lightning.training.meters import Meters
 from wd_lightning.training.playback import Playback
 from wd_lightning.training.replay import Replay
@@ -27,8 +28,11 @@ EXAMINE_STEPS = 70
 class Dyna(LightningModule):
     """Coordinates the Q-learner and the world model. DQN and both dreamers are settings of this one loop."""
 
-    def __init__(self, settings: Settings, make_env: Factory) -> None:
+    def __init__(self, settings: Settings, make_env: Factory, watched: bool = False) -> None:
+        """`watched`: by callbacks that may want Lightning's hooks around each update."""
         super().__init__()
+        # The hooks take a tenth of an update, so they are left out where nothing would come of them.
+        self.hooked = watched or settings.trainer.precision != "32-true"
         self.automatic_optimization = False
         self.settings, self.scales_gradients = settings, settings.trainer.precision == "16-mixed"
         self.actor = Playback(settings) if settings.logs.files else Actor(settings, make_env)
@@ -107,16 +111,11 @@ class Dyna(LightningModule):
                 "untouched. A lower learning rate, or 32-true precision, may help"
             )
         self.meters.add(f"{name}_loss", value)
-        optimizer, _ = self.optimizing[name]
-        optimizer.zero_grad()
-        with full_precision(loss):  # Lightning wraps the whole step in autocast, which is for forward passes only
-            self.manual_backward(loss)
-            optimizer.step()
+        self.descents[name].step(loss, self if self.hooked else None)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Lightning calls this once it has unscaled the gradients."""
-        largest = next(norm for ours, norm in self.optimizing.values() if ours.optimizer is optimizer)
-        torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], largest, foreach=True)
+        next(descent for descent in self.descents.values() if descent.optimizer is optimizer).clip()
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         """Fused Adam unscales gradients itself, too late for clipping, so 16-mixed does without it."""
@@ -130,7 +129,7 @@ class Dyna(LightningModule):
         optimizers = self.optimizers()
         listed = optimizers if isinstance(optimizers, list) else [optimizers]
         norms = self.settings.q.clip_norm, self.settings.model.clip_norm
-        self.optimizing = dict(zip(("q", "world_model"), zip(listed, norms, strict=False), strict=False))
+        self.descents = dict(zip(("q", "world_model"), map(Descent, listed, norms), strict=False))
 
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
         actor = self.actor

@@ -79,7 +79,7 @@ def fit(
     with ExitStack() as stack:
         stack.enter_context(threads(settings.trainer.threads))
         stack.enter_context(_quiet_libraries())
-        dyna = Dyna(settings, make_env)
+        dyna = Dyna(settings, make_env, watched=bool(callbacks))
         stack.callback(dyna.actor.close)
         if saved:
             saved.task.require_like(dyna.policy.task)
@@ -110,7 +110,7 @@ def fit(
     if run.steps < settings.replay.learning_starts:
         starts = settings.replay.learning_starts
         warnings.warn(f"nothing was learned: {run.steps} steps is under replay.learning_starts, {starts}", stacklevel=2)
-    elif run.steps >= settings.loop.round_steps and not dyna.optimizing["q"][0].state:
+    elif run.steps >= settings.loop.round_steps and not dyna.descents["q"].optimizer.state:
         rate = settings.q.updates_per_step
         warnings.warn(f"Q was never updated: {run.steps} steps at q.updates_per_step {rate:g} earn none", stacklevel=2)
     elif not dyna.learned.steps:

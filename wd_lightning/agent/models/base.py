@@ -109,7 +109,8 @@ class Model(nn.Module):
         """Real steps, as Q learns from them."""
         state, following = self.encode(batch)
         action, reward, terminated = (part[:, -1:, None] for part in (batch.action, batch.reward, batch.terminated))
-        allowed, next_view = self.allowed(following), self.view(following)[:, None, None]
+        # A linear layer takes five times as long over a slice with more than two axes.
+        allowed, next_view = self.allowed(following), self.view(following).contiguous()[:, None, None]
         allowed = None if allowed is None else allowed[:, None, None]
         return Transitions(self.view(state)[:, None], action, reward, next_view, allowed, terminated)
 

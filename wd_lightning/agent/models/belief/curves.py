@@ -18,7 +18,9 @@ def locate(place: Tensor, knots: int) -> tuple[Tensor, Tensor]:
 
 def read(curve: Tensor, segment: Tensor, along: Tensor) -> Tensor:
     flat = segment.flatten()
-    start, rise = (table.index_select(0, flat).view_as(along) for table in (curve, curve[1:] - curve[:-1]))
+    # Each is the quicker one in its runtime.
+    pick = torch.gather if torch.compiler.is_exporting() else torch.index_select
+    start, rise = (pick(table, 0, flat).view_as(along) for table in (curve, curve[1:] - curve[:-1]))
     return torch.addcmul(start, rise, along)
 
 

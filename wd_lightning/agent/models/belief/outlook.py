@@ -112,9 +112,7 @@ class Outlook:
         signals = radio.under(radio.clear(squared[:, :, None], seen.users[:, :, None, None], knots), effect[:, :, None])
         levels = level_at(signals, seen.present.float()[..., None, None]) - memory.level[:, None, None]
         now, later = map(window.fill, levels.chunk(2, -1))
-        chart = Chart(
-            now, later, LEAD, window.destinations, window.costs(self.zones, corner), here, shifts=window.shifts
-        )
+        chart = Chart(now, later, LEAD, window.destinations, window.costs(self.zones, corner), here)
         if not self.ending:
             return chart
         own = window.at(seen.own, corner, window.places).flatten(1, 2)

@@ -78,11 +78,11 @@ class Statistics(NamedTuple):
 
     def motif_effects(self, felt: Tensor, tracks: Tensor) -> Tensor:
         """(n, ..., m, tracks): of the motif on each track, on m readings that feel the waves so."""
-        return torch.einsum("...mw,...kw->...mk", rotate(felt, self.motif), tracks)
+        return _product(rotate(felt, self.motif), tracks.mT)
 
     def mean_motif(self, chances: Tensor, tracks: Tensor) -> Tensor:
         """(n, weights), where the tracks have these chances, (n, tracks)."""
-        return rotate(self.motif, mirror(torch.einsum("...k,...kw->...w", chances, tracks)))
+        return rotate(self.motif, mirror(_product(chances[:, None], tracks)[:, 0]))
 
     def log_likelihood(self, readings: "Readings") -> Tensor:
         """(n,): exact, as that of a Gaussian process for each track."""
@@ -209,6 +209,11 @@ class Sky(nn.Module):
         return sum(  # type: ignore[return-value]
             values.square().sum() / (2 if name in narrow else 8) for name, values in self.learned.items()
         )
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """Where a batch shares `right`, torch's einsum makes one product of it all. ONNX's is slow."""
+    return left @ right if torch.compiler.is_exporting() else torch.einsum("...ij,...jk->...ik", left, right)
 
 
 def _shape(values: Tensor, is_round: bool) -> tuple[Tensor, ...]:

@@ -30,7 +30,6 @@ class Window:
         there = nodes + lattice.steps[:, None]
         self.move_costs = torch.where(((there < 0) | (there > self.last)).any(-1), BARRED, move_costs[:, None])
         self.destinations = (there * self.numbering).sum(-1) % len(nodes)
-        self.shifts = tuple(self.destinations[:, 0].tolist())
         self.knots = torch.cartesian_prod(east, north) * strides[:2]
         """(knots, 2): offsets from the window's corner."""
         self.places = nodes[: width * height, :2] * strides[:2]
