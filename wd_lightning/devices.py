@@ -1,5 +1,6 @@
 """Where torch runs."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,9 +32,11 @@ def threads(count: int) -> Iterator[None]:
     # glibc maps each large array anew, and its page faults can take a quarter of the time. Once a block has been
     # freed it keeps blocks up to that size, which may be 32 MiB at most (M_MMAP_THRESHOLD in mallopt(3)).
     torch.empty(30_000_000, dtype=torch.uint8, device="cpu")
-    before = torch.get_num_threads()
+    before, collections = torch.get_num_threads(), gc.get_threshold()
     torch.set_num_threads(count)
+    gc.set_threshold(collections[0] and max(collections[0], 50_000))  # a collection may scan all of torch's objects
     try:
         yield
     finally:
         torch.set_num_threads(before)
+        gc.set_threshold(*collections)

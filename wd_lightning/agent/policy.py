@@ -145,7 +145,8 @@ class Policy:
         state, actions = self.observe(observations, memory), np.array(forced)
         if GREEDY in forced:
             acting = self if learning else self.acting
-            actions = np.where(actions == GREEDY, acting.decide(state, acting.plans).cpu().numpy(), actions)
+            greedy = acting.decide(state, acting.plans).cpu().numpy()
+            actions = greedy if max(forced) == GREEDY else np.where(actions == GREEDY, greedy, actions)
         return actions.reshape(len(observations), *[-1] * (self.task.vehicles > 1)), state
 
     def blank_memory(self, count: int) -> Tensor:

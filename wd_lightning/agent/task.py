@@ -160,10 +160,11 @@ class Task:
 
     def require_usable(self, observations: np.ndarray) -> None:
         """Only a user's position and signal may be NaN, for one who is away or not heard."""
-        observations = self.rows(observations)
-        wrong = ~(np.abs(observations) < (LARGEST_DECLARED if self.structure else np.inf))
-        if not wrong.any():
+        limit = LARGEST_DECLARED if self.structure else np.inf
+        if np.abs(observations).max(initial=0) < limit:
             return
+        observations = self.rows(observations)
+        wrong = ~(np.abs(observations) < limit)
         if self.structure:
             columns = self.structure.columns_of(observations.shape[-1])
             for part in (columns.users, columns.signals):

@@ -31,7 +31,6 @@ class Dyna(LightningModule):
     def __init__(self, settings: Settings, make_env: Factory, watched: bool = False) -> None:
         """`watched`: by callbacks that may want Lightning's hooks around each update."""
         super().__init__()
-        # The hooks take a tenth of an update, so they are left out where nothing would come of them.
         self.hooked = watched or settings.trainer.precision != "32-true"
         self.automatic_optimization = False
         self.settings, self.scales_gradients = settings, settings.trainer.precision == "16-mixed"
@@ -111,7 +110,7 @@ class Dyna(LightningModule):
                 "untouched. A lower learning rate, or 32-true precision, may help"
             )
         self.meters.add(f"{name}_loss", value)
-        self.descents[name].step(loss, self if self.hooked else None)
+        self.descents[name].step(loss, self, self.hooked)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Lightning calls this once it has unscaled the gradients."""

@@ -33,6 +33,8 @@ class Replay:
         self.capacity, self.stride, self.generator = capacity, stride, generator
         self.buffer = ReplayBuffer(storage=LazyTensorStorage(capacity, device="cpu"), generator=generator)
         self.slices: dict[int, ReplayBuffer] = {}
+        self.rows: dict[str, Tensor] = {}
+        """Views of the filled part. Reading them takes half as long as indexing the buffer."""
         self.written = 0
 
     def __len__(self) -> int:
@@ -43,8 +45,13 @@ class Replay:
             return
         columns = zip(FIELDS.items(), zip(*steps, strict=True), strict=False)
         rows = {name: torch.from_numpy(np.array(values, dtype)) for (name, dtype), values in columns}
-        self.buffer.extend(TensorDict(rows, [len(steps)]))
+        self._store(TensorDict(rows, [len(steps)]))
         self.written += len(steps)
+
+    def _store(self, rows: TensorDict) -> None:
+        self.buffer.extend(rows)
+        if len(self.rows.get("age", ())) < self.capacity:
+            self.rows = self.buffer.storage[:].to_dict()
         self.slices.clear()  # a sampler that was kept would order the episodes otherwise than one after a resume
 
     def sample_episodes(self, count: int, length: int, device: torch.device) -> Episodes:
@@ -70,10 +77,10 @@ class Replay:
 
     def sample_steps(self, count: int, length: int, device: torch.device) -> Episodes:
         """Steps drawn evenly, each at the end of a run that holds its past."""
-        rows, info = self.buffer.sample(count, return_info=True)
+        index, _ = self.buffer.sampler.sample(self.buffer.storage, count)
         if length == 1:
-            return _episodes(rows[:, None], torch.ones(count, 1, dtype=torch.bool, device="cpu"), device)
-        return self._ending_at(info["index"], length, device)
+            return _episodes(self._at(index[:, None]), torch.ones(count, 1, dtype=torch.bool, device="cpu"), device)
+        return self._ending_at(index, length, device)
 
     def newest(self, count: int, length: int, device: torch.device, most: int | None = None) -> Episodes:
         """The newest steps, or at `most` so many that are spread over them, each with its past."""
@@ -85,26 +92,29 @@ class Replay:
     def _ending_at(self, index: Tensor, length: int, device: torch.device) -> Episodes:
         older = (index - self.written) % self.capacity if self.written > self.capacity else index
         # The oldest rows' past has been overwritten.
-        past = self.buffer.storage[:]["age"][index].minimum(older // self.stride)[:, None]
+        past = self.rows["age"][index].minimum(older // self.stride)[:, None]
         lags = torch.arange(length - 1, -1, -1, device="cpu")
-        rows = self.buffer.storage[:][(index[:, None] - lags.minimum(past) * self.stride) % self.capacity]
+        rows = self._at((index[:, None] - lags.minimum(past) * self.stride) % self.capacity)
         return _episodes(rows, lags <= past, device)
+
+    def _at(self, index: Tensor) -> dict[str, Tensor]:
+        flat = index.flatten()
+        return {name: rows.index_select(0, flat).view(index.shape + rows.shape[1:]) for name, rows in self.rows.items()}
 
     def state_dict(self) -> dict[str, Any]:
         """The filled rows alone; TorchRL's own state would hold the whole capacity."""
-        rows = self.buffer.storage[:].clone().to_dict() if self.written else {}
-        return {"rows": rows, "written": self.written}
+        return {"rows": {name: rows.clone() for name, rows in self.rows.items()}, "written": self.written}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.written = state["written"]
         if self.written:
             rows = TensorDict(state["rows"], [len(self)])
-            self.buffer.extend(rows)
+            self._store(rows)
             if self.written > self.capacity and (cursor := self.written % self.capacity):
-                self.buffer.extend(rows[:cursor])  # rewrites them as they are, and leaves the cursor there
+                self._store(rows[:cursor])  # rewrites them as they are, and leaves the cursor there
 
 
-def _episodes(rows: TensorDict, valid: Tensor, device: torch.device) -> Episodes:
+def _episodes(rows: TensorDict | dict[str, Tensor], valid: Tensor, device: torch.device) -> Episodes:
     before, after = rows["observation"], rows["next_observation"]
     if valid.shape[1] > 1:  # padding at the start repeats the first observation, and not the one after it
         after = torch.where((valid.cumsum(1) > 0)[..., None], after, before)
