@@ -1,7 +1,7 @@
 """Small building blocks of the networks."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 
 import torch
@@ -19,9 +19,10 @@ def mlp(sizes: Sequence[int], activation: type[nn.ReLU | nn.SiLU] = nn.ReLU, lay
     return nn.Sequential(*layers, nn.Linear(sizes[-2], sizes[-1]))
 
 
-def full_precision(like: Tensor) -> torch.autocast:
+def full_precision(like: Tensor) -> AbstractContextManager:
     """bfloat16 rounds 100.2 to 100, so states, targets and decisions are computed outside autocast."""
-    return torch.autocast(like.device.type, enabled=False)
+    kind = like.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
 @contextmanager

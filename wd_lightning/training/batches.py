@@ -69,7 +69,10 @@ class Batches:
         dream = self.settings.imagination
         # Symmetries stretch scarce real transitions. Imagination has no such need, and starts where flights were.
         batch = self._sample(count * (dream.starts if imagined else self.settings.q.batch_size), augmented=not imagined)
-        yield from _split(self._targets(batch, dream if imagined else None), count)
+        targets = self._targets(batch, dream if imagined else None)
+        if targets.weight is not None and targets.weight.shape[1] == 1 and (targets.weight == 1).all():
+            targets = targets._replace(weight=None)  # the same loss in fewer operations
+        yield from _split(targets, count)
 
     def _targets(self, batch: Episodes, dream: Imagination | None) -> Targets:
         with inference(self.q.unit):
