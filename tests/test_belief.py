@@ -9,11 +9,11 @@ from scipy import special, stats
 
 from wd_lightning.agent.layout import Layout, Vehicle
 from wd_lightning.agent.models.belief import kalman
-from wd_lightning.agent.models.belief.channel import Channel
+from wd_lightning.agent.models.belief.channel import PathGain
 from wd_lightning.agent.models.belief.lattice import Lattice
-from wd_lightning.agent.models.belief.links import LEAD, Forecast, Links, Probes
+from wd_lightning.agent.models.belief.links import LEAD, Forecast, LinkGeometry, Probes
 from wd_lightning.agent.models.belief.reward import Reward
-from wd_lightning.agent.models.belief.site import Site
+from wd_lightning.agent.models.belief.site import SiteField
 from wd_lightning.agent.models.belief.sky import Readings, Sky
 from wd_lightning.agent.models.belief.waves import lowest_frequencies, waves
 from wd_lightning.agent.models.belief.window import Window
@@ -41,7 +41,7 @@ class Flown:
         self.statistics = s = sky(torch.tensor(0.1), torch.tensor(0.3))
         self.time, self.places = torch.arange(1.0, 13)[:, None], torch.rand(12, 2) - 0.5
         self.offsets, self.value = torch.randn(12, 2, 2) / 3, torch.randn(12, 2) - 1
-        links = Links(self.places - self.time * s.wind, self.offsets)
+        links = LinkGeometry(self.places - self.time * s.wind, self.offsets)
         self.felt = s.overhead * links.overhead(s.frequencies) + s.along * links.along(s.frequencies)
 
         self.rows, self.times = self.felt.flatten(0, 1).double().numpy(), np.repeat(np.arange(1, 13), 2)
@@ -70,7 +70,7 @@ class Flown:
 @pytest.mark.parametrize("isotropic", [False, True])
 def test_the_likelihood_is_that_of_a_mixture_of_gaussian_processes(isotropic):
     flown = Flown(isotropic)
-    s, still = flown.statistics, Links(flown.places, flown.offsets)
+    s, still = flown.statistics, LinkGeometry(flown.places, flown.offsets)
     parts = flown.value, torch.ones(12, 2), still.overhead(s.frequencies), still.along(s.frequencies), flown.time
     each_track = stats.multivariate_normal(cov=flown.covariance + float(s.offset_variance)).logpdf(flown.misses.T)
     expected = special.logsumexp(each_track) - np.log(len(each_track))
@@ -106,10 +106,10 @@ def test_the_filter_is_the_exact_posterior(offset, monkeypatch):
 
 def test_probes_give_what_a_vehicle_would_feel_there():
     s = Flown(isotropic=False).statistics
-    links, sky = Links(torch.rand(3, 2), torch.randn(3, 4, 2)), Forecast(*torch.randn(2, 3, 18))
+    links, sky = LinkGeometry(torch.rand(3, 2), torch.randn(3, 4, 2)), Forecast(*torch.randn(2, 3, 18))
     offset = torch.tensor([0.1, -0.3])
     squared, effect = Probes(s, True, offset[None], torch.tensor([LEAD / 4]))(links, sky)
-    there = Links(links.start + offset - LEAD / 4 * s.wind, links.offsets - offset)
+    there = LinkGeometry(links.start + offset - LEAD / 4 * s.wind, links.offsets - offset)
     felt = s.overhead * there.overhead(s.frequencies) + s.along * there.along(s.frequencies)
     torch.testing.assert_close(effect, felt @ sky.now.lerp(sky.later, 0.25)[..., None], atol=1e-4, rtol=0)
     torch.testing.assert_close(squared[..., 0], there.squared_lengths())
@@ -122,7 +122,7 @@ def test_the_channel_is_found_beneath_a_shared_loss_and_goes_on_as_a_power_law()
     squared, height, heard = (60 * torch.rand(600, 6)) ** 2, torch.randint(-1, 2, (600, 1)), torch.rand(600, 6) > 0.2
     heard[:, 0] = True
     loss_db = 5 * torch.rand(600, 1) * (torch.rand(600, 1) < 0.3)
-    channel = Channel(64, 1)
+    channel = PathGain(64, 1)
     channel.fit(squared, height.float(), true_db(squared, height) - loss_db, heard)
     for distance, tolerance in ((5, 0.3), (40, 0.3), (120, 0.6)):
         squared = torch.tensor([distance**2.0])
@@ -149,7 +149,7 @@ def test_the_reward_and_the_cost_of_moving_are_found(pool):
 def test_a_site_keeps_only_what_repeats(repeats):
     frequencies, places, time = lowest_frequencies(9), torch.rand(8, 50, 2) - 0.5, torch.arange(50.0).repeat(8)[:, None]
     felt, fields = waves(places @ frequencies), torch.randn(1 if repeats else 8, 18, 1)
-    site, value = Site(9), (felt @ fields).flatten()
+    site, value = SiteField(9), (felt @ fields).flatten()
     site.fit(frequencies, felt.flatten(0, 1), time, value)
     torch.testing.assert_close((site(time) * felt.flatten(0, 1)).sum(-1), value * repeats, atol=0.05, rtol=0)
 

@@ -1,5 +1,6 @@
 """ε-greedy exploration, in which a random action may be held for several steps."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Explorer:
         """A random action, or GREEDY, for each vehicle of each environment. A share ε of all steps is random."""
         chance = epsilon / (epsilon + (1 - epsilon) * self.mean_hold)
         masked = self.task.mask_columns(observations.shape[1] // self.task.vehicles)
-        choices = map(np.flatnonzero, self.task.allowed(observations)) if masked else self.unmasked
+        choices: Iterable[Any] = map(np.flatnonzero, self.task.allowed(observations)) if masked else self.unmasked
         for i, options in enumerate(choices):
             if self.left[i] and self.held[i] in options:
                 self.left[i] -= 1

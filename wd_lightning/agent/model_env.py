@@ -10,7 +10,7 @@ from wd_lightning.agent.models.base import Model
 from wd_lightning.agent.records import Outcome, State, each
 
 
-class Step(NamedTuple):
+class ImaginedStep(NamedTuple):
     state: State
     action: Tensor
     outcome: Outcome
@@ -25,15 +25,15 @@ class ModelEnv:
         self.model, self.state, self.generator = model, state, generator
         self.alive = torch.ones_like(state.observation[:, :1])
 
-    def step(self, action: Tensor) -> Step:
+    def step(self, action: Tensor) -> ImaginedStep:
         """Try k actions in each episode, (n, k), and go on from the first."""
         outcome, branches = self.model.imagine(self.state, action, self.generator), action.shape[1]
-        step = Step(self.state, action, outcome, self.alive)
+        step = ImaginedStep(self.state, action, outcome, self.alive)
         self.state = outcome.state if branches == 1 else each(lambda part: part[::branches], outcome.state)
         self.alive = self.alive * (1 - outcome.terminated[:, :1])
         return step
 
-    def rollout(self, choose: Callable[[State, int], Tensor], horizon: int) -> Iterator[Step]:
+    def rollout(self, choose: Callable[[State, int], Tensor], horizon: int) -> Iterator[ImaginedStep]:
         """`choose` gives the actions, from the state and the step's number."""
         for number in range(horizon):
             yield self.step(choose(self.state, number))

@@ -35,7 +35,7 @@ class Env(Section):
         return self.id in (UAV_ID, FIXED_ID)
 
 
-class Replay(Section):
+class ReplaySettings(Section):
     capacity: Count = setting(16_000, "real transitions kept")
     learning_starts: Count = setting(64, "real steps before the first update")
     cutoff_episodes: Count | None = setting(None, "keep no transitions after this episode, and go on learning")
@@ -46,7 +46,7 @@ class Loop(Section):
     unit: Unit = setting("steps", "what model.every and q.target_every count")
 
 
-class Validation(Section):
+class ValidationSettings(Section):
     every_episodes: Natural = setting(5, "training episodes between validations; 0: none by episodes")
     every_steps: Natural = setting(0, "real steps between validations; 0: none by steps")
     episodes: Natural = setting(20, "greedy episodes in a validation; 0 turns validation off", le=10_000)
@@ -89,9 +89,9 @@ class Settings(Section):
     imagination: Imagination = Imagination()
     planner: Planner = Planner()
     exploration: Exploration = Exploration()
-    replay: Replay = Replay()
+    replay: ReplaySettings = ReplaySettings()
     loop: Loop = Loop()
-    validation: Validation = Validation()
+    validation: ValidationSettings = ValidationSettings()
     logging: Logging = Logging()
     trainer: Trainer = Trainer()
 

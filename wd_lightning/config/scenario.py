@@ -63,7 +63,7 @@ class Users(Columned):
         return self
 
 
-class Weather(Section):
+class WeatherSettings(Section):
     storms: Natural = setting(1, "number of Gaussian storm cells; 0 is a clear sky", le=100)
     intensity: Fraction = setting(0.7, "weather W at a storm's centre")
     sigma_cells: Positive | None = setting(None, "a storm's width; null: a fifth of the grid", ge=1e-3, le=1e100)
@@ -99,7 +99,7 @@ class Weather(Section):
         return self
 
 
-class Channel(Section):
+class ChannelSettings(Section):
     model: Literal["paper", "line_of_sight"] = setting("paper", "the path-loss model and link budget")
     frequency_hz: Real = setting(28e9, "carrier; the paper's channel does not depend on it", ge=1e9, le=1e12)
     bandwidth_hz: Positive = setting(100e6, "bandwidth shared by all users", ge=1, le=1e13)
@@ -137,7 +137,7 @@ def _start(given: Any) -> Any:
     return word
 
 
-class Flight(Section):
+class FlightSettings(Section):
     altitude_m: Real = setting(100.0, "altitude, or the lowest level's", ge=1, le=1e5)
     levels: Count = setting(1, "altitude levels; more than one adds climb and descent actions", le=32)
     level_m: Positive = setting(20.0, "height from one level to the next", le=1e4)
@@ -151,7 +151,7 @@ class Flight(Section):
     landing: Cell | None = setting(None, "cell to be over, on the lowest level, when the flight ends")
 
 
-class Reward(Section):
+class RewardSettings(Section):
     objective: Literal["mean_rate", "proportional_fair", "worst_rate", "coverage"] = setting(
         "mean_rate", "what a step earns"
     )
@@ -161,14 +161,14 @@ class Reward(Section):
     stranding_penalty: NonNegative = setting(1000.0, "charged when a flight ends away from the landing site")
 
 
-class Sensors(Section):
+class SensorSettings(Section):
     gain_noise_db: NonNegative = setting(0.0, "deviation of the noise on each gain, anew at each step", le=30)
     gain_bias_db: NonNegative = setting(0.0, "deviation of one offset on all gains, drawn for each episode", le=30)
     dropout: Fraction = setting(0.0, "the chance that a gain is missing, and so NaN", lt=1)
     position_noise_m: NonNegative = setting(0.0, "deviation of the noise on each user's reported x and y", le=1e6)
 
 
-class Fleet(Section):
+class FleetSettings(Section):
     count: Count = setting(1, "number of UAVs, which start and land two cells apart", le=MAX_FLEET)
     leakage_db: Real = setting(-15.0, "how much of the other UAVs' signals a user's antenna lets in", ge=-200, le=0)
 
@@ -183,12 +183,12 @@ class Scenario(Section):
     step_s: Positive = setting(1.0, "a step's duration", ge=1e-4, le=1e7)
     layout_seed: Natural | None = setting(None, "draw one layout for all episodes; null: a new one each")
     users: Users = Users()
-    weather: Weather = Weather()
-    channel: Channel = Channel()
-    flight: Flight = Flight()
-    reward: Reward = Reward()
-    sensors: Sensors = Sensors()
-    fleet: Fleet = Fleet()
+    weather: WeatherSettings = WeatherSettings()
+    channel: ChannelSettings = ChannelSettings()
+    flight: FlightSettings = FlightSettings()
+    reward: RewardSettings = RewardSettings()
+    sensors: SensorSettings = SensorSettings()
+    fleet: FleetSettings = FleetSettings()
 
     @property
     def own_physics(self) -> bool:

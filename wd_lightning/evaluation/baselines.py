@@ -30,13 +30,16 @@ def towards(flight: Flight, x: np.ndarray, y: np.ndarray, level: np.ndarray | No
 
 def random_pilot(world: World, seeds: Sequence[int]) -> Pilot:
     """Each episode has its own random numbers, so its flight does not depend on the batch."""
-    shape = (world.scenario.steps, len(world.airspace.moves))
+    count = world.scenario.fleet.count
+    shape = (world.scenario.steps, *[count] * (count > 1), len(world.airspace.moves))
     scores = iter(np.stack([np.random.default_rng([seed, 1]).random(shape) for seed in seeds], axis=-1))
     return lambda flight: best_allowed(flight, next(scores))
 
 
-def hover(flight: Flight) -> np.ndarray:
-    return best_allowed(flight, (np.arange(len(flight.airspace.moves)) == HOVER)[:, None] + 0.0 * flight.x)
+def hover(flight: Flight | Fleet) -> np.ndarray:
+    return best_allowed(
+        flight, (np.arange(len(flight.airspace.moves)) == HOVER)[:, None] + 0.0 * flight.x[..., None, :]
+    )
 
 
 def centroid(flight: Flight) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from wd_lightning.errors import UserError
-from wd_lightning.evaluation.baselines import best_allowed, predictive_control
+from wd_lightning.evaluation.baselines import best_allowed, hover, predictive_control, random_pilot
 from wd_lightning.evaluation.flights import Pilot, Record
-from wd_lightning.sim.airspace import HOVER, Airspace
+from wd_lightning.sim.airspace import Airspace
 from wd_lightning.sim.fleet import Fleet, linear_gains, member_layouts, shared_rates_mbps
 from wd_lightning.sim.optimum import Hindsight
 from wd_lightning.sim.search import CHUNK_VALUES, over_box
@@ -123,14 +123,7 @@ def retrace(places: np.ndarray) -> Pilot:
 
 def causal_pilot(name: str, world: World, seeds: Sequence[int]) -> Pilot:
     """A baseline that needs no hindsight."""
-    if name == "k_means":
-        return k_means(seeds)
-    shape = world.scenario.steps, world.scenario.fleet.count, len(world.airspace.moves)
-    if name == "hover":
-        still = np.broadcast_to((np.arange(shape[2]) == HOVER)[:, None], (*shape[1:], len(seeds)))
-        return lambda fleet: best_allowed(fleet, still)
-    noise = iter(np.stack([np.random.default_rng([seed, 1]).random(shape) for seed in seeds], -1))
-    return lambda fleet: best_allowed(fleet, next(noise))
+    return k_means(seeds) if name == "k_means" else hover if name == "hover" else random_pilot(world, seeds)
 
 
 def require_scorable(world: World) -> None:

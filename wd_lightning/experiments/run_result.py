@@ -36,7 +36,7 @@ def train_and_score(job: Job) -> dict[str, Any]:
     scored = evaluation.score({name: given}, ["random"], job.patience_s or PATIENCE_S, forecast=job.pictures)
     for failure in scored.failures.values():
         raise UserError(failure)
-    scored.chosen, rates = (), scored.rate_quantiles()
+    scored.chosen, rates = (), scored.rate_quantiles()  # random gives the scale, and its route is not drawn
     if job.pictures and scored.shown == name:
         from wd_lightning.reports.flight_figures import episode_figures
         from wd_lightning.reports.style import encodings

@@ -52,7 +52,7 @@ class Roles:
         time, date = columns.get("time", columns.get("date", 0)), columns.get("date")
         numeric = table.is_numeric(time)
         written = (table.numbers(time) if numeric else table.texts(time))[lines]
-        clock = times.Clock(self.settings, self.prefix, table.fault, times.unit_in(plain(table.names[time])))
+        clock = times.TimeFormat(self.settings, self.prefix, table.fault, times.unit_in(plain(table.names[time])))
         clock = clock._replace(padded=numeric and table.is_padded(time))
         if date is None or date == time:
             return clock.seconds(written, start)

@@ -82,7 +82,7 @@ def _from_gpx(path: Path, settings: Users) -> Fixes:
         return fixes
     for point in rows.index[rows["time"] == ""]:
         raise fixes.fault(point, f"has no time. For a user who stands at each point, set {SETTING}time_column to none")
-    seconds = times.Clock(settings, SETTING, fixes.fault).seconds(rows["time"], settings.start_time)
+    seconds = times.TimeFormat(settings, SETTING, fixes.fault).seconds(rows["time"], settings.start_time)
     return _timed(fixes, seconds, rows["time"])
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wd_lightning.config.scenario import Weather
+from wd_lightning.config.scenario import WeatherSettings
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.files import matching
 from wd_lightning.formats.circle import unwrap
@@ -50,7 +50,7 @@ class RainGrid(NamedTuple):
     """Some frames, rows and columns, by their places in the file, and NaN where the rain is missing."""
 
 
-def open_rain(settings: Weather, side_m: float) -> RainGrid:
+def open_rain(settings: WeatherSettings, side_m: float) -> RainGrid:
     """Degrees east become metres at the latitude of the area, whose side is `side_m`."""
     paths = matching(settings.file or "", "scenario.weather.file")
     if all(path.suffix.lower() == ".npy" for path in paths):
@@ -100,7 +100,7 @@ def _spacing(given: float | None, name: str, path: Path) -> float:
     return given
 
 
-def _open_npy(paths: list[Path], settings: Weather) -> RainGrid:
+def _open_npy(paths: list[Path], settings: WeatherSettings) -> RainGrid:
     frames: list[np.ndarray] = []
     for path in paths:
         with _reading(path):
@@ -130,7 +130,7 @@ def _is(pattern: str, name: str, variable: Any) -> bool:
 class _NetCDF:
     """One file. netCDF4 applies the conventions for packed, filled and invalid values, and for calendars."""
 
-    def __init__(self, path: Path, settings: Weather, middle_north_m: float) -> None:
+    def __init__(self, path: Path, settings: WeatherSettings, middle_north_m: float) -> None:
         self.path, self.library = path, import_extra("netCDF4", "radar")
         with _reading(path), self.library.Dataset(path) as data:
             variables = data.variables

@@ -32,7 +32,7 @@ CLOCK = r"^(\d{1,4}):(\d\d)(?::(\d\d))?([.,]\d+)?$"
 EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 
 
-class Clock(NamedTuple):
+class TimeFormat(NamedTuple):
     """What is known of how a file writes its times."""
 
     settings: Columned
@@ -62,7 +62,7 @@ class Clock(NamedTuple):
         return seconds
 
 
-def from_numbers(values: pd.Series, clock: Clock) -> pd.Series:
+def from_numbers(values: pd.Series, clock: TimeFormat) -> pd.Series:
     unit, setting = clock.settings.time_unit or clock.named_unit, f"{clock.prefix}time_unit"
     whole, first = values // 1, values.index[0]
     if unit == "hhmmss":
@@ -100,7 +100,7 @@ def unit_in(name: str) -> str | None:
     )
 
 
-def from_text(text: pd.Series, clock: Clock) -> pd.Series:
+def from_text(text: pd.Series, clock: TimeFormat) -> pd.Series:
     """NaN where it is not a time."""
     codes, distinct = pd.factorize(text)
     written = pd.Series(np.asarray(distinct, object), text.index[~pd.Series(codes).duplicated()])
@@ -110,7 +110,7 @@ def from_text(text: pd.Series, clock: Clock) -> pd.Series:
     return pd.Series((_clock_seconds if of_day else _date_seconds)(written, clock).to_numpy()[codes], text.index)
 
 
-def _clock_seconds(written: pd.Series, clock: Clock) -> pd.Series:
+def _clock_seconds(written: pd.Series, clock: TimeFormat) -> pd.Series:
     unit, parts = clock.settings.time_unit, written.str.extract(CLOCK)
     first, second, third, fraction = (pd.to_numeric(part.str.replace(",", ".")) for _, part in parts.items())
     minutes_first = third.isna().all() and (unit == "mm:ss" or fraction.notna().any() or first.max() > 24)
@@ -122,7 +122,7 @@ def _clock_seconds(written: pd.Series, clock: Clock) -> pd.Series:
     return unwrap(3600 * first + 60 * second + third.fillna(0) + fraction.fillna(0), DAY_S)
 
 
-def _date_seconds(written: pd.Series, clock: Clock) -> pd.Series:
+def _date_seconds(written: pd.Series, clock: TimeFormat) -> pd.Series:
     dates = pd.Series(written.to_numpy().astype("U6"), written.index).drop_duplicates()
     parts, day_first = dates.str.extract(SHORT_DATE).dropna(), clock.settings.day_first
     if parts.empty:

@@ -121,8 +121,8 @@ class Fleet:
         self.held = held_back(self.place, np.where(moving, wanted, self.place), moving)
         self.step, costs, ended = self.step + going, 0.0, []
         for flight, made, moves in zip(flights, np.where(self.held, HOVER, action), moving, strict=True):
-            alone, terminated, _ = flight.advance(made, None if moves.all() else moves)
-            costs = costs + moves * self.world.utility(flight.radio.rates_mbps) - alone
+            charges, terminated, _ = flight.move(made, None if moves.all() else moves)
+            costs = costs + charges
             ended.append(terminated)
         self.energy_j = (self._of_each("energy_j") * moving).sum(0)
         serving, self.aloft = self.aloft, self.aloft & ~np.array(ended)

@@ -45,6 +45,12 @@ class Flight:
 
         Episodes of a batch for which `flying` is false stay as they are, and earn and end nothing.
         """
+        charges, terminated, truncated = self.move(action, flying)
+        earned = self.world.utility(self.radio.rates_mbps)
+        return (earned if flying is None else earned * flying) - charges, terminated, truncated
+
+    def move(self, action: Array, flying: Array = None) -> tuple[Array, Array, Array]:
+        """As `advance`, but in place of the reward: the cost of the move, and any penalty."""
         air = self.airspace
         made, place = air.made[action, self.place], air.destination[action, self.place]
         self.energy_j = air.energy_j[made]
@@ -53,23 +59,22 @@ class Flight:
             moved = tuple(np.where(flying, *pair) for pair in zip(moved, self._state(), strict=True))
         self.place, self.step, self.battery_j = moved
         self._sense()
-        reward = self.world.utility(self.radio.rates_mbps) - air.cost[made]
-        outcome = self._settle(reward, self.step >= self.scenario.steps)
+        outcome = self._settle(air.cost[made], self.step >= self.scenario.steps)
         return outcome if flying is None else (outcome[0] * flying, outcome[1] & flying, outcome[2] & flying)
 
     def _state(self) -> tuple[Array, Array, Array]:
         return self.place, self.step, self.battery_j
 
-    def _settle(self, reward: Array, out_of_time: Array) -> tuple[Array, Array, Array]:
+    def _settle(self, cost: Array, out_of_time: Array) -> tuple[Array, Array, Array]:
         if not self.observer.timed:
-            return reward, out_of_time & False, out_of_time
+            return cost, out_of_time & False, out_of_time
         # The time left is observed here, so its end is part of the task and not a truncation.
         air = self.airspace
         overdrawn = self.battery_j < -1e-6
         spent = ~self.allowed.any(axis=0) & (air.steps_home[self.place] == 0)
         ended = out_of_time | overdrawn | spent
         stranded = overdrawn | (ended & (air.steps_home[self.place] > 0))
-        return reward - self.scenario.reward.stranding_penalty * stranded, ended, ended & False
+        return cost + self.scenario.reward.stranding_penalty * stranded, ended, ended & False
 
     @property
     def landed(self) -> Array:

@@ -12,7 +12,7 @@ from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
 from wd_lightning.survey.site import simulated_site
-from wd_lightning.training.collector import Collector, Step
+from wd_lightning.training.collector import Collector, RealStep
 
 COLUMNS = ("episode", "env_steps", "return", "length", "epsilon")
 
@@ -49,9 +49,9 @@ class Actor:
             return schedule.start  # while every step has been alike, there is nothing to be greedy for
         return max(schedule.floor, schedule.start * schedule.decay ** getattr(self, schedule.unit))
 
-    def fly(self, policy: Policy, until_step: int) -> list[Step]:
+    def fly(self, policy: Policy, until_step: int) -> list[RealStep]:
         """Fly until a step or the budget's end. Returns the transitions that the replay is to keep."""
-        kept: list[Step] = []
+        kept: list[RealStep] = []
         cutoff = self.settings.replay.cutoff_episodes
         memory = policy.blank_memory(len(self.collectors)) if self.memory is None else self.memory
         memory = memory.to(policy.world_model.device)

@@ -14,7 +14,7 @@ from wd_lightning.environments import Factory, FlatEnv, Stream, stream_seed
 FLAGS = torch.tensor([False]), torch.tensor([True])
 
 
-class Step(NamedTuple):
+class RealStep(NamedTuple):
     observation: np.ndarray
     action: Any
     """A number, or a list of one for each vehicle."""
@@ -64,9 +64,9 @@ class Collector:
         first = self.env.reset(seed=stream_seed(self.seed, Stream.TRAINING, number))
         self.observation = first["observation"].numpy()
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> RealStep:
         outcome = self.env.step(self.requests(tuple(action) if isinstance(action, list) else action)).pop("next")
-        step = Step(
+        step = RealStep(
             self.observation,
             action,
             outcome["reward"].item(),

@@ -18,7 +18,7 @@ from wd_lightning.training.board import Board
 from wd_lightning.training.run_folder import CONFIG, METRICS, VALIDATION
 
 
-class Table:
+class GrowingTable:
     """A CSV file that follows a growing list of rows. Its first writing drops what a killed run added."""
 
     def __init__(self, path: Path, columns: Iterable[str], rows: list[Any]) -> None:
@@ -46,8 +46,8 @@ class Journal(Callback):
 
     def on_train_epoch_start(self, trainer: Trainer, dyna: Any) -> None:
         """After the first checkpoint, so that a folder with any of these files can be resumed."""
-        self.metrics = Table(self.folder / METRICS, actor.COLUMNS, dyna.actor.rows)
-        self.validations = Table(self.folder / VALIDATION, validation.COLUMNS, self.scores.rows)
+        self.metrics = GrowingTable(self.folder / METRICS, actor.COLUMNS, dyna.actor.rows)
+        self.validations = GrowingTable(self.folder / VALIDATION, validation.COLUMNS, self.scores.rows)
         text = dump_yaml(dyna.settings.tree())
         write_atomically(self.folder / CONFIG, text.encode())
         self.board.settings(text)

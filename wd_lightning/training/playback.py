@@ -12,7 +12,7 @@ from wd_lightning.errors import UserError
 from wd_lightning.survey.episodes import episodes_of
 from wd_lightning.survey.mapping import map_stations
 from wd_lightning.survey.survey import read_survey
-from wd_lightning.training.collector import Step
+from wd_lightning.training.collector import RealStep
 
 
 class Playback:
@@ -47,7 +47,7 @@ class Playback:
         if isinstance(policy.model, BeliefModel) and (stations := policy.model.radio.stations):
             map_stations(stations, self.survey, self.settings.scenario)
 
-    def fly(self, policy: Policy, until_step: int) -> list[Step]:
+    def fly(self, policy: Policy, until_step: int) -> list[RealStep]:
         kept = []
         while self.steps < until_step and not self.spent:
             number, age = self.episodes, self.age
@@ -55,7 +55,7 @@ class Playback:
             done = age + 1 == len(action)
             if number < len(self.logged):
                 before, after = observation[age : age + 2]
-                kept.append(Step(before, int(action[age]), float(reward[age]), after, False, age, number, done))
+                kept.append(RealStep(before, int(action[age]), float(reward[age]), after, False, age, number, done))
             self.steps, self.age = self.steps + 1, 0 if done else age + 1
             if done:
                 self.rows.append((number + 1, self.steps, float(reward.sum()), age + 1, None))

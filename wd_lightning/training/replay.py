@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrl.data import LazyTensorStorage, ReplayBuffer, SliceSampler
 
 from wd_lightning.agent.records import Episodes, each
-from wd_lightning.training.collector import Step
+from wd_lightning.training.collector import RealStep
 
 MAX_BYTES = 2**30
 """A checkpoint is written from a copy, through a buffer, so a full replay takes three times its size."""
@@ -40,7 +40,7 @@ class Replay:
     def __len__(self) -> int:
         return min(self.written, self.capacity)
 
-    def extend(self, steps: Sequence[Step]) -> None:
+    def extend(self, steps: Sequence[RealStep]) -> None:
         if not steps:
             return
         columns = zip(FIELDS.items(), zip(*steps, strict=True), strict=False)

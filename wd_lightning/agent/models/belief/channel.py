@@ -12,7 +12,7 @@ COMMON_WEIGHT = 0.02
 BELOW_CEILING, CEILING_ROUNDS, CEILING_LINKS = 0.005, 6, 15_000
 
 
-class Channel(nn.Module):
+class PathGain(nn.Module):
     """c(d, z) = c₀(u) + Σ z c₁(u) + z² c₂(u), with u = ln(1 + d² / d₀²) and z the declared signal inputs.
 
     Far away u is linear in ln d, so the curve goes on as a power law beyond the distances that were flown.

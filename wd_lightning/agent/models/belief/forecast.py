@@ -9,7 +9,7 @@ from wd_lightning.agent.models.belief.fleet import FleetModel, spread_out
 from wd_lightning.agent.models.belief.kalman import Belief
 from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.models.belief.outlook import Memory
-from wd_lightning.agent.models.belief.radio import Radio
+from wd_lightning.agent.models.belief.radio import SignalModel
 from wd_lightning.agent.records import each
 
 LINKS_AT_ONCE = 256
@@ -35,7 +35,7 @@ def link_forecast(
     return mean, variance
 
 
-def _ahead(radio: Radio, belief: Belief, asked: Vehicle, time: Tensor) -> tuple[Tensor, Tensor]:
+def _ahead(radio: SignalModel, belief: Belief, asked: Vehicle, time: Tensor) -> tuple[Tensor, Tensor]:
     statistics, steps, sight = radio.statistics, (time - belief.time).clamp(min=0), radio.sight(asked, time)
     chances, gaussian, offset = kalman.posterior(belief, statistics)
     chances, later = chances.expand(len(time), -1), kalman.predict(belief, statistics, steps)._replace(time=time)

@@ -22,7 +22,7 @@ class Forecast(NamedTuple):
     later: Tensor
 
 
-class Links(NamedTuple):
+class LinkGeometry(NamedTuple):
     start: Tensor
     """(..., 2): the vehicle, in the frame that moves with the wind."""
     offsets: Tensor
@@ -72,7 +72,7 @@ class Probes:
         if along:
             self.along = statistics.along / POINTS * torch.cat([table((i + 0.5) / POINTS) for i in range(POINTS)])
 
-    def __call__(self, links: Links, sky: Forecast) -> tuple[Tensor, Tensor]:
+    def __call__(self, links: LinkGeometry, sky: Forecast) -> tuple[Tensor, Tensor]:
         """(n, users, probes) each: the squared length of each link, and the sky's expected effect on it."""
         east, north = links.offsets[..., :1] - self.east, links.offsets[..., 1:] - self.north
         squared, weights = torch.addcmul(east * east, north, north), torch.stack(list(sky), 1)

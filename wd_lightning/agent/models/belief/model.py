@@ -16,7 +16,7 @@ from wd_lightning.agent.models.belief.kalman import Belief
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import LEAD
 from wd_lightning.agent.models.belief.outlook import VIEW_SIZE, Level, Memory, Outlook
-from wd_lightning.agent.models.belief.radio import DrawnSky, Radio, Sight
+from wd_lightning.agent.models.belief.radio import DrawnSky, Sight, SignalModel
 from wd_lightning.agent.models.belief.reward import Reward
 from wd_lightning.agent.models.belief.sky import Readings
 from wd_lightning.agent.models.belief.zones import Zones
@@ -40,7 +40,7 @@ class BeliefModel(VehicleModel):
 
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__(task, settings)
-        self.radio, self.reward = Radio(self.layout, settings.waves, task.stations), self.reward_kind()
+        self.radio, self.reward = SignalModel(self.layout, settings.waves, task.stations), self.reward_kind()
         self.zones, self.ending = Zones(self.layout, task.actions), Ending(self.layout, settings.hidden)
         self.register_buffer("crowd_reach", torch.ones(()))
         self.memory_size, self.view_shape = sum(kalman.sizes(self.radio.weights)), ViewShape(VIEW_SIZE, per_action=True)

@@ -13,7 +13,7 @@ from wd_lightning.agent.models.belief.ending import Ending
 from wd_lightning.agent.models.belief.kalman import Belief
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import LEAD, Forecast, Probes
-from wd_lightning.agent.models.belief.radio import Radio
+from wd_lightning.agent.models.belief.radio import SignalModel
 from wd_lightning.agent.models.belief.reward import Reward
 from wd_lightning.agent.models.belief.waves import rotate, waves
 from wd_lightning.agent.models.belief.window import Window
@@ -54,7 +54,7 @@ class Outlook:
 
     def __init__(
         self,
-        radio: Radio,
+        radio: SignalModel,
         reward: Reward,
         zones: Zones,
         ending: Ending,

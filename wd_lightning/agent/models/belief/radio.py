@@ -9,11 +9,11 @@ from torch.nn import functional as F
 from wd_lightning.agent.layers import normal, uniform
 from wd_lightning.agent.layout import Layout, Vehicle
 from wd_lightning.agent.models.belief import kalman
-from wd_lightning.agent.models.belief.channel import Channel
+from wd_lightning.agent.models.belief.channel import PathGain
 from wd_lightning.agent.models.belief.climate import Climate
 from wd_lightning.agent.models.belief.kalman import Belief, Posterior
-from wd_lightning.agent.models.belief.links import LEAD, Forecast, Links
-from wd_lightning.agent.models.belief.site import Site
+from wd_lightning.agent.models.belief.links import LEAD, Forecast, LinkGeometry
+from wd_lightning.agent.models.belief.site import SiteField
 from wd_lightning.agent.models.belief.sky import TRACKS, Readings
 from wd_lightning.agent.models.belief.stations import Stations
 from wd_lightning.agent.models.belief.waves import rotate, waves
@@ -29,7 +29,7 @@ USUAL_SCATTER = 3.0
 class Sight(NamedTuple):
     """What a vehicle's signals depend on, but for the sky's weights. Each is (..., users) or as noted."""
 
-    links: Links
+    links: LinkGeometry
     present: Tensor
     clear: Tensor
     """The channel's part."""
@@ -46,7 +46,7 @@ class DrawnSky(NamedTuple):
     offset: Tensor
 
 
-class Radio(nn.Module):
+class SignalModel(nn.Module):
     """signal = channel + unit × (felt · sky + offset + noise). Call `refresh` before use, and after any change."""
 
     unit: Tensor
@@ -61,7 +61,7 @@ class Radio(nn.Module):
         self.layout, self.weights = layout, 2 * wave_count
         self.only_losses = layout.structure.vehicles > 1
         """Who serves whom turns on a few dB. So for a fleet the channel is a ceiling, and the sky has all the loss."""
-        self.channel, self.site = Channel(layout.side, layout.structure.signal_inputs), Site(wave_count)
+        self.channel, self.site = PathGain(layout.side, layout.structure.signal_inputs), SiteField(wave_count)
         self.climate, self.stations = Climate(wave_count), Stations(stations, layout) if stations else None
         for name, value in {"unit": 1.0, "scatter": 1.0, "missing": 0.0}.items():
             self.register_buffer(name, torch.tensor(value))
@@ -73,10 +73,10 @@ class Radio(nn.Module):
             self.statistics = self.statistics._replace(offset_variance=0 * self.scatter, miscalibration_variance=0.0)
         self.along, self.repeats = bool(self.statistics.along > LEAST_ALONG), bool(self.site.weights.any())
 
-    def links(self, position: Tensor, users: Tensor, time: Tensor | float) -> Links:
+    def links(self, position: Tensor, users: Tensor, time: Tensor | float) -> LinkGeometry:
         side = self.layout.side
         start = (position - self.layout.middle[:2]) / side - time * self.statistics.wind
-        return Links(start, _or_zero(users - position[..., None, :]) / side)
+        return LinkGeometry(start, _or_zero(users - position[..., None, :]) / side)
 
     def clear(self, squared_lengths: Tensor, users: Tensor, own: Tensor) -> Tensor:
         """The signals under no sky. `users`, (..., 2), and `own`, (..., own), broadcast with the lengths."""

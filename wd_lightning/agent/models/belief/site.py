@@ -14,7 +14,7 @@ LEAST_EXPLAINED = 0.7
 """Of the variance in flights that were left out. Less may be chance, and would blur the motif."""
 
 
-class Site(nn.Module):
+class SiteField(nn.Module):
     weights: Tensor
     """(terms, weights), in the signals' own units and the ground's frame. All 0 where nothing repeats."""
     duration: Tensor
