@@ -66,7 +66,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def short_export_check(monkeypatch):
-    monkeypatch.setattr("wd_lightning.evaluation.export.SAMPLE_STEPS", 600)
+    monkeypatch.setattr("wd_lightning.deployment.export.SAMPLE_STEPS", 600)
 
 
 @pytest.fixture
@@ -136,16 +136,20 @@ def assert_same(a, b, where=""):
 
 
 def assert_same_run(a, b):
-    """Bit for bit: weights, optimizers, replay, random states and metrics.csv."""
+    """Bit for bit: weights, optimizers, loss scale, replay, random states and metrics.csv."""
     first, second = load(a), load(b)
-    for key in ("state_dict", "optimizer_states", "training"):
+    for key in ("state_dict", "optimizer_states", "training", *{"MixedPrecision"} & first.keys()):
         assert_same(first[key], second[key], key)
     assert Path(a, "metrics.csv").read_bytes() == Path(b, "metrics.csv").read_bytes()
 
 
-def logged_steps(folder):
-    """Each TensorBoard scalar's steps, as TensorBoard's own reader shows them."""
+def logged(folder):
+    """Each TensorBoard scalar's events, as TensorBoard's own reader shows them."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     events = EventAccumulator(str(folder), {"scalars": 0}).Reload()
-    return {tag: [event.step for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+    return {tag: events.Scalars(tag) for tag in events.Tags()["scalars"]}
+
+
+def logged_steps(folder):
+    return {tag: [event.step for event in events] for tag, events in logged(folder).items()}

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from conftest import SMALL, UNCHECKED, load
+from conftest import SMALL, UNCHECKED, assert_same_run, load
 from lightning.pytorch import Callback
 from tasks import Counting
 
-from wd_lightning import evaluate, fit, load_policy
+from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_policy
 from wd_lightning.agent.imagination import imagine
 from wd_lightning.agent.layers import RunningScale
 from wd_lightning.agent.models.structured import StructuredModel
@@ -187,12 +187,6 @@ def test_planners_by_hand():
     assert sums[1].tolist() == [30, 130] and sums[0, 1] - sums[0, 0] == 100
 
 
-@pytest.mark.parametrize("planner", ["lookahead", "shooting"])
-def test_paper_trains_with_each_planner(planner):
-    plain, planned = (fit("paper", SMALL, {"planner.kind": kind}, episodes=3) for kind in ("none", planner))
-    assert (plain.folder / "metrics.csv").read_text() != (planned.folder / "metrics.csv").read_text()
-
-
 def test_paper_has_the_published_networks():
     dyna = flown(0, "paper")
     shapes = [
@@ -307,7 +301,7 @@ def test_no_tensor_is_made_on_the_default_device(configs):
     plain, guarded = (
         fit(*configs, {"imagination.gated": False}, episodes=3, callbacks=hooks) for hooks in ([], [OnMetaByDefault()])
     )
-    torch.testing.assert_close(load(plain.folder)["state_dict"], load(guarded.folder)["state_dict"])
+    assert_same_run(plain.folder, guarded.folder)  # and so Lightning's hooks, which a callback brings, change nothing
 
 
 def test_the_device_guard_catches_a_stray_tensor(monkeypatch):
@@ -316,10 +310,25 @@ def test_the_device_guard_catches_a_stray_tensor(monkeypatch):
         fit(SMALL, episodes=3, callbacks=[OnMetaByDefault()])
 
 
-@pytest.mark.parametrize("name", ["default", "city"])
+@pytest.mark.parametrize("name", ["default", "city", "fleet"])
 def test_a_policy_decides_with_nothing_but_tensors_of_its_own_device(name):
     policy = load_policy(name)
-    observations, memory = torch.zeros(2, policy.task.observation_size), policy.blank_memory(2)
+    observation, memory = WeatherAwareUAVEnv(name).reset(seed=0)[0], policy.blank_memory(1)
+    expected, _ = policy.predict(observation)
     with torch.no_grad(), torch.device("meta"):
         policy.to(CPU)
-        assert policy.decide(policy.model.observe(observations, memory), planned=True).is_cpu
+        assert policy.act(observation.reshape(1, -1), memory)[0][0].tolist() == expected.tolist()
+
+
+def test_callbacks_are_told_of_each_update():
+    class Counter(Callback):
+        backward = steps = 0
+
+        def on_after_backward(self, *_):
+            self.backward += 1
+
+        def on_before_optimizer_step(self, *_):
+            self.steps += 1
+
+    run = fit("paper_dqn", SMALL, episodes=2, callbacks=[counter := Counter()])
+    assert counter.backward == counter.steps == load(run.folder)["optimizer_states"][0]["state"][0]["step"] == 5

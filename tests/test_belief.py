@@ -172,23 +172,29 @@ def test_refusals_close_a_cell_from_every_side():
     assert [row.nonzero().flatten().tolist() for row in closed] == [[6, 7, 8], [6], []]
 
 
-def test_value_iteration_equals_brute_force():
+def test_value_iteration_equals_brute_force(monkeypatch):
     (lattice, zones), costs, gamma = walled_area(), -0.1 * MOVES.square().sum(-1), 0.8
-    window, own, (now, later) = Window(lattice, costs), torch.tensor([[1.0, 2]]), torch.randn(2, 1, 25)
+    window, own = Window(lattice, costs), torch.tensor([[1.0, 2], [4, 4]])
+    now, later, going_on = torch.rand(3, 2, 25, generator=torch.Generator().manual_seed(0))
     corner, here = window.place(own)
-    values = action_values(Chart(now, later, 2, window.destinations, window.costs(zones, corner), here), 4, gamma)[0]
-    best = np.full(9, -np.inf)
-    for actions in itertools.product(range(9), repeat=4):
-        (x, y), total = (1, 2), 0.0
+    chart = Chart(now, later, 2, window.destinations, window.costs(zones, corner), here, going_on)
+    best = np.full((2, 9), -np.inf)
+    for row, actions in itertools.product(range(2), itertools.product(range(9), repeat=3)):
+        (x, y), total, weight = own[row].int().tolist(), 0.0, 1.0
         for move, action in enumerate(actions):
             x, y = x + PLANAR_MOVES[action][0], y + PLANAR_MOVES[action][1]
             if not (0 <= x < 5 and 0 <= y < 5) or (x == 2 and y < 4):
                 break
-            total += gamma**move * float(now.lerp(later, min(1, move / 2))[0, 5 * x + y] + costs[action])
+            total += weight * float(now.lerp(later, min(1, move / 2))[row, 5 * x + y] + costs[action])
+            weight *= gamma * float(going_on[row, 5 * x + y])
         else:
-            best[actions[0]] = max(best[actions[0]], total + gamma**4 * float(later[0, 5 * x + y]) / (1 - gamma))
-    assert np.isinf(best).sum() == 3
-    np.testing.assert_allclose(values.where(values > -1e6, -torch.inf), best, atol=1e-4)
+            total += weight * float(later[row, 5 * x + y]) / (1 - gamma)
+            best[row, actions[0]] = max(best[row, actions[0]], total)
+    assert np.isinf(best).sum(1).tolist() == [3, 5]
+    for exporting in (False, True):
+        monkeypatch.setattr("torch.compiler.is_exporting", lambda answer=exporting: answer)
+        values = action_values(chart, 3, gamma)
+        np.testing.assert_allclose(values.where(values > -1e6, -torch.inf), best, atol=1e-4)
 
 
 @pytest.mark.parametrize(("own", "corner"), [((50, 50), (34, 34)), ((3, 98), (0, 67))])

@@ -170,7 +170,12 @@ def test_other_rewards_have_no_gap_even_if_only_the_policy_meets_them():
 
 def test_validation_of_a_wrapped_simulator_has_a_gap():
     small = {name: value for name, value in SMALL.items() if not name.startswith("scenario")}
-    assert fit(small, env=lambda: Pinned(simulator()), episodes=1).validations[0]["gap_closed"] <= 1
+    run = fit(small, env=(pinned := lambda: Pinned(simulator())), episodes=1)
+    ends, (row,) = (
+        evaluate(run.folder, env=pinned, validation=True, baselines=()).summary()["baselines"],
+        run.validations,
+    )
+    assert row["gap_closed"] == pytest.approx((row["return"] - ends["random"]) / (ends["optimum"] - ends["random"]))
 
 
 def test_rates_and_energy_are_the_environments():

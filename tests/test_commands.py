@@ -15,6 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from wd_lightning import WeatherAwareUAVEnv, evaluate, export, fit
 from wd_lightning.environments import Stream, episode_seeds
 from wd_lightning.evaluation.agent import Forecasts
+from wd_lightning.evaluation.baselines import causal_pilot
+from wd_lightning.evaluation.flights import draw, fly
 from wd_lightning.evaluation.sample import Sample
 from wd_lightning.evaluation.scores import reward_errors
 
@@ -89,7 +91,17 @@ def test_reward_errors_by_hand():
     assert errors["one_step"] == {"mean": 1, "deviation": 0.5, "largest": 1.5, "relative": 0.5, "r2": -0.25}
 
 
-def test_the_particle_filter_sees_no_future_and_nearly_matches_one_that_does():
+def test_the_particle_filter_sees_no_future():
+    world, seeds = WeatherAwareUAVEnv({"steps": 30}).world, range(3)
+    layouts, other = draw(world, seeds), draw(world, range(3, 6))
+    changed = layouts._replace(weather=np.concatenate([layouts.weather[:11], other.weather[11:]]))
+    first, second = (
+        fly(world, each, causal_pilot("particle_filter", world, seeds)).action for each in (layouts, changed)
+    )
+    assert (first[:11] == second[:11]).all() and (first != second).any()
+
+
+def test_the_particle_filter_nearly_matches_hindsight():
     trials = Sample(WeatherAwareUAVEnv().world, range(30))
     gain = {
         name: (record.returns - trials.baselines()["random"].returns).mean()

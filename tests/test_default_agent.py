@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from conftest import QUIET, SMALL, UNCHECKED, flags, load
+from conftest import QUIET, SMALL, UNCHECKED, flags, load, logged
 from tasks import Band
 
 from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_policy
@@ -58,14 +58,11 @@ def test_imagination_teaches_q(monkeypatch):
     assert choices[0] > 0.85 and choices[1] < 0.6
 
 
-def test_real_steps_reach_q_and_the_rest_is_imagined():
-    weights = [
-        load(fit(SMALL, {"imagination.share": share}, episodes=3).folder)["state_dict"][
-            "q_learner.online.body.2.weight"
-        ]
-        for share in (0, 1)
-    ]
-    assert all(layer.any() for layer in weights) and not torch.equal(*weights)  # the layer starts at 0
+@pytest.mark.parametrize("share", [0, 1])
+def test_real_steps_reach_q_and_the_rest_is_imagined(share):
+    run = fit(SMALL, {"imagination.share": share}, episodes=3)
+    assert load(run.folder)["state_dict"]["q_learner.online.body.2.weight"].any()  # the layer starts at 0
+    assert {event.value for event in logged(run.folder)["q/imagined_share"]} == {share}
 
 
 @pytest.mark.parametrize(
@@ -201,7 +198,8 @@ def test_it_plans_by_rollouts_too(planner):
 )
 def test_the_smallest_worlds_train(scenario):
     run = fit(SMALL, {"scenario": scenario}, steps=40)
-    assert np.isfinite(run.validations[-1]["return"]) and load(run.folder)["optimizer_states"][1]["state"]
+    updates = [optimizer["state"][0]["step"] for optimizer in load(run.folder)["optimizer_states"]]
+    assert updates == [11, 6 * run.settings.model.updates] and (run.validations[-1]["gap_closed"] or 0) <= 1 + 1e-9
 
 
 def test_a_structure_of_numpy_values_can_be_saved():

@@ -28,7 +28,7 @@ SMALLER = {
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_page(page, cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
-    text, namespace = page.read_text(), {}
+    text, namespace, commands = page.read_text(), {}, 0
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
     for caption, language, code in re.findall(r"(?:`(\S+)`:\n\n)?```(\w+)\n(.*?)```", text, re.DOTALL):
@@ -54,6 +54,8 @@ def test_page(page, cli, monkeypatch):
                 smaller = smaller + ["--scenario.steps", 10] * (simulated and "--ckpt_path" not in words)
                 smaller = smaller + ["--scenario.steps", 10] * (words[:3] == ["eval", "--ckpt_path", "fleet"])
                 cli(*words, *(["--eval_episodes", 1] if existing else smaller))
+                commands += 1
+    assert commands == len(re.findall(r"^(?:\S*python -m wd_lightning|make fit) ", text, re.MULTILINE))
 
 
 def test_every_setting_is_documented_as_it_is():

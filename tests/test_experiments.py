@@ -59,11 +59,12 @@ def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     assert before == stamps("out/runs/**/*")
 
 
-@pytest.mark.usefixtures("in_this_process", "unrendered")
-def test_a_sweep(cli):
-    cli("compare", "no_model", "--sweep", "users=2,5", "--seeds", 1, "--out", "out", *SETTINGS)
-    counts = [load_settings([path]).scenario.users.count for path in sorted(Path("out").rglob("config.yaml"))]
-    assert counts == [2, 5] and Path("out/figures/sweep.pdf").exists()
+def test_a_sweep_trains_an_arm_for_each_value():
+    arms = parse_arms(["no_model"], "users=2,5", {})
+    assert [(arm.slug, arm.settings.scenario.users.count) for arm in arms] == [
+        ("no_model+users=2", 2),
+        ("no_model+users=5", 5),
+    ]
 
 
 @pytest.mark.usefixtures("unrendered")

@@ -17,6 +17,7 @@ import pytest
 import torch
 from conftest import COMMAND, QUIET, ROOT, SMALL, assert_same_run, flags, load, logged_steps
 from lightning.pytorch import Callback
+from torchrl.data import ReplayBuffer
 
 from wd_lightning import evaluate, fit
 from wd_lightning.errors import UserError
@@ -236,7 +237,7 @@ def test_no_tensors_pile_up_once_the_replay_is_full(agent):
         def on_train_batch_end(self, trainer, dyna, *_):
             if dyna.actor.steps in (84, 168):
                 gc.collect()
-                counts.append(sum(type(thing) is torch.Tensor for thing in gc.get_objects()))
+                counts.append(sum(type(thing) in (torch.Tensor, ReplayBuffer) for thing in gc.get_objects()))
 
-    fit(agent, SMALL, {"replay.capacity": 50}, episodes=12, callbacks=[Census()])
-    assert counts[1] <= counts[0] + 9  # one cached request for each action not yet taken
+    fit(agent, SMALL, {"replay.capacity": 50, "env.count": 2}, episodes=12, callbacks=[Census()])
+    assert counts[1] <= counts[0] + 9 * (agent == "paper")  # one cached request for each action not yet taken

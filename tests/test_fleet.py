@@ -117,7 +117,23 @@ def test_k_means_flies_round_a_wall_and_no_uav_starts_behind_one():
 
 def test_a_random_start_always_leaves_a_way_home():
     env = WeatherAwareUAVEnv(TIGHT | {"steps": 10, "fleet.count": 3, "flight": {"start": "random", "landing": [4, 4]}})
-    assert len({env.reset(seed=seed)[0][:, :2].tobytes() for seed in range(30)}) > 5
+    starts = set()
+    for seed in range(30):
+        observation, _ = env.reset(seed=seed)
+        starts.add(observation[:, :2].tobytes())
+        assert all(flight.airspace.can_return(flight.place, 0, np.inf) for flight in env.flight.flights)
+    assert len(starts) > 5
+
+
+def test_a_uav_that_is_down_reports_neither_its_old_weather_nor_old_users():
+    env = WeatherAwareUAVEnv({"fleet.count": 2, "users.mobility": "random_waypoint", "flight.battery_j": 1e6})
+    env.reset(seed=0)
+    env.flight.aloft[0] = False
+    for _ in range(5):
+        observation, *_, info = env.step([0, 0])
+    users = observation[:, env.world.observer.columns.users]
+    assert users[0].tolist() == users[1].tolist() == pytest.approx(env.flight.users[:2].T.ravel())
+    assert info["weather"] == env.flight.flights[1].radio.weather != env.flight.flights[0].radio.weather
 
 
 def test_with_no_leakage_one_uav_serves_as_a_lone_one_does():
@@ -158,7 +174,8 @@ def test_a_fleet_trains_resumes_and_is_scored_and_compared(cli, in_this_process)
     env.reset(seed=int(pd.read_csv("out/episodes.csv")["seed"][0]))
     assert [env.step(row)[1] for row in steps[["action_1", "action_2"]].values] == pytest.approx(list(steps["reward"]))
     assert summary["landed"] == 1 and set(summary["baselines"]) == {"random", "hover", "k_means", "best_response"}
-    assert "whole" in cli("compare", "whole", "--eval_episodes", 1, "--out", "compared").out
+    cli("compare", "whole", "--eval_episodes", 1, "--out", "compared")
+    assert pd.read_csv("compared/table.csv")["return"][0] == pytest.approx(summary["mean_return"])
 
 
 def test_the_pretrained_fleet_beats_k_means_and_flies_other_numbers():

@@ -117,7 +117,9 @@ def test_an_action_mask_in_info_is_obeyed():
 
 def test_an_agent_that_trained_with_no_mask_still_acts_where_there_is_one():
     run = fit(QUICK, env=lambda: gym.make("tasks:Quirky-v0", quirk="none"), steps=30)
-    assert fit(ckpt_path=run.folder, env=lambda: gym.make("tasks:Quirky-v0", quirk="mask"), steps=40).steps == 40
+    with pytest.warns(UserWarning, match="is ignored"):
+        fit(ckpt_path=run.folder, env=lambda: gym.make("tasks:Quirky-v0", quirk="mask"), steps=40)
+    assert load(run.folder)["training"]["replay"]["rows"]["observation"].shape == (40, 1)
 
 
 def test_the_random_baseline_does_not_share_the_environments_numbers():

@@ -48,7 +48,8 @@ def test_resumes_equal_one_run(cli, agent):
     assert_same_run("whole", "alone")
 
 
-def test_resume_from_an_empty_buffer(cli, agent, monkeypatch):
+def test_resume_from_an_empty_buffer(cli, monkeypatch):
+    agent = flags(SMALL)
     cli("fit", *agent, "--episodes", 3, "--run_dir", "whole")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("wd_lightning.training.actor.Actor.fly", lambda *_: 1 / 0)
@@ -68,8 +69,8 @@ def test_resume_on_several_gymnasium_environments(cli, precision):
     assert_same_run("whole", "parts")
 
 
-def test_a_setting_on_resume_takes_effect_or_is_refused(cli, agent):
-    cli("fit", *agent, "--episodes", 3, "--run_dir", "run")
+def test_a_setting_on_resume_takes_effect_or_is_refused(cli):
+    cli("fit", "--config", "paper", *flags(SMALL), "--episodes", 3, "--run_dir", "run")
     changed = {"q.learning_rate": 0.02, "model.learning_rate": 0.03, "exploration.floor": 0.77}
     cli("fit", "--ckpt_path", "run", "--episodes", 4, *flags(changed))
     assert [o["param_groups"][0]["lr"] for o in load("run")["optimizer_states"]] == [0.02, 0.03]
@@ -94,7 +95,8 @@ def test_resume_under_other_precisions(cli, agent):
         before = load("run")["optimizer_states"][0]["state"][0]["step"]
         cli("fit", "--ckpt_path", "run", "--episodes", total, "--trainer.precision", precision)
         assert ("scale" in load("run").get("MixedPrecision", {})) == (precision == "16-mixed")
-        assert precision == "16-mixed" or load("run")["optimizer_states"][0]["state"][0]["step"] > before
+        skipped = load("run").get("MixedPrecision", {}).get("scale", 2**16) < 2**16  # on an overflow
+        assert skipped or load("run")["optimizer_states"][0]["state"][0]["step"] > before
 
 
 def test_a_checkpoint_reproduces_its_validation_score(cli, agent):

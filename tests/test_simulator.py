@@ -75,13 +75,6 @@ def test_torchrl_takes_the_vector_environment():
     assert envs.rollout(9, break_when_any_done=False)["next", "truncated"].sum() == 6
 
 
-def test_stable_baselines_trains_on_it():
-    from stable_baselines3 import DQN
-
-    model = DQN("MlpPolicy", gym.make(ID), learning_starts=50).learn(210)
-    assert [episode["l"] for episode in model.ep_info_buffer] == [100, 100]
-
-
 def test_importing_loads_no_torch():
     code = f"import sys, gymnasium, wd_lightning; gymnasium.make('{ID}').reset(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

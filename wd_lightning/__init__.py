@@ -11,7 +11,7 @@ _LAZY = {
     "FairInputs": "evaluation.fair_inputs",
     "WeatherAwareUAVEnv": "sim.env",
     "evaluate": "evaluation.evaluate",
-    "export": "evaluation.export",
+    "export": "deployment.export",
     "fit": "training.fit",
     "load_model": "evaluation.loaded_model",
     "load_pilot": "deployment.pilot",

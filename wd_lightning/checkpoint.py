@@ -21,7 +21,7 @@ from wd_lightning.config.names import in_full
 from wd_lightning.config.run import Settings, settings_over
 from wd_lightning.config.sources import Source, Tree, bundled, lookup, merge, stack, validate
 from wd_lightning.errors import UserError
-from wd_lightning.files import expand, write_atomically
+from wd_lightning.files import LAST, expand, write_atomically
 from wd_lightning.migration import from_format_1
 from wd_lightning.survey.site import Site, simulated_site
 
@@ -60,9 +60,9 @@ def locate(name: str | Path) -> Path:
     """A checkpoint file, a run folder's last one, or a pretrained policy by name."""
     path = expand(name)
     if path.is_dir():
-        path /= "last.ckpt"
+        path /= LAST
     if not path.is_file() and str(name) not in pretrained():
-        runs = sorted(str(found.parent) for found in Path(name).glob("*/last.ckpt"))[:5]
+        runs = sorted(str(found.parent) for found in Path(name).glob(f"*/{LAST}"))[:5]
         hint = f"runs inside: {', '.join(runs)}" if runs else f"the pretrained ones are {', '.join(pretrained())}"
         raise UserError(f"{path}: no such checkpoint; {hint}")
     return path if path.is_file() else pretrained()[str(name)]

@@ -1,6 +1,5 @@
 """Where torch runs."""
 
-import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +10,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from wd_lightning.config.run import Trainer
 from wd_lightning.errors import UserError
+from wd_lightning.process import rare_collections
 
 
 def devices(settings: Trainer) -> int | list[int]:
@@ -29,14 +29,19 @@ def device_of(settings: Trainer) -> torch.device:
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    # glibc maps each large array anew, and its page faults can take a quarter of the time. Once a block has been
-    # freed it keeps blocks up to that size, which may be 32 MiB at most (M_MMAP_THRESHOLD in mallopt(3)).
-    torch.empty(30_000_000, dtype=torch.uint8, device="cpu")
-    before, collections = torch.get_num_threads(), gc.get_threshold()
+    before = torch.get_num_threads()
     torch.set_num_threads(count)
-    gc.set_threshold(collections[0] and max(collections[0], 50_000))  # a collection may scan all of torch's objects
     try:
         yield
     finally:
         torch.set_num_threads(before)
-        gc.set_threshold(*collections)
+
+
+@contextmanager
+def computing(thread_count: int) -> Iterator[None]:
+    """For a long job: its threads, and memory management that suits torch."""
+    # glibc maps each large array anew, and its page faults can take a quarter of the time. Once a block has been
+    # freed it keeps blocks up to that size, which may be 32 MiB at most (M_MMAP_THRESHOLD in mallopt(3)).
+    torch.empty(30_000_000, dtype=torch.uint8, device="cpu")
+    with threads(thread_count), rare_collections():
+        yield

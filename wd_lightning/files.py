@@ -14,6 +14,9 @@ from filelock import FileLock, Timeout
 
 from wd_lightning.errors import UserError, writing
 
+LAST = "last.ckpt"
+"""What makes a folder a run's."""
+
 
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
     partial = path.with_name(f".{path.name}.partial")  # beside the target, as a rename cannot cross disks
@@ -65,8 +68,13 @@ def matching(names: str | Sequence[str], setting: str) -> list[Path]:
         found = [name] if Path(name).is_file() else [path for path in glob.glob(pattern) if Path(path).is_file()]  # noqa: PTH207
         if not found:
             raise UserError(f"{setting}: {name} is missing. If it has moved, give its place with --{setting}")
-        paths += map(Path, sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)))
+        paths += map(Path, sorted(found, key=by_numbers))
     return paths
+
+
+def by_numbers(name: str) -> str:
+    """A key that sorts alphabetically, but numbers by their size."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def digest(paths: Sequence[Path]) -> str:

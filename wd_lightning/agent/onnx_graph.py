@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from wd_lightning.agent.policy import Policy
 from wd_lightning.errors import import_extra
+from wd_lightning.process import log_level
 
 OPSET, IR_VERSION = 18, 8
 """Those of onnxruntime 1.14, since the runtimes of edge boards are often years old."""
@@ -32,13 +33,12 @@ class Graph(nn.Module):
         return action, model.remember(known) if model.memory_size else state.clone()
 
 
+@log_level(logging.ERROR, "torch.onnx", "onnxscript")
 def to_onnx(policy: Policy, observation_size: int) -> bytes:
     """An agent with no memory gets a state of one unused value, as runtimes differ on empty tensors."""
     optimizer, passes = (import_extra(name, "export") for name in ("onnxscript.optimizer", "onnx_ir.passes.common"))
     example = torch.zeros(3, observation_size), torch.zeros(3, max(1, policy.model.memory_size))
     batch = {0: torch.export.Dim("batch")}
-    for library in ("torch.onnx", "onnxscript"):
-        logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             Graph(policy.acting).eval(),

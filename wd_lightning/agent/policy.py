@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, iterate
 from torch import Tensor, nn
 
 from wd_lightning.agent.exploration import GREEDY, Explorer
 from wd_lightning.agent.layers import restrict
 from wd_lightning.agent.planners import plan
 from wd_lightning.agent.q_learner import QLearner
+from wd_lightning.agent.raw import flat_batch
 from wd_lightning.agent.records import State
 from wd_lightning.agent.task import Task
 from wd_lightning.agent.world_model import WorldModel
@@ -192,7 +191,7 @@ class Policy:
                 raise UserError("a fleet's policy flies two or more vehicles")
             policy = self.in_area_of(self.task.with_vehicles(count))
             policy.area_known = self.area_known
-        observations, batched = policy._flatten(observation)
+        observations, batched = flat_batch(policy.task, observation, self.model.any_users)
         if self.task.info_mask:
             allowed = np.broadcast_to(
                 1 if action_masks is None else action_masks, (len(observations), self.task.actions)
@@ -202,26 +201,3 @@ class Policy:
             raise UserError("action_masks: this agent was trained with none, or reads it from the observation")
         policy.task.require_usable(observations)
         return policy._covering(observations), observations, batched
-
-    def _flatten(self, observation: Any) -> tuple[np.ndarray, bool]:
-        space, structure = self.task.observation_space, self.task.structure
-        if isinstance(space, spaces.Box):
-            values = np.array(observation, np.float32)
-            shape, appended = space.shape, self.task.actions * self.task.info_mask
-            if (
-                self.model.any_users
-                and structure
-                and values.ndim >= len(shape)
-                and structure.users(values.shape[-1] + appended)
-            ):
-                shape = values.shape[-len(shape) :] if self.task.vehicles > 1 else values.shape[-1:]
-            if shape not in (values.shape, values.shape[1:]):
-                raise UserError(f"expected observations of shape {shape}, or a batch of them; got {values.shape}")
-            return values.reshape(-1, int(np.prod(shape))), values.shape != shape
-        leaf, sample = space, observation
-        while isinstance(leaf, spaces.Dict | spaces.Tuple):
-            key: Any = next(iter(leaf.keys())) if isinstance(leaf, spaces.Dict) else 0
-            leaf, sample = leaf[key], sample[key]
-        batched = np.ndim(sample) > len(leaf.shape or ())
-        each = iterate(batch_space(space, len(sample)), observation) if batched else [observation]
-        return np.array([self.task.flatten(one) for one in each]), batched

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
-Record = TypeVar("Record")
+AnyRecord = TypeVar("AnyRecord")
 
 
 class Episodes(NamedTuple):
@@ -77,7 +77,7 @@ class Targets(NamedTuple):
     weight: Tensor | None
 
 
-def each(change: Callable[..., Tensor], record: Record, *others: Record) -> Record:
+def each(change: Callable[..., Tensor], record: AnyRecord, *others: AnyRecord) -> AnyRecord:
     """Apply a function to every tensor of a record, or to those in the same place in several."""
     if isinstance(record, tuple):
         return type(record)(*(each(change, *parts) for parts in zip(record, *others, strict=True)))

@@ -107,7 +107,7 @@ def tune(args: Namespace, overrides: Overrides) -> int:
 
 
 def export(args: Namespace, overrides: Overrides) -> None:
-    from wd_lightning.evaluation.export import export
+    from wd_lightning.deployment.export import export
 
     with redirect_stdout(sys.stderr):
         print("Exporting, then checking the file on real episodes...")

@@ -1,6 +1,5 @@
 """The entry point: messages and exit statuses."""
 
-import gc
 import os
 import signal
 import sys
@@ -11,6 +10,7 @@ from functools import cache
 from wd_lightning.cli import commands
 from wd_lightning.cli.parser import parse
 from wd_lightning.errors import Interrupted, UserError
+from wd_lightning.process import rare_collections
 
 
 def run(argv: Sequence[str]) -> int:
@@ -42,8 +42,8 @@ def _warn_once(message: str) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # torch and its like make millions of lasting objects, which each collection would scan
     sys.path.append("")  # the console script finds the user's modules just as `python -m` does
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # not every console has ρ
     warnings.showwarning = lambda message, *_, **__: _warn_once(str(message))
-    sys.exit(run(sys.argv[1:]))
+    with rare_collections():
+        sys.exit(run(sys.argv[1:]))

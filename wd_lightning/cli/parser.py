@@ -14,7 +14,13 @@ from wd_lightning.files import expand
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **kwargs: Any) -> None:
+        self.flags: list[str] = []
         super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **kwargs)
+
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        action = super().add_argument(*names, **options)
+        self.flags += action.option_strings
+        return action
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message} (see {self.prog} --help)")
@@ -117,7 +123,7 @@ def build() -> Parser:
     plan.add_argument("--time_s", type=float, metavar="S", help="at that altitude (default: an episode's)")
     plan.add_argument("--speed_mps", type=float, metavar="V", help="default: a cell in each step")
     plan.add_argument("--out", type=expand, required=True, metavar="FILE", help=".plan, .waypoints or .geojson")
-    parser.set_defaults(flags={name: list(c._option_string_actions) for name, c in commands.choices.items()})
+    parser.set_defaults(flags={name: c.flags for name, c in commands.choices.items()})
     return parser
 
 

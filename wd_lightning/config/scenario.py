@@ -1,5 +1,6 @@
 """Settings of the simulated world."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -149,6 +150,15 @@ class FlightSettings(Section):
     )
     battery_j: Positive | None = setting(None, "energy for propulsion; null: no limit")
     landing: Cell | None = setting(None, "cell to be over, on the lowest level, when the flight ends")
+
+    @property
+    def full_j(self) -> float:
+        return self.battery_j or math.inf
+
+    @property
+    def altitudes_m(self) -> list[float]:
+        """Of the levels."""
+        return [self.altitude_m + self.level_m * level for level in range(self.levels)]
 
 
 class RewardSettings(Section):

@@ -63,7 +63,7 @@ class Pilot:
         self.began_s: float | None = None
         self.waypoint: Fix | None = None
         self.goal = np.zeros(2)
-        self.steps, self.spending_j, self.battery_j = -1, 0.0, self.scenario.flight.battery_j or math.inf
+        self.steps, self.spending_j, self.battery_j = -1, 0.0, self.scenario.flight.full_j
         self.users: dict[str, Any] = dict.fromkeys(self.site.stations)
         self.heard: dict[str, list[float]] = defaultdict(list)
 

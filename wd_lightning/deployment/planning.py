@@ -18,7 +18,7 @@ from wd_lightning.config.sources import Source, validate
 from wd_lightning.deployment.field import Field
 from wd_lightning.deployment.mission import Mission, Missions
 from wd_lightning.deployment.route import Limits, Router
-from wd_lightning.devices import threads
+from wd_lightning.devices import computing
 from wd_lightning.environments import Stream, stream_seed
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.conditions import warn_of_unsensed_changes
@@ -74,7 +74,7 @@ def plan(
     for number, (rewards, *ends) in enumerate(
         zip(maps, *(_pads(field, at, len(maps)) for at in (first, last)), strict=True)
     ):
-        limits = Limits(altitude_m + STACKED_M * number, speed_mps, time_s, scenario.flight.battery_j or np.inf)
+        limits = Limits(altitude_m + STACKED_M * number, speed_mps, time_s, scenario.flight.full_j)
         route, shown = Router(field, rewards, *ends).best(limits), rewards.reshape(field.air.shape[:2])
         missions.append(Mission(field, site, route, limits.altitude_m, speed_mps, shown, users_m[0]))
     if (highest_m := missions[-1].altitude_m) > USUAL_CEILING_M:
@@ -133,17 +133,17 @@ def _reward_maps(
     task = saved.task.in_area((0, 0), (scenario.grid_size - 1,) * 2).with_vehicles(scenario.fleet.count)
     model, starts = saved.policy().in_area_of(task).model, np.array(_pads(field, start, scenario.fleet.count))
     assert isinstance(model, BeliefModel)
-    learned_m = trained.flight.altitude_m + trained.flight.level_m * np.arange(trained.flight.levels)
+    learned_m = np.array(trained.flight.altitudes_m)
     if altitude_m and abs((nearest_m := np.clip(altitude_m, learned_m[0], learned_m[-1])) - altitude_m) > 5:
         instead = f"so the map is that of {nearest_m:g} m"
         warnings.warn(f"altitude_m: the run has not learned of {altitude_m:g} m, {instead}", stacklevel=1)
-    allowed_m = scenario.flight.altitude_m + scenario.flight.level_m * np.arange(scenario.flight.levels)
+    allowed_m = np.array(scenario.flight.altitudes_m)
     maps, cells = {}, np.column_stack([field.air.x, field.air.y])
     for height_m in [altitude_m] if altitude_m else allowed_m.tolist():
         level = on_lattice(np.array([0, 0, height_m]), trained)[2:]
         status = np.pad(level, (0, len(model.layout.low) - 2 - len(level)))
         own = torch.tensor(np.hstack([cells, np.tile(status, (len(cells), 1))]), dtype=torch.float32)
-        with threads(1):
+        with computing(1):
             crowds, first = (torch.tensor(part / scenario.cell_m).float() for part in (users_m, starts))
             moments = [prospect(model, own, users, first, torch.tensor(field.air.free.ravel())) for users in crowds]
         maps[round(height_m, 1)] = torch.stack(moments).mean(0).double().numpy()

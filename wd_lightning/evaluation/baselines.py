@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wd_lightning.evaluation.flights import Pilot
+from wd_lightning.evaluation.flights import Controller
 from wd_lightning.evaluation.particle_filter import ParticleFilter
 from wd_lightning.sim.airspace import HOVER
 from wd_lightning.sim.fleet import Fleet
@@ -28,7 +28,7 @@ def towards(flight: Flight, x: np.ndarray, y: np.ndarray, level: np.ndarray | No
     return best_allowed(flight, -((air.x[there] - x) ** 2) - (air.y[there] - y) ** 2 - climb)
 
 
-def random_pilot(world: World, seeds: Sequence[int]) -> Pilot:
+def random_pilot(world: World, seeds: Sequence[int]) -> Controller:
     """Each episode has its own random numbers, so its flight does not depend on the batch."""
     count = world.scenario.fleet.count
     shape = (world.scenario.steps, *[count] * (count > 1), len(world.airspace.moves))
@@ -64,7 +64,7 @@ def storm_aware_greedy(flight: Flight) -> np.ndarray:
 def predictive_control(hindsight: Hindsight, horizon: int = MPC_HORIZON) -> list[int]:
     """Plan a few steps ahead with the true physics and future, fly the first of them, and plan again."""
     air, steps = hindsight.air, hindsight.scenario.steps
-    place, battery_j, actions = hindsight.start, hindsight.scenario.flight.battery_j or np.inf, []
+    place, battery_j, actions = hindsight.start, hindsight.scenario.flight.full_j, []
     replan = MPC_REPLAN if horizon < steps else steps
     for step in range(steps):
         if step % replan == 0:
@@ -85,7 +85,7 @@ def available(world: World) -> list[str]:
     return ["random", *SIMPLE, *extra, "optimum"]
 
 
-def causal_pilot(name: str, world: World, seeds: Sequence[int]) -> Pilot:
+def causal_pilot(name: str, world: World, seeds: Sequence[int]) -> Controller:
     """A baseline that needs no hindsight."""
     if name == "particle_filter":
         belief = ParticleFilter(world, seeds)

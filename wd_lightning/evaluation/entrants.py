@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.sample import BASELINES
-from wd_lightning.files import expand
+from wd_lightning.files import LAST, expand
 
 AGENT = "agent"
 """The name of what stands in the checkpoint's place."""
@@ -17,7 +17,7 @@ Policies = Mapping[str, Any] | Sequence[Any]
 def kind_of(given: Any) -> Literal["checkpoint", "baseline", "external"]:
     if not isinstance(given, str):
         return "checkpoint" if isinstance(given, Path) else "external"
-    if expand(given).is_file() or (expand(given) / "last.ckpt").exists():
+    if expand(given).is_file() or (expand(given) / LAST).exists():
         if given.lower().endswith(".py"):
             raise UserError(f"{given}: name its function too, as in {given}:make")
         if given.lower().endswith(".zip"):

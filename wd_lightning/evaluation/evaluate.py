@@ -11,7 +11,7 @@ from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.names import in_full
 from wd_lightning.config.run import MAX_SCORED_STEPS, Settings, load_settings
 from wd_lightning.config.sources import Source, lookup, merge, stack, validate
-from wd_lightning.devices import device_of, threads
+from wd_lightning.devices import computing, device_of
 from wd_lightning.environments import Factory, FlatEnv, Stream, as_trained, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.conditions import evaluation_settings, require_adjustable, warn_of_unsensed_changes
@@ -125,7 +125,7 @@ class Evaluation:
                 if not entrants:
                     raise
                 misfits[name] = str(error)
-        with threads(self.settings.trainer.threads):
+        with computing(self.settings.trainer.threads):
             results = Trials(self.settings, self.make_env, self.seeds).run(entrants, baselines, forecast, progress)
         results.failures |= misfits
         world = "scenario" if self.settings.uav else "env"
@@ -138,7 +138,7 @@ class Evaluation:
 
     def _ours(self, policy: Checkpoint | Policy) -> Policy:
         """It keeps its own agent's settings, but for the planner's that the user gave."""
-        trained = policy.settings
+        trained, device = policy.settings, device_of(self.settings.trainer)
         replanned = validate(Settings, merge([trained.tree(), {"planner": self.asked.get("planner", {})}]))
         if isinstance(policy, Checkpoint):
             policy.warn_if_untrained()
@@ -146,7 +146,7 @@ class Evaluation:
             policy = policy.policy(self.settings)
         elif isinstance(policy, Checkpoint):
             policy = policy.policy(replanned)
-        elif replanned != trained:
+        elif replanned != trained or policy.world_model.device != device:  # the caller's stays where it is
             policy = policy.copy(policy.task, replanned)
         if (
             not self.saved
@@ -159,7 +159,7 @@ class Evaluation:
         policy = policy.in_area_of(task_for(policy, self.make_env))
         if trained.uav and self.settings.uav:
             warn_of_unsensed_changes(trained, self.settings)
-        policy.to(device_of(self.settings.trainer))
+        policy.to(device)
         return policy
 
 

@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.baselines import best_allowed, hover, predictive_control, random_pilot
-from wd_lightning.evaluation.flights import Pilot, Record
+from wd_lightning.evaluation.flights import Controller, Record
 from wd_lightning.sim.airspace import Airspace
 from wd_lightning.sim.fleet import Fleet, linear_gains, member_layouts, shared_rates_mbps
 from wd_lightning.sim.optimum import Hindsight
@@ -36,7 +36,7 @@ def centres(users: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return starts[squared.min(-1).sum(-1).argmin()]
 
 
-def k_means(seeds: Sequence[int]) -> Pilot:
+def k_means(seeds: Sequence[int]) -> Controller:
     """Each UAV flies to a centre of the users, matched so that the way is least, and follows it as they move."""
     goals: list[np.ndarray] = []
 
@@ -108,7 +108,7 @@ def best_response(world: World, layouts: Layouts, places: np.ndarray) -> np.ndar
     return places
 
 
-def retrace(places: np.ndarray) -> Pilot:
+def retrace(places: np.ndarray) -> Controller:
     """Keeps as near as it may to flights through these places, (steps, episodes, UAVs)."""
     remaining = iter(places)
 
@@ -121,7 +121,7 @@ def retrace(places: np.ndarray) -> Pilot:
     return pilot
 
 
-def causal_pilot(name: str, world: World, seeds: Sequence[int]) -> Pilot:
+def causal_pilot(name: str, world: World, seeds: Sequence[int]) -> Controller:
     """A baseline that needs no hindsight."""
     return k_means(seeds) if name == "k_means" else hover if name == "hover" else random_pilot(world, seeds)
 

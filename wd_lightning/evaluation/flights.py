@@ -8,7 +8,7 @@ import numpy as np
 from wd_lightning.sim.fleet import take_off
 from wd_lightning.sim.world import Layouts, World
 
-Pilot = Callable[[Any], np.ndarray]
+Controller = Callable[[Any], np.ndarray]
 """Gives a Flight an action for each episode of the batch, or a Fleet one for each UAV and episode."""
 
 
@@ -72,7 +72,7 @@ def draw(world: World, seeds: Sequence[int]) -> Layouts:
     return world.draw([np.random.default_rng(seed) for seed in seeds])
 
 
-def fly(world: World, layouts: Layouts, pilot: Pilot) -> Record:
+def fly(world: World, layouts: Layouts, pilot: Controller) -> Record:
     flight, flying = take_off(world, layouts), np.ones(layouts.start.shape, bool)
     rows, (served, present) = [], np.zeros((2, world.crowd.count, len(flying)))
     for _ in range(world.scenario.steps):
@@ -92,7 +92,7 @@ def fly(world: World, layouts: Layouts, pilot: Pilot) -> Record:
     return Record._make([*map(np.array, zip(*rows, strict=True)), user_mbps])
 
 
-def follow(actions: np.ndarray) -> Pilot:
+def follow(actions: np.ndarray) -> Controller:
     """Plays back a record's actions."""
     remaining = iter(actions)
     return lambda _: next(remaining).T

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from wd_lightning.checkpoint import Checkpoint
-from wd_lightning.devices import threads
+from wd_lightning.devices import computing
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.dream import Dream, dreams
 from wd_lightning.evaluation.site_model import READING, SiteModel
@@ -50,7 +50,7 @@ class LoadedModel:
             raise UserError(f"flights and steps should be from 1, and their product at most {MAX_IMAGINED_STEPS:,}")
         logged = isinstance(history, pd.DataFrame | str | Path)
         policy, observations, _ = self.policy.fitted_to(self.on_earth.observations(history) if logged else history)
-        with threads(1):
+        with computing(1):
             (dream,) = dreams(policy, observations, [len(observations) - 1], flights, steps, seed)
         if not self.placed:
             return dream

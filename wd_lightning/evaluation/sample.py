@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation import baselines, fleet_baselines
 from wd_lightning.evaluation.fleet_baselines import REFERENCE
-from wd_lightning.evaluation.flights import Pilot, Record, batches, draw, fly, follow, join, padded
+from wd_lightning.evaluation.flights import Controller, Record, batches, draw, fly, follow, join, padded
 from wd_lightning.evaluation.progress import Tick, silent
 from wd_lightning.sim.optimum import Hindsight
 from wd_lightning.sim.search import LARGE_CROWD
@@ -58,7 +58,7 @@ class Sample:
             raise UserError(f"baselines: no {', '.join(sorted(unknown))} here; there are {', '.join(known)}")
         return [name for name in known if wanted is None or name in (*wanted, *ALWAYS)]
 
-    def fly(self, name: str, pilot: Callable[[Sequence[int]], Pilot], tick: Tick = silent) -> Record:
+    def fly(self, name: str, pilot: Callable[[Sequence[int]], Controller], tick: Tick = silent) -> Record:
         """`pilot` makes one for each batch of seeds."""
 
         def flown(seeds: Sequence[int]) -> Record:
@@ -72,7 +72,7 @@ class Sample:
 
         return join([flown(seeds) for seeds in batches(self.world, self.seeds)])
 
-    def replay(self, plans: np.ndarray, pilot: Callable[[np.ndarray], Pilot] = follow) -> Record:
+    def replay(self, plans: np.ndarray, pilot: Callable[[np.ndarray], Controller] = follow) -> Record:
         """Fly actions that are known beforehand, (steps, episodes, ...)."""
         ends = np.cumsum([len(seeds) for seeds in batches(self.world, self.seeds)])
         parts = iter(np.split(plans, ends[:-1], axis=1))

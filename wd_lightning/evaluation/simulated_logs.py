@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from wd_lightning.evaluation.baselines import towards
-from wd_lightning.evaluation.flights import Pilot, fly
+from wd_lightning.evaluation.flights import Controller, fly
 from wd_lightning.formats.projection import LocalMap
 from wd_lightning.formats.users import origin_of
 from wd_lightning.sim.flight import Flight
@@ -17,7 +17,7 @@ AT_SEA_DEG = 30.0, -40.0
 """The origin of a scenario that has none."""
 
 
-def survey_pilot(world: World, seeds: Sequence[int]) -> Pilot:
+def survey_pilot(world: World, seeds: Sequence[int]) -> Controller:
     """Straight from one random place to the next, on a random level. It knows nothing of the signals."""
     air, steps = world.airspace, world.scenario.steps
     goals = np.array([np.random.default_rng([seed, 2]).integers(air.x.size, size=steps + 1) for seed in seeds]).T
@@ -32,7 +32,7 @@ def survey_pilot(world: World, seeds: Sequence[int]) -> Pilot:
     return pilot
 
 
-def logs_of(world: World, layouts: Layouts, pilot: Pilot) -> list[pd.DataFrame]:
+def logs_of(world: World, layouts: Layouts, pilot: Controller) -> list[pd.DataFrame]:
     """A row for each user at each step, with what the sensors read. The reward is that of arriving there."""
     flight, observations, places = Flight(world, layouts), [], []
     record, scenario, columns = fly(world, flight.layouts, pilot), world.scenario, world.observer.columns

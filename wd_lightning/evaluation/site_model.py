@@ -13,7 +13,7 @@ from wd_lightning.agent.models.belief.kriging import Process
 from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.run import Settings
-from wd_lightning.devices import threads
+from wd_lightning.devices import computing
 from wd_lightning.errors import UserError
 from wd_lightning.files import expand
 from wd_lightning.formats.logs import Log, read_log
@@ -155,7 +155,7 @@ class SiteModel:
         began_s = np.nan_to_num(flown["time_s"].min() if len(flown) else asked["time_s"].min())
         asked = asked.fillna({"time_s": began_s})
         station = asked["station"].clip(lower=-1).where(asked[PLACE].notna().all(axis=1))
-        with threads(1):
+        with computing(1):
             for number in station.dropna().astype(int).unique():
                 rows = (station == number).to_numpy()
                 if number < 0:

@@ -16,7 +16,7 @@ from wd_lightning.environments import Factory, FlatEnv, as_trained
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.agent import Agent, Forecasts
 from wd_lightning.evaluation.external import External, Failure
-from wd_lightning.evaluation.flights import Pilot, Record, join, padded
+from wd_lightning.evaluation.flights import Controller, Record, join, padded
 from wd_lightning.evaluation.playing import ENVS_AT_ONCE, Chooser, Playthrough, at_random, play
 from wd_lightning.evaluation.progress import Tick, progress_bar
 from wd_lightning.evaluation.results import Experience, Results
@@ -109,7 +109,7 @@ class Trials:
             agents.append(Agent(policy, count, forecast))
             return agents[-1]
 
-        def pilot(seeds: Sequence[int]) -> Pilot:
+        def pilot(seeds: Sequence[int]) -> Controller:
             choose = greedy(None, len(seeds))
             return lambda flight: choose(flight.observation().reshape(len(seeds), -1)).T
 

@@ -17,8 +17,8 @@ from wd_lightning.evaluation.conditions import ADJUSTABLE, require_adjustable
 from wd_lightning.evaluation.entrants import AGENT, kind_of, labelled, named
 from wd_lightning.evaluation.sample import BASELINES
 from wd_lightning.experiments.jobs import Scoring
-from wd_lightning.files import expand
-from wd_lightning.reports.words import Point
+from wd_lightning.files import LAST, expand
+from wd_lightning.reports.words import SweepPoint
 from wd_lightning.training.new_run import new_settings
 
 INCIDENTAL = ("seed", "logging.", "validation.", "trainer.accelerator", "trainer.devices", "trainer.threads")
@@ -36,7 +36,7 @@ class Arm:
     """Of the first seed, if the arm is to be trained."""
     scorings: tuple[Scoring, ...] = ()
     """Otherwise, one for each of its runs, or one for its policy."""
-    sweep: Point | None = None
+    sweep: SweepPoint | None = None
 
     @property
     def slug(self) -> str:
@@ -58,7 +58,7 @@ def _existing_runs(text: str) -> tuple[Path, ...]:
     """Or one checkpoint, which may be a pretrained policy's name."""
     if not (folder := expand(text)).is_dir():
         return (folder,)
-    runs = [folder] if (folder / "last.ckpt").exists() else sorted(p.parent for p in folder.glob("*/last.ckpt"))
+    runs = [folder] if (folder / LAST).exists() else sorted(p.parent for p in folder.glob(f"*/{LAST}"))
     if not runs:
         raise UserError(f"{folder}: neither a run folder nor a folder of them")
     _require_seeds_of_one_arm(runs)
@@ -173,7 +173,9 @@ def parse_arms(texts: Sequence[str], sweep: str | None, overrides: Tree) -> list
     for parts, value in product(each, values):
         arm = _arm(parts, lead, overrides, {setting: value} if sweep else {})
         arms.append(
-            replace(arm, name=f"{arm.name} ({swept}={value})", sweep=Point(arm.name, swept, value)) if sweep else arm
+            replace(arm, name=f"{arm.name} ({swept}={value})", sweep=SweepPoint(arm.name, swept, value))
+            if sweep
+            else arm
         )
     names = [arm.slug for arm in arms]
     for name in {name for name in names if names.count(name) > 1}:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Source, Tree, dump_yaml, lookup, merge
 from wd_lightning.errors import Interrupted, UserError
-from wd_lightning.files import expand, write_files
+from wd_lightning.files import LAST, expand, write_files
 
 RESULT = "result.json"
 Files = dict[str, bytes]
@@ -76,7 +76,7 @@ def pack_inputs(job: Job) -> dict[str, Files]:
     assert job.settings
     paths = job.settings.data_files()
     if job.settings.init_from and (start := expand(job.settings.init_from)).exists():
-        paths["init_from"] = [start / "last.ckpt" if start.is_dir() else start]
+        paths["init_from"] = [start / LAST if start.is_dir() else start]
     return {
         name: {f"{i}-{path.name}": path.read_bytes() for i, path in enumerate(files)} for name, files in paths.items()
     }
@@ -84,7 +84,7 @@ def pack_inputs(job: Job) -> dict[str, Files]:
 
 def unpack(files: Files, folder: Path) -> None:
     """In an order that a crash cannot spoil: a checkpoint makes a run resumable, and a result finished."""
-    order = sorted(files, key=lambda name: (name != "last.ckpt", name == RESULT))
+    order = sorted(files, key=lambda name: (name != LAST, name == RESULT))
     write_files(folder, {Path(name).name: files[name] for name in order})
 
 

@@ -10,14 +10,13 @@ from wd_lightning.evaluation.entrants import AGENT
 from wd_lightning.evaluation.evaluate import Evaluation
 from wd_lightning.evaluation.external import PATIENCE_S
 from wd_lightning.experiments.jobs import Job, Scoring
-from wd_lightning.files import write_files
+from wd_lightning.files import LAST, write_files
 
 
 def train_and_score(job: Job) -> dict[str, Any]:
     """All that a report needs, as primitives."""
     if job.settings:
         from wd_lightning.training.fit import fit
-        from wd_lightning.training.run_folder import LAST
 
         resumed = job.folder if (job.folder / LAST).exists() else None
         with warnings.catch_warnings():

@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,8 @@ def tune(
         while True:
             known = study.trials
             study.sampler = optuna.samplers.TPESampler(seed=len(known), n_startup_trials=8, constant_liar=True)
-            running = [optuna.Trial(study, t._trial_id) for t in known if not t.state.is_finished()]
+            id_of = partial(storage.get_trial_id_from_study_id_trial_number, storage.get_study_id_from_name("tune"))
+            running = [optuna.Trial(study, id_of(t.number)) for t in known if not t.state.is_finished()]
             if not (running := running or [study.ask() for _ in range(min(batch, trials - len(known)))]):
                 break
             for trial in running:

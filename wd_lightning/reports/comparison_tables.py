@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tabulate import LATEX_ESCAPE_RULES, tabulate
+from tabulate import tabulate
 
 from wd_lightning.evaluation.scores import mean_interval
 from wd_lightning.reports.seed_statistics import ArmRuns, chance_to_beat, episodes_to, interquartile_mean
-from wd_lightning.reports.words import SERVICE, Table, cell, inert
+from wd_lightning.reports.words import SERVICE, Cells, cell, inert
 
 DEFAULT_GAP = 0.8
 
@@ -80,7 +80,7 @@ def _reached(row: dict[str, Any]) -> str:
     return f"{median} ({row['seeds_at_threshold']} of {row['seeds']} reached {level})"
 
 
-def tables(rows: Sequence[dict[str, Any]]) -> list[Table]:
+def tables(rows: Sequence[dict[str, Any]]) -> list[Cells]:
     """The chances are shown where there are seeds to compare."""
     measures = {key: measure for key, measure in SERVICE.items() if any(row[key] is not None for row in rows)}
     scores = [["arm", "seeds", "final return", "gap closed", "episodes to threshold", "wall-clock (s)"]]
@@ -122,7 +122,7 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     return frame.assign(**{name: inert(frame[name]) for name in names}).to_csv(index=False)
 
 
-def as_markdown(table: Table) -> str:
+def as_markdown(table: Cells) -> str:
     escaped = [
         [re.sub(r"[\\`*<>|&$!]|\](?=\()|(?<![^\W_])_", r"\\\g<0>", " ".join(text.split())) for text in row]
         for row in table
@@ -130,8 +130,12 @@ def as_markdown(table: Table) -> str:
     return tabulate(escaped[1:], escaped[0], "github", disable_numparse=True)
 
 
-def as_latex(table: Table) -> str:
+def as_latex(table: Cells) -> str:
     # After a row's \\, a [ or * would be read as its option; a | is a dash in the default font encoding.
-    rules = str.maketrans(LATEX_ESCAPE_RULES | {"[": "{[}", "*": "{*}", "|": r"\textbar{}"})
+    rules = str.maketrans(
+        {sign: f"\\{sign}" for sign in "&%$#_{}"}
+        | {"^": r"\^{}", "~": r"\textasciitilde{}", "\\": r"\textbackslash{}"}
+        | {"<": r"\ensuremath{<}", ">": r"\ensuremath{>}", "[": "{[}", "*": "{*}", "|": r"\textbar{}"}
+    )
     escaped = [[" ".join(text.split()).translate(rules) for text in row] for row in table]
     return tabulate(escaped[1:], escaped[0], "latex_raw", disable_numparse=True)

@@ -8,7 +8,7 @@ from tabulate import tabulate
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
 from wd_lightning.evaluation.fleet_baselines import REFERENCE
 from wd_lightning.reports.site_text import log_scores
-from wd_lightning.reports.words import SERVICE, Table, cell, row_name
+from wd_lightning.reports.words import SERVICE, Cells, cell, row_name
 
 SCORE_COLUMNS = {
     "mean_return": ("return", ".2f"),
@@ -33,7 +33,7 @@ ERROR_COLUMNS = {
 }
 
 
-def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> Table:
+def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[str, tuple[str, str]]) -> Cells:
     shown = {key: column for key, column in columns.items() if any(key in row for row in rows.values())}
     body = [
         [name, *(cell(row.get(key), form) for key, (_, form) in shown.items())]
@@ -43,7 +43,7 @@ def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[s
     return [[title, *(header for header, _ in shown.values())], *body]
 
 
-def tables(summary: Mapping[str, Any]) -> list[Table]:
+def tables(summary: Mapping[str, Any]) -> list[Cells]:
     if "map" in summary:
         return [log_scores(summary)]
     policies = {
@@ -56,5 +56,5 @@ def tables(summary: Mapping[str, Any]) -> list[Table]:
     return [table for table in found if table[1:]]
 
 
-def for_terminal(table: Table) -> str:
+def for_terminal(table: Cells) -> str:
     return tabulate(table[1:], table[0], disable_numparse=True, colalign=["left"] + ["right"] * (len(table[0]) - 1))

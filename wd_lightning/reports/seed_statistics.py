@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from wd_lightning.reports.words import Point
+from wd_lightning.reports.words import SweepPoint
 
 MIN_SEEDS = 3
 """For an interval. A bootstrap of fewer only repeats the values themselves."""
@@ -22,7 +22,7 @@ class ArmRuns:
     slug: str
     results: list[dict[str, Any]]
     pictures: dict[str, bytes]
-    sweep: Point | None = None
+    sweep: SweepPoint | None = None
     trained: bool = True
     """Whether the comparison trained it."""
 

@@ -6,7 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from wd_lightning.config.scenario import Scenario
-from wd_lightning.reports.words import Table, cell
+from wd_lightning.reports.words import Cells, cell
 from wd_lightning.survey.site import Site
 
 
@@ -15,7 +15,7 @@ def describe_site(site: Site, scenario: Scenario) -> str:
     if site.sample is None:
         return lines[0]
     flight, ground = scenario.flight, f"; the logs give {site.ground_m:g} m on the ground" if site.ground_m else ""
-    heights = ", ".join(f"{flight.altitude_m + flight.level_m * level:.0f}" for level in range(flight.levels))
+    heights = ", ".join(f"{altitude_m:.0f}" for altitude_m in flight.altitudes_m)
     lines.append(f"Area:        {scenario.grid_size}² cells of {scenario.cell_m:g} m, a step of {scenario.step_s:g} s")
     lines.append(f"Flights:     {site.sample['flight'].nunique()}, at {heights} m above home{ground}")
     for name, (x, y, _) in site.stations.items():
@@ -26,7 +26,7 @@ def describe_site(site: Site, scenario: Scenario) -> str:
     return "\n".join(lines)
 
 
-def log_scores(summary: Mapping[str, Any]) -> Table:
+def log_scores(summary: Mapping[str, Any]) -> Cells:
     tasks = {"map": summary["map"], f"{summary['ahead_s']:g} s ahead": summary["forecast"] or {"rmse_db": {}}}
     names = dict.fromkeys(name for task in tasks.values() for name in task["rmse_db"])
     rows = [[name, *(cell(task["rmse_db"].get(name), ".2f") for task in tasks.values())] for name in names]

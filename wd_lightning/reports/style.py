@@ -46,7 +46,7 @@ def line(index: int) -> dict[str, Any]:
 
 
 @contextmanager
-def canvas(height_in: float = 2.6, width_in: float = COLUMN_IN) -> Iterator[Figure]:
+def canvas(height_in: float, width_in: float = COLUMN_IN) -> Iterator[Figure]:
     """A figure that needs no screen and leaves pyplot's state alone."""
     with matplotlib.rc_context(RC):
         yield Figure((width_in, height_in), layout="constrained")

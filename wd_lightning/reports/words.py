@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     import pandas as pd
 
-Table = list[list[str]]
+Cells = list[list[str]]
 """Rows of text, the first being the header."""
 
 
-class Point(NamedTuple):
+class SweepPoint(NamedTuple):
     """An arm's place in a sweep."""
 
     arm: str
@@ -42,6 +42,7 @@ MEASURES = {
     "gap_closed": Measure("gap closed", "gap closed (%)", ".1%"),
     **SERVICE,
 }
+LONGEST_NAME = 45
 UNITS = {
     "_per_kj": "per kJ",
     "_mm_h": "mm/h",
@@ -94,10 +95,10 @@ def in_words(setting: str) -> str:
     return f"{words} ({UNITS[suffix]})" if suffix else words
 
 
-def shortened(name: str, most: int = 45) -> str:
+def shortened(name: str) -> str:
     """Names that are paths differ at their ends."""
     name = " ".join(name.split())
-    return name if len(name) <= most else f"…{name[1 - most :]}"
+    return name if len(name) <= LONGEST_NAME else f"…{name[1 - LONGEST_NAME :]}"
 
 
 def cell(value: Any, form: str) -> str:

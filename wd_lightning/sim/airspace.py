@@ -48,7 +48,7 @@ class Airspace:
         reward = scenario.reward
         self.cost = reward.move_penalty * cells2 + reward.energy_price_per_kj * self.energy_j / 1000
         self.constrained = bool(flight.no_fly_m or flight.battery_j or flight.landing)
-        self.sure_steps = int((self._most_energy_j() <= (flight.battery_j or np.inf)).sum())
+        self.sure_steps = int((self._most_energy_j() <= flight.full_j).sum())
         """How many steps the battery pays for, whatever they are."""
         self.battery_binds = self.sure_steps < scenario.steps
         self.site = None if flight.landing is None else self._free_place(flight.landing, "flight.landing")
@@ -117,14 +117,14 @@ class Airspace:
             cell = (self.shape[0] // 2,) * 2 if start == "centre" else start
             return np.array([self.start_place(cell, "scenario.flight.start")])
         places = np.flatnonzero((self.level == 0) & self.free[self.x, self.y])
-        places = places[self.can_return(places, 0, self.scenario.flight.battery_j or np.inf)]
+        places = places[self.can_return(places, 0, self.scenario.flight.full_j)]
         if not places.size:
             raise UserError("scenario.flight.no_fly_m: the zones leave no cell to start from")
         return places
 
     def start_place(self, cell: Array, name: str) -> int:
         place, flight = self._free_place(cell, name), self.scenario.flight
-        if not self.can_return(place, 0, flight.battery_j or np.inf):
+        if not self.can_return(place, 0, flight.full_j):
             steps = self.steps_home[place]
             way = f"it takes {steps:.0f} steps and {self.energy_home_j[place]:.0f} J"
             raise UserError(

@@ -10,7 +10,7 @@ from wd_lightning.errors import UserError
 from wd_lightning.sim.arrays import Array, log10, power
 from wd_lightning.sim.rain import RainAttenuation
 
-Field = Callable[[Array, Array], Array]
+WeatherField = Callable[[Array, Array], Array]
 """The weather W at (x, y), in cells."""
 
 SIGMOIDS = {"suburban": (4.88, 0.43), "urban": (9.61, 0.16), "dense_urban": (12.08, 0.11), "high_rise": (27.23, 0.08)}
@@ -38,7 +38,7 @@ class Channel(Protocol):
     def path_loss_db(self, links: Links) -> Array:
         """The loss under a clear sky."""
 
-    def weather_loss_db(self, links: Links, field: Field) -> Array:
+    def weather_loss_db(self, links: Links, field: WeatherField) -> Array:
         """What the weather adds."""
 
     def budget_db(self, share: Array) -> Array:
@@ -55,7 +55,7 @@ class PaperChannel:
         distance_m2 = links.ground_m2 + links.altitude_m**2
         return self.settings.reference_loss_db + 5 * self.settings.exponent * log10(distance_m2)
 
-    def weather_loss_db(self, links: Links, field: Field) -> Array:
+    def weather_loss_db(self, links: Links, field: WeatherField) -> Array:
         return self.settings.weather_loss_db * links.weather
 
     def budget_db(self, share: Array) -> Array:
@@ -95,7 +95,7 @@ class LineOfSightChannel:
         clear, blocked = losses_at_28_ghz_db(distance_m, links.shadow)
         return blocked + chance * (clear - blocked) + self.band_db
 
-    def weather_loss_db(self, links: Links, field: Field) -> Array:
+    def weather_loss_db(self, links: Links, field: WeatherField) -> Array:
         distance_m, elevation_rad = _slant(links)
         k, alpha = self.rain.coefficients(elevation_rad)
         total = 0.0

@@ -40,8 +40,8 @@ def member_layouts(world: World, layouts: Layouts) -> list[Layouts]:
         # One that starts on a pad is that pad's.
         spare = iter(cell for cell in map(tuple, cells.tolist()) if cell not in pads)
         own: list = [pad if pad is not None and list(pad) in cells.tolist() else next(spare) for pad in pads]
-        places, battery_j = np.ravel_multi_index((*np.transpose(own), 0), air.shape), world.scenario.flight.battery_j
-        homing = (m.airspace.can_return(at, 0, battery_j or np.inf) for m, at in zip(members, places, strict=True))
+        places, battery_j = np.ravel_multi_index((*np.transpose(own), 0), air.shape), world.scenario.flight.full_j
+        homing = (m.airspace.can_return(at, 0, battery_j) for m, at in zip(members, places, strict=True))
         if world.scenario.flight.start == "random" and not all(homing):
             own = pads  # a lone UAV would get home from there, but a fleet needs more time
         starts[place] = [m.airspace.start_place(c, "scenario.flight.start") for m, c in zip(members, own, strict=True)]
@@ -90,7 +90,7 @@ class Fleet:
         chosen = np.moveaxis(self.server[..., None] == np.arange(len(gains)), -1, 0) & ~np.isnan(gains)
         load, best = (chosen * chosen.sum(1, keepdims=True)).sum(0), gains.max(0)
         rates = shared_rates_mbps(self.world, best, (gains * ~chosen).sum(0), load)
-        weather = np.mean([flight.radio.weather for flight in self.flights], 0)
+        weather = ([flight.radio.weather for flight in self.flights] * serving).sum(0) / np.maximum(serving.sum(0), 1)
         self.radio = Radio(None, None, rates, weather)
         self.allowed: Array = (
             np.array([self._allowed(own) for own in range(len(gains))]) if self.airspace.constrained else None
@@ -138,6 +138,10 @@ class Fleet:
         """(..., UAVs, values): each one's own. One whose flight ended before this step hears nothing."""
         rows, columns = np.array([flight.observation() for flight in self.flights]), self.world.observer.columns
         rows[..., columns.signals] = np.where(self.serving[..., None], rows[..., columns.signals], np.nan)
+        if not self.serving.all():  # its own flight stands still, and the users do not
+            rows[..., columns.users] = np.take_along_axis(rows, self.serving.argmax(0)[None, ..., None], 0)[
+                ..., columns.users
+            ]
         if self.allowed is not None:
             rows[..., columns.allowed] = np.moveaxis(self.allowed, 1, -1)
         return np.moveaxis(rows, 0, -2)

@@ -16,7 +16,7 @@ class Flight:
         self.observer, self.scenario = world.observer, world.scenario
         self.place = layouts.start.copy()[()]
         self.step = np.zeros_like(layouts.start)[()]
-        self.full_j = self.scenario.flight.battery_j or np.inf
+        self.full_j = self.scenario.flight.full_j
         self.battery_j = np.full(np.shape(self.place), self.full_j)[()]
         self.energy_j: Array = 0.0
         """Of the last move."""

@@ -37,7 +37,7 @@ class Hindsight:
         self.price = 0.0
         self.values = self.induct(0, steps, self.price)
         self.best_return = float(self.values[0, self.number[self.start]])
-        battery_j = self.scenario.flight.battery_j or np.inf
+        battery_j = self.scenario.flight.full_j
         if self.air.battery_binds:
             full_flight_j = self.air.energy_j.min() * self.scenario.steps
             for price in np.multiply(PRICES, abs(self.best_return) / full_flight_j):

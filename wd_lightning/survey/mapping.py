@@ -38,5 +38,5 @@ def map_stations(stations: Stations, survey: Survey, scenario: Scenario) -> None
         seconds.append(as_soundings(links)[0])
         kept.append(means.rows(torch.linspace(0, len(means.level) - 1, min(most, len(means.level))).round().long()))
     flight, places_m = scenario.flight, torch.tensor(list(survey.site.stations.values()))
-    levels_m = flight.altitude_m + flight.level_m * torch.arange(flight.levels)
+    levels_m = torch.tensor(flight.altitudes_m)
     stations.fit(seconds, kept, places_m, scenario.cell_m, levels_m)

@@ -4,7 +4,6 @@ Their columns are flight, time_s, x, y, z, vx, vy, reward, user, level_db, user_
 above home. Whatever is not known is NaN.
 """
 
-import re
 import warnings
 from collections.abc import Iterable
 
@@ -13,6 +12,7 @@ import pandas as pd
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
+from wd_lightning.files import by_numbers
 from wd_lightning.formats.fixes import read_fixes
 from wd_lightning.formats.link_columns import user_key
 from wd_lightning.formats.logs import Log
@@ -29,8 +29,7 @@ HEADING_GAP_S = 5.0
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """Alphabetically, with numbers by their size."""
-    return sorted(set(names), key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    return sorted(set(names), key=by_numbers)
 
 
 def ground_in(log: Log) -> float | None:

@@ -8,7 +8,7 @@ import torch
 from wd_lightning.agent.imagination import imagine
 from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.policy import Policy
-from wd_lightning.agent.records import Episodes, Record, State, Targets, each
+from wd_lightning.agent.records import AnyRecord, Episodes, State, Targets, each
 from wd_lightning.config.agent import Imagination
 from wd_lightning.training.meters import Meters
 from wd_lightning.training.replay import Replay
@@ -133,6 +133,6 @@ def _in_parts(total: int, most: int) -> list[int]:
     return [min(most, total - done) for done in range(0, total, most)]
 
 
-def _split(rows: Record, count: int) -> Iterator[Record]:
+def _split(rows: AnyRecord, count: int) -> Iterator[AnyRecord]:
     parts = ([None] * count if part is None else part.chunk(count) for part in rows)  # type: ignore[attr-defined]
     return (type(rows)(*batch) for batch in zip(*parts, strict=True))

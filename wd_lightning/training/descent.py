@@ -17,7 +17,7 @@ class Descent:
     """
 
     def __init__(self, optimizer: LightningOptimizer, clip_norm: float) -> None:
-        self.hooked, self.optimizer, self.clip_norm = optimizer, optimizer.optimizer, clip_norm
+        self.wrapped, self.optimizer, self.clip_norm = optimizer, optimizer.optimizer, clip_norm
         (self.group,) = self.optimizer.param_groups
 
     def step(self, loss: Tensor, module: LightningModule, hooks: bool) -> None:
@@ -27,7 +27,7 @@ class Descent:
         if hooks:
             with full_precision(loss):  # Lightning wraps the whole step in autocast, which is for forward passes only
                 module.manual_backward(loss)
-                self.hooked.step()
+                self.wrapped.step()
         else:
             loss.backward()
             self._step_without_hooks()

@@ -57,6 +57,7 @@ class Dyna(LightningModule):
             now = Clock(self.actor.steps, self.actor.episodes, self.replay.written)
             self.learn(Round(self.settings, self.learned, now))
             self.learned = now
+            self.policy.elsewhere.clear()
 
     def learn(self, flown: Round) -> None:
         settings, model = self.settings, self.policy.model

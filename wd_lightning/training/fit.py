@@ -20,10 +20,11 @@ from wd_lightning.config.fields import differences
 from wd_lightning.config.names import in_full
 from wd_lightning.config.run import MAX_SCORED_STEPS, Settings
 from wd_lightning.config.sources import Source
-from wd_lightning.devices import device_of, devices, threads
+from wd_lightning.devices import computing, device_of, devices
 from wd_lightning.environments import Factory, env_factory, factory_source
 from wd_lightning.errors import Interrupted, UserError
 from wd_lightning.files import command_line
+from wd_lightning.process import log_level
 from wd_lightning.survey.site import Site
 from wd_lightning.training.board import Board
 from wd_lightning.training.dyna import Dyna
@@ -77,7 +78,7 @@ def fit(
     source = saved or (Checkpoint(settings.init_from) if settings.init_from else None)
     make_env = env_factory(settings, env, source.task if source else None)
     with ExitStack() as stack:
-        stack.enter_context(threads(settings.trainer.threads))
+        stack.enter_context(computing(settings.trainer.threads))
         stack.enter_context(_quiet_libraries())
         dyna = Dyna(settings, make_env, watched=bool(callbacks))
         stack.callback(dyna.actor.close)
@@ -182,15 +183,7 @@ def _name(configs: Sequence[Source], settings: Settings) -> str:
 @contextmanager
 def _quiet_libraries() -> Iterator[None]:
     """Their notes are about features that a run does not use, and TorchRL's go to standard output."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric", "torchrl")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", PossibleUserWarning)
-            warnings.filterwarnings("ignore", module="lightning")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+    with log_level(logging.WARNING, "lightning.pytorch", "lightning.fabric", "torchrl"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        warnings.filterwarnings("ignore", module="lightning")
+        yield

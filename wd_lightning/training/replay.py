@@ -32,7 +32,9 @@ class Replay:
         self.bytes = capacity * (8 * observation_size + 32)
         self.capacity, self.stride, self.generator = capacity, stride, generator
         self.buffer = ReplayBuffer(storage=LazyTensorStorage(capacity, device="cpu"), generator=generator)
-        self.slices: dict[int, ReplayBuffer] = {}
+        self.slices = ReplayBuffer(storage=self.buffer.storage)
+        """The same rows, with a sampler of runs. A storage keeps every buffer that was ever made over it."""
+        self.samplers: dict[int, SliceSampler] = {}
         self.rows: dict[str, Tensor] = {}
         """Views of the filled part. Reading them takes half as long as indexing the buffer."""
         self.written = 0
@@ -52,12 +54,12 @@ class Replay:
         self.buffer.extend(rows)
         if len(self.rows.get("age", ())) < self.capacity:
             self.rows = self.buffer.storage[:].to_dict()
-        self.slices.clear()  # a sampler that was kept would order the episodes otherwise than one after a resume
+        self.samplers.clear()  # a sampler that was kept would order the episodes otherwise than one after a resume
 
     def sample_episodes(self, count: int, length: int, device: torch.device) -> Episodes:
         """Runs from anywhere in an episode, or whole episodes where those are shorter."""
-        if length not in self.slices:
-            sampler = SliceSampler(
+        if length not in self.samplers:
+            self.samplers[length] = SliceSampler(
                 slice_len=length,
                 traj_key="episode",
                 step_key="age",
@@ -68,9 +70,10 @@ class Replay:
                 truncated_key=None,
                 init_key=None,
             )
-            self.slices[length] = ReplayBuffer(storage=self.buffer.storage, sampler=sampler, generator=self.generator)
+        self.slices.set_sampler(self.samplers[length])
+        self.slices.set_rng(self.generator)
         with torch.device("cpu"):
-            rows, info = self.slices[length].sample(count * length, return_info=True)
+            rows, info = self.slices.sample(count * length, return_info=True)
         valid = info["collector", "mask"]
         flown = int(valid.sum(1).max())
         return _episodes(rows[:, :flown], valid[:, :flown], device)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.errors import UserError, writing
-from wd_lightning.files import expand, hold
+from wd_lightning.files import LAST, expand, hold
 
 ROOT = Path("checkpoints")
-LAST, BEST, CONFIG, METRICS, VALIDATION = ("last.ckpt", "best.ckpt", "config.yaml", "metrics.csv", "validation.csv")
+BEST, CONFIG, METRICS, VALIDATION = ("best.ckpt", "config.yaml", "metrics.csv", "validation.csv")
 
 
 def _new_folder(name: str) -> Path:

@@ -10,8 +10,9 @@ from lightning.pytorch.plugins import CheckpointIO
 
 from wd_lightning.checkpoint import Checkpoint, write
 from wd_lightning.errors import UserError
+from wd_lightning.files import LAST
 from wd_lightning.training.board import Board
-from wd_lightning.training.run_folder import BEST, LAST
+from wd_lightning.training.run_folder import BEST
 from wd_lightning.training.validation import Row, Validation
 
 

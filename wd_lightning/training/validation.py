@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Callback, Trainer
 
-from wd_lightning.agent.layers import full_precision
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, episode_seeds
 from wd_lightning.evaluation.entrants import AGENT
@@ -57,8 +56,7 @@ class Validation(Callback):
             from wd_lightning.reports.dream import dream_still
             from wd_lightning.reports.flight_figures import episode_figures
 
-            with full_precision(dyna.q_learner.unit):
-                figures = episode_figures(results) | {"dream": dream_still(results)}
+            figures = episode_figures(results) | {"dream": dream_still(results)}
             for name, figure in figures.items():
                 if figure:
                     self._show(f"validation/{name}", figure, actor.steps)
@@ -71,8 +69,7 @@ class Validation(Callback):
         from wd_lightning.reports.site_figures import learned_map
 
         policy = dyna.policy.copy(dyna.policy.task, self.settings)
-        with full_precision(policy.q_learner.unit):
-            figure = learned_map(SiteModel(policy.model, dyna.actor.site, self.settings))
+        figure = learned_map(SiteModel(policy.model, dyna.actor.site, self.settings))
         self._show("world_model/radio_map", figure, dyna.actor.steps)
 
     def _show(self, tag: str, figure: Any, step: int) -> None:

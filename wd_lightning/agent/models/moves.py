@@ -47,7 +47,8 @@ class Moves(nn.Module):
             before, after = layout.vehicle(image.observation).own.unbind(1)
             # A value that ends at its bound may have been stopped short, and one that stays there says nothing.
             weight = torch.where((after > layout.low) & (after < layout.high), 1.0, AT_BOUND * (after != before))
-            self.sums.index_add_(1, image.action[:, 0], torch.stack([(after - before) * weight, weight]))
+            told = torch.stack([(after - before) * weight, weight]).cpu()  # a GPU would add in no fixed order
+            self.sums.copy_(self.sums.cpu().index_add(1, image.action[:, 0].cpu(), told))
         self.effects.copy_(self.sums[0] / self.sums[1].clamp(min=AT_BOUND))
         before, after = layout.vehicle(last.observation).own.unbind(1)
         missed = (self(layout, before, last.action[:, 0]) - after)[:, :2].abs().amax(-1) > self.stride / 4

@@ -18,7 +18,7 @@ from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.models.belief.outlook import Memory
 from wd_lightning.agent.models.belief.radio import DrawnSky, Sight
 from wd_lightning.agent.models.belief.team import Teammates, TeamReward
-from wd_lightning.agent.records import Episodes, Record, State, Transitions, each
+from wd_lightning.agent.records import AnyRecord, Episodes, State, Transitions, each
 from wd_lightning.agent.trust import Errors
 from wd_lightning.agent.value_iteration import Chart
 
@@ -49,13 +49,13 @@ class FleetModel(BeliefModel):
         self.reward.refresh()
         super().refresh()
 
-    def _teams(self, rows: Record) -> Record:
+    def _teams(self, rows: AnyRecord) -> AnyRecord:
         return each(lambda part: part.unflatten(0, (-1, self.vehicles)), rows)
 
-    def _one(self, rows: Record, vehicle: int = 0) -> Record:
+    def _one(self, rows: AnyRecord, vehicle: int = 0) -> AnyRecord:
         return each(lambda part: part[:, vehicle], self._teams(rows))
 
-    def _shared(self, teams: Record) -> Record:
+    def _shared(self, teams: AnyRecord) -> AnyRecord:
         return each(lambda part: part[:, None].expand(-1, self.vehicles, *part.shape[1:]).flatten(0, 1), teams)
 
     def _apart(self, batch: Episodes) -> Episodes:
@@ -111,7 +111,7 @@ class FleetModel(BeliefModel):
         teams = -(-len(batch.age) // self.vehicles)
         return super().start(self._apart(each(lambda part: part[:teams, :1], batch)), generator)
 
-    def _for_teams(self, draw: Callable[[int], Record], rows: int) -> Record:
+    def _for_teams(self, draw: Callable[[int], AnyRecord], rows: int) -> AnyRecord:
         return self._shared(draw(rows // self.vehicles))
 
     def _renewed(self, sky: DrawnSky, generator: torch.Generator) -> DrawnSky:

@@ -21,7 +21,7 @@ from wd_lightning.agent.models.belief.reward import Reward
 from wd_lightning.agent.models.belief.sky import Readings
 from wd_lightning.agent.models.belief.zones import Zones
 from wd_lightning.agent.models.vehicle import VehicleModel
-from wd_lightning.agent.records import Episodes, Outcome, Record, State, Transitions, each
+from wd_lightning.agent.records import AnyRecord, Episodes, Outcome, State, Transitions, each
 from wd_lightning.agent.task import Task
 from wd_lightning.agent.trust import Errors
 from wd_lightning.agent.value_iteration import Chart
@@ -121,7 +121,7 @@ class BeliefModel(VehicleModel):
         """The same states, each under a sky that is drawn from what it believes."""
         return state._replace(hidden=DrawnSky(*kalman.sample(state.memory.belief, self.radio.statistics, generator)))
 
-    def _for_teams(self, draw: Callable[[int], Record], rows: int) -> Record:
+    def _for_teams(self, draw: Callable[[int], AnyRecord], rows: int) -> AnyRecord:
         """Something drawn for each row, which teammates share."""
         return draw(rows)
 

@@ -58,8 +58,7 @@ class Reward(nn.Module):
 
     def _fit_level(self, signals: Tensor, present: Tensor, level: Tensor, episode: Tensor) -> None:
         """Mainly from differences within each episode, in which an offset of its signals cancels."""
-        low, high = signals[present > 0].aminmax()
-        self.span.copy_(torch.stack([low, (KNOTS - 1) / (high - low).clamp(min=1e-3)]))
+        self._spread_knots(signals[present > 0])
         places, least, count = self._places(signals, present)
         mean = (curves.basis(places, KNOTS) * present[..., None]).sum(1) / count[:, None]
         design = torch.cat([mean, curves.basis(least, KNOTS), count.log()[:, None]], -1)
@@ -71,14 +70,22 @@ class Reward(nn.Module):
             for weight in curves.SMOOTHINGS[2:]
             for first, second in ((UNUSED, 0), (0, UNUSED))
         ]
-        rows = torch.cat([design, level[:, None]], -1)
-        _, group, sizes = episode.unique(return_inverse=True, return_counts=True)
-        means = rows.new_zeros(len(sizes), rows.shape[1]).index_add(0, group, rows) / sizes[:, None]
-        rows = rows - means[group].lerp(rows.mean(0), BETWEEN_WEIGHT)
+        rows = within_episodes(torch.cat([design, level[:, None]], -1), episode)
         fitted, _ = curves.least_squares(rows[:, :-1], rows[:, -1], penalties, SLACK)
         self.curves.copy_(fitted[:-1].view_as(self.curves))
         self.crowd_weight.copy_(fitted[-1])
         self.curves[1] += (level - self.level(signals, present)).mean()
+
+    def _spread_knots(self, values: Tensor) -> None:
+        low, high = values.aminmax()
+        self.span.copy_(torch.stack([low, (KNOTS - 1) / (high - low).clamp(min=1e-3)]))
+
+
+def within_episodes(rows: Tensor, episode: Tensor) -> Tensor:
+    """Less most of their own episode's mean. It is summed on the CPU, since a GPU would add in no fixed order."""
+    _, group, sizes = episode.cpu().unique(return_inverse=True, return_counts=True)
+    sums = torch.zeros(len(sizes), rows.shape[1], device="cpu").index_add(0, group, rows.cpu())
+    return rows - (sums / sizes[:, None])[group].to(rows).lerp(rows.mean(0), BETWEEN_WEIGHT)
 
 
 def efforts(move: Tensor) -> Tensor:

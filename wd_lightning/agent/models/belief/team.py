@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from wd_lightning.agent.models.belief import curves
-from wd_lightning.agent.models.belief.reward import BETWEEN_WEIGHT, KNOTS, SLACK, Reward, efforts
+from wd_lightning.agent.models.belief.reward import KNOTS, SLACK, Reward, efforts, within_episodes
 
 NEPERS = math.log(10) / 10
 DOUBT_DB = 0.5
@@ -76,7 +76,6 @@ class TeamReward(Reward):
 
     def fit(self, signals: Tensor, present: Tensor, move: Tensor, reward: Tensor, episode: Tensor) -> None:
         """From single steps. `signals` is (steps, vehicles, users), and `move` (steps, vehicles, 3)."""
-        _, group, sizes = episode.unique(return_inverse=True, return_counts=True)
         shares = present / present.sum(1, keepdim=True).clamp(min=1)
         ridge = 1e-4 * torch.eye(4, device="cpu")
         penalties = [torch.block_diag(weight * curves.bending(KNOTS), ridge) for weight in curves.SMOOTHINGS[1:]]
@@ -87,14 +86,12 @@ class TeamReward(Reward):
             quality, load = (
                 part[..., 0] for part in self._links(signals[:, 0, :, None], present[..., None], mates, 1e-3)
             )
-            low, high = quality[present > 0].aminmax()
-            self.span.copy_(torch.stack([low, (KNOTS - 1) / (high - low).clamp(min=1e-3)]))
-            basis = curves.basis((quality - low) * self.span[1], KNOTS)
+            self._spread_knots(quality[present > 0])
+            basis = curves.basis((quality - self.span[0]) * self.span[1], KNOTS)
             mean = ((shares / load.exp() if divided else shares)[:, None] @ basis)[:, 0]
             crowding = (shares * load).sum(1, keepdim=True) * (not divided)
             rows = torch.cat([mean, crowding, efforts(move).sum(1), reward[:, None]], 1)
-            means = rows.new_zeros(len(sizes), rows.shape[1]).index_add(0, group, rows) / sizes[:, None]
-            centred = rows - means[group].lerp(rows.mean(0), BETWEEN_WEIGHT)
+            centred = within_episodes(rows, episode)
             fitted, error = curves.least_squares(centred[:, :-1], centred[:, -1], penalties, SLACK)
             return error, torch.cat([fitted, (rows[:, -1] - rows[:, :-1] @ fitted).mean()[None]])
 

@@ -9,7 +9,7 @@ from wd_lightning.agent.onnx_graph import to_onnx
 from wd_lightning.agent.policy import Policy
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.names import in_full
-from wd_lightning.devices import threads
+from wd_lightning.devices import computing
 from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.evaluation.agent import Agent
@@ -63,7 +63,7 @@ def export(ckpt_path: str | Path, out: str | Path, env: Factory | None = None, *
     make_env, policy = env_factory(settings, env, saved.task), saved.policy(settings)
     task = task_for(policy, make_env)
     policy = policy.in_area_of(task)
-    with threads(settings.trainer.threads):
+    with computing(settings.trainer.threads):
         model = to_onnx(policy, task.observation_size)
         share = agreement(model, policy, make_env)
     if share < REQUIRED_AGREEMENT:
