@@ -32,7 +32,7 @@ class Replay:
         self.bytes = capacity * (8 * observation_size + 32)
         self.capacity, self.stride, self.generator = capacity, stride, generator
         self.buffer = ReplayBuffer(storage=LazyTensorStorage(capacity, device="cpu"), generator=generator)
-        self.slices = ReplayBuffer(storage=self.buffer.storage)
+        self.slices = ReplayBuffer(storage=self.buffer.storage, generator=generator)
         """The same rows, with a sampler of runs. A storage keeps every buffer that was ever made over it."""
         self.samplers: dict[int, SliceSampler] = {}
         self.rows: dict[str, Tensor] = {}
