@@ -67,7 +67,7 @@ ARMS = {
     "storm_front_ppo": fair_ppo("storm_front"),
     "fleet": ours("fleet", marks=(10,), variants=("Q alone", "2 UAVs", "6 UAVs")),
     "fleet_mappo": ("mappo:searched", THREE, {"marks": (100, 250, 500, 1000, 2500)}),
-    "cartpole": gym_task("CartPole-v1", 475, seeds=range(16, 21)),  # lower ones were met in its design
+    "cartpole": gym_task("CartPole-v1", 475, seeds=range(21, 26)),  # lower ones were met in its design
     "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model"),
     "cartpole_dqn": ("peers:gym_peer", SEEDS, {"env_id": "CartPole-v1", "goal": 475}),
     "acrobot": gym_task("Acrobot-v1", -100),

@@ -172,6 +172,14 @@ def test_a_trial_keeps_the_better_policy_while_the_model_is_trusted():
     assert hold_trial(policy, None) and policy.acting is policy
 
 
+@pytest.mark.parametrize(("chance", "expected"), [(0.25, 11 + 0.75 * 12 + 0.75**2 * 13), (0.005, 11 + 12 + 13)])
+def test_a_trial_counts_the_chance_of_an_end_unless_it_is_faint(chance, expected):
+    policy, known = counting_model().policy, State(torch.tensor([[0.0], [3.0]]))
+    certain, policy.decide = policy.model.imagine, lambda *_: torch.ones(2, dtype=torch.long)
+    policy.model.imagine = lambda *given: certain(*given)._replace(end_chance=torch.full((2, 1), chance))
+    assert imagined_returns(policy.model, policy, known)[0] == expected
+
+
 def test_planners_by_hand():
     dyna = counting_model()
     settings = dyna.settings.planner.model_copy(update={"horizon": 2})

@@ -48,6 +48,8 @@ class Outcome(NamedTuple):
     """The reward less the cost of the move, from a model that has Q learn relative to it."""
     others: Tensor | float = 0.0
     """The part of a team's reward that is due to the other vehicles' moves."""
+    end_chance: Tensor | None = None
+    """From a model that rounds it to give `terminated`."""
 
 
 class Transitions(NamedTuple):

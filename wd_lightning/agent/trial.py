@@ -18,6 +18,8 @@ TRIAL_STARTS, TRIAL_STEPS = 64, 500
 STANDARD_ERRORS = 2
 TRIAL_TRUST = 0.5
 """A model with less trust than this is no judge, and the newest policy acts."""
+FAINT_CHANCE = 0.01
+"""Of an end. A network never gives exactly none, so one under this counts as none."""
 KNOWN_STATES = 2048
 """So many real states show where the model has been taught."""
 
@@ -27,16 +29,21 @@ def poor_reward(model: Model) -> Tensor:
 
 
 def imagined_returns(model: Model, policy: Policy, known: State) -> Tensor:
-    """A rollout that strays beyond the known states earns a poor reward from then on: the model is no guide there."""
+    """Expected over the chance of an end at each step, so that a policy gains nothing by skirting a blurred limit.
+
+    A rollout that strays beyond the known states earns a poor reward from then on: the model is no guide there.
+    """
     (low, high), planned, poor = known.observation.aminmax(dim=0), policy.plans, poor_reward(model)
     env, margin = ModelEnv(model, each(lambda part: part[:TRIAL_STARTS], known)), (high - low) / 20 + 1e-3
-    total, inside = torch.zeros_like(env.alive), torch.ones_like(env.alive)
+    total, going = torch.zeros_like(env.alive), torch.ones_like(env.alive)
     for number, step in enumerate(env.rollout(lambda state, _: policy.decide(state, planned)[:, None], TRIAL_STEPS)):
-        total += step.outcome.reward.where(step.alive * inside > 0, 0)
-        seen = step.outcome.state.observation
-        strays = inside * env.alive * ~((low - margin <= seen) & (seen <= high + margin)).all(-1, keepdim=True)
-        total, inside = total + strays * poor * (TRIAL_STEPS - 1 - number), inside - strays
-        if not (env.alive * inside).any():
+        outcome, seen = step.outcome, step.outcome.state.observation
+        total += (going * outcome.reward).where(going > 0, 0)
+        chance = outcome.terminated if outcome.end_chance is None else outcome.end_chance
+        going = going * env.alive * (1 - chance).where(chance > FAINT_CHANCE, 1)
+        strays = going * ~((low - margin <= seen) & (seen <= high + margin)).all(-1, keepdim=True)
+        total, going = total + strays * poor * (TRIAL_STEPS - 1 - number), going - strays
+        if not going.any():
             break
     return total[:, 0]
 

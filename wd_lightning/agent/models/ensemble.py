@@ -52,7 +52,7 @@ class EnsembleModel(Model):
         following = state.observation[:, None] + self.change_scale.restore(mean[..., :-2])
         varies = (self.reward_scale.variance > 0) | (self.reward_scale.count == 0)
         reward = self.reward_scale.restore(mean[..., -2] * varies)
-        return Outcome(State(following.flatten(0, 1)), reward, certain, trust)
+        return Outcome(State(following.flatten(0, 1)), reward, certain, trust, end_chance=terminated)
 
     def loss(self, batch: Episodes, generator: torch.Generator) -> Tensor:
         state, following = self.encode(batch)
