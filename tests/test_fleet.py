@@ -126,7 +126,7 @@ def test_a_random_start_always_leaves_a_way_home():
 
 
 def test_a_uav_that_is_down_reports_neither_its_old_weather_nor_old_users():
-    env = WeatherAwareUAVEnv({"fleet.count": 2, "users.mobility": "random_waypoint", "flight.battery_j": 1e6})
+    env = WeatherAwareUAVEnv({"fleet.count": 2, "users.mobility": "gauss_markov", "flight.battery_j": 1e6})
     env.reset(seed=0)
     env.flight.aloft[0] = False
     for _ in range(5):
