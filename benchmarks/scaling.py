@@ -59,7 +59,7 @@ def reading(rows):
     return lambda: gym.make(ID, scenario={"users.file": "users.csv"})
 
 
-def learning_from_logs(hours):
+def write_logs(hours):
     """Each is an hour at 30 rows a second, between random places at 5 m/s."""
     time_s = np.arange(108_000) / 30
     for hour in range(hours):
@@ -70,7 +70,42 @@ def learning_from_logs(hours):
         level = -11 * np.log10((x - 200) ** 2 + (y - 300) ** 2 + 40**2) + generator.normal(-30, 3, len(x))
         rows = np.column_stack([time_s, 45 + y / 111_132, 7 + x / 78_847, np.full(len(x), 40), level])
         np.savetxt(f"{hour}.csv", rows, "%.7f", ",", header="time,lat,lon,alt_m,rsrp", comments="")
+
+
+def learning_from_logs(hours):
+    write_logs(hours)
     return lambda: wd.fit(QUIET, logs="*.csv")
+
+
+def scoring_logs(hours):
+    write_logs(1 + hours)
+    run = wd.fit(QUIET, logs="0.csv", steps=100)
+    return lambda: wd.evaluate(run.folder, logs=[f"{hour + 1}.csv" for hour in range(hours)]).summary()
+
+
+def piloting(users):
+    pilot, generator = wd.load_pilot("noisy", **{"scenario.origin_deg": [45, 7]}), np.random.default_rng(0)
+    places = dict(enumerate(map(tuple, generator.uniform([45, 7], [45.002, 7.003], (users, 2)))))
+    gains_db = dict.fromkeys(places, -115.0)
+    return lambda: [pilot.step(second, (45.001, 7.001, 100), places, gains_db) for second in range(100)]
+
+
+def exported(users):
+    import onnxruntime
+
+    policy, env = wd.load_policy("default"), gym.make(ID, scenario={"users.count": users})
+    observation, options = env.reset(seed=0)[0], onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    model = import_module("wd_lightning.agent.onnx_graph").to_onnx(policy, len(observation))
+    session = onnxruntime.InferenceSession(model, options)
+    feed = {"observation": observation[None], "state": policy.predict(observation)[1]}
+    return lambda: [session.run(None, feed)[0] for _ in range(1000)]
+
+
+def flying_a_fleet(count):
+    env = wd.WeatherAwareUAVEnv({"include": "fleet", "scenario.fleet.count": count})
+    policy, (observation, _) = wd.load_policy("fleet", env), env.reset(seed=0)
+    return lambda: [env.step(policy.predict(observation)[0])[1] for _ in range(50)]
 
 
 def planning(side):
@@ -95,13 +130,21 @@ CASES = {
     "fit: users": (10, lambda n: training(**{"scenario.users.count": n})),
     "fit: episode length": (100, lambda n: training(**{"scenario.steps": n})),
     "fit --logs: hours at 30 rows a second": (1, learning_from_logs),
+    "eval --logs: hours": (1, scoring_logs),
+    "pilot.step, 100 times: users": (10, piloting),
+    "a fleet's 50 steps and decisions: UAVs": (3, flying_a_fleet),
     "plan: grid side (100× the cells)": (64, planning),
     "resume: replay": (16_000, resuming),
     "eval: users": (10, lambda n: scoring(**{"scenario.users.count": n})),
     "eval: grid side (100× the cells)": (64, lambda n: scoring(4, **{"scenario.grid_size": n})),
     "eval: episode length": (100, lambda n: scoring(**{"scenario.steps": n})),
     "eval: episodes": (200, scoring),
-    "predict: batch": (100, predicting),
+    "eval --out: users": (
+        10,
+        lambda n: command("eval", "--ckpt_path", "default", "--episodes", 5, "--users", n, "--out", "out"),
+    ),
+    "predict, 20 times: batch": (100, predicting),
+    "ONNX, 1,000 decisions: users": (10, exported),
     "export: users": (
         10,
         lambda n: command("export", "--ckpt_path", "default", "--out", "p.onnx", "--scenario.users.count", n),

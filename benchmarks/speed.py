@@ -82,9 +82,9 @@ def decision_times(folder):
     return [1e6 * seconds(call, 2000) for call in calls]
 
 
-def pilot_time():
+def pilot_time(name):
     """Microseconds for a step of the pilot, among ten users."""
-    pilot, generator = wd_lightning.load_pilot("noisy", **{"scenario.origin_deg": [45, 7]}), np.random.default_rng(0)
+    pilot, generator = wd_lightning.load_pilot(name, **{"scenario.origin_deg": [45, 7]}), np.random.default_rng(0)
     users = dict(enumerate(map(tuple, generator.uniform([45, 7], [45.002, 7.003], (10, 2)))))
     clock, fix = itertools.count(), (45.001, 7.001, 100)
     return 1e6 * seconds(lambda: pilot.step(next(clock), fix, users, dict.fromkeys(users, -115.0)), 100)
@@ -148,8 +148,9 @@ def measure(folder):
     eager, exported = decision_times(folder)
     yield "predict, µs", eager, eager / (1e6 / peer), "an SB3 DQN step"
     yield "ONNX decision, µs", exported, exported / (1e6 / peer), "an SB3 DQN step"
-    took = pilot_time()
-    yield "pilot.step, µs", took, took / (1e6 / peer), "an SB3 DQN step"
+    for name in ("noisy", "city"):
+        took = pilot_time(name)
+        yield f"pilot.step in {name}, µs", took, took / (1e6 / peer), "an SB3 DQN step"
     two, ten = map(fleet_time, (2, 10))
     yield "a decision of 10 UAVs, µs", ten, ten / two, "one of 2"
     yield two_workers(folder, seeds=2, episodes=10)

@@ -172,6 +172,18 @@ def test_a_trial_keeps_the_better_policy_while_the_model_is_trusted():
     assert hold_trial(policy, None) and policy.acting is policy
 
 
+def test_without_trust_a_policy_is_kept_only_through_a_clear_lapse():
+    policy, good = counting_model().policy, [0, 1] * 10
+    policy.model.reward_scale.count.fill_(1)
+    assert hold_trial(policy, None, [0] * 20 + good, new=5) and policy.acting is policy
+    policy.q_learner.offset += 1
+    assert hold_trial(policy, None, good + [0, 0, 1] * 7, new=5) and policy.acting is policy
+    assert not hold_trial(policy, None, good + [0] * 20, new=5)
+    assert policy.acting.q_learner.offset == policy.q_learner.offset - 1
+    assert hold_trial(policy, None, good + [0] * 20 + [1] * 20, new=5) and policy.acting is policy
+    assert policy.kept.policy.q_learner.offset == policy.q_learner.offset
+
+
 @pytest.mark.parametrize(("chance", "expected"), [(0.25, 11 + 0.75 * 12 + 0.75**2 * 13), (0.005, 11 + 12 + 13)])
 def test_a_trial_counts_the_chance_of_an_end_unless_it_is_faint(chance, expected):
     policy, known = counting_model().policy, State(torch.tensor([[0.0], [3.0]]))

@@ -4,9 +4,10 @@ Once a task is solved its failures grow rare, Q flattens, and its greedy policy 
 model show that before a real episode does, as in ME-TRPO (Kurutach et al. 2018).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from wd_lightning.agent.model_env import ModelEnv
@@ -17,7 +18,9 @@ from wd_lightning.agent.records import State, each
 TRIAL_STARTS, TRIAL_STEPS = 64, 500
 STANDARD_ERRORS = 2
 TRIAL_TRUST = 0.5
-"""A model with less trust than this is no judge, and the newest policy acts."""
+"""A model with less trust than this is no judge, and real episodes are."""
+STRETCH_EPISODES, LAPSE_ERRORS = 20, 3
+"""The best of many stretches is lucky too, so a lapse must be larger than a lead in the model."""
 FAINT_CHANCE = 0.01
 """Of an end. A network never gives exactly none, so one under this counts as none."""
 KNOWN_STATES = 2048
@@ -48,17 +51,33 @@ def imagined_returns(model: Model, policy: Policy, known: State) -> Tensor:
     return total[:, 0]
 
 
-def hold_trial(policy: Policy, known: Callable[[int], State]) -> bool:
-    """Whether the newest policy is the one that is scored and deployed from now on. `known` samples real states.
+def has_lapsed(policy: Policy, returns: Sequence[float], new: int) -> bool:
+    """Whether the latest real episodes are clearly worse than the best stretch, after which a policy is kept."""
+    kept = policy.kept
+    assert kept
+    if len(returns) < STRETCH_EPISODES:
+        return False
+    stretches = sliding_window_view(returns, STRETCH_EPISODES)[::-1]
+    since = int(stretches.mean(1).argmax())
+    if since < new or not kept.policy.model.reward_scale.count:
+        kept.take(policy)
+        return False
+    best, latest = stretches[since], stretches[0]
+    return bool(best.mean() - latest.mean() > LAPSE_ERRORS * ((best.var() + latest.var()) / STRETCH_EPISODES) ** 0.5)
 
+
+def hold_trial(policy: Policy, known: Callable[[int], State], returns: Sequence[float] = (), new: int = 0) -> bool:
+    """Whether the newest policy is the one that is scored and deployed from now on.
+
+    `known` samples real states. `returns` are of real episodes, of which the last `new` ended since the last trial.
     It must win clearly, since each change is a chance to be misled by the model. But a policy that earns next to
     nothing is not worth keeping, as where the model has yet to learn of a rare goal.
     """
     kept, model = policy.kept, policy.model
     assert kept
     if policy.world_model.trust.value < TRIAL_TRUST:
-        kept.in_force.fill_(False)
-        return True
+        kept.in_force.fill_(lapsed := has_lapsed(policy, returns, new))
+        return not lapsed
     if kept.in_force:
         states = known(KNOWN_STATES)
         newest, held = (imagined_returns(model, rival, states) for rival in (policy, kept.policy))

@@ -23,6 +23,7 @@ from wd_lightning.training.schedule import Clock, Round
 
 EXAMINE_STEPS = 70
 """Where the model's error is only logged, one round in this many steps is examined."""
+JUDGED_EPISODES = 1000
 
 
 class Dyna(LightningModule):
@@ -73,8 +74,13 @@ class Dyna(LightningModule):
             if copy_due:
                 self.q_learner.copy_to_target(self.world_model.trust.value)
         if settings.holds_trials and flown.passed(settings.q.trial_every, "steps"):
-            with torch.no_grad(), full_precision(self.q_learner.unit):
-                self.meters.add("trials_won", hold_trial(self.policy, self.batches.starts))
+            self._hold_trial(flown)
+
+    def _hold_trial(self, flown: Round) -> None:
+        rows, every = self.actor.rows[-JUDGED_EPISODES:], self.settings.q.trial_every
+        new = sum(step > flown.before.steps // every * every for _, step, *_ in rows)
+        with torch.no_grad(), full_precision(self.q_learner.unit):
+            self.meters.add("trials_won", hold_trial(self.policy, self.batches.starts, [row[2] for row in rows], new))
 
     def _take_in(self, flown: Round) -> None:
         """Update the scales, and examine the model on the round's transitions before it trains on them."""
