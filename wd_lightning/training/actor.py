@@ -59,7 +59,7 @@ class Actor:
             keeping, epsilon = cutoff is None or self.episodes < cutoff, self.epsilon
             observations = np.array([collector.observation for collector in self.collectors])
             actions, state = policy.act(observations, memory, self.explorer.draw(observations, epsilon), learning=True)
-            memory = policy.model.remember(state)
+            memory = policy.model.remember(state) if policy.model.memory_size else memory
             for i, (collector, action) in enumerate(zip(self.collectors, actions.tolist(), strict=True)):
                 step = collector.step(action)
                 self.steps += 1

@@ -29,7 +29,10 @@ class RealStep(NamedTuple):
 
 
 class FlatWrapper(GymWrapper):
-    """`FlatEnv` has checked and flattened all that TorchRL's own readers would, in as long as a step takes."""
+    """`FlatEnv` has checked and flattened every value. TorchRL's own checks would take longer than the step."""
+
+    def step(self, tensordict: Any) -> Any:
+        return tensordict.set("next", self._step(tensordict))  # the method that TorchRL has subclasses write
 
     def read_action(self, action: Tensor) -> Any:
         return action.tolist()

@@ -8,6 +8,8 @@ from torch.optim.adam import adam
 
 from wd_lightning.agent.layers import full_precision
 
+FADED = 1e-25
+
 
 class Descent:
     """Adam with clipped gradients.
@@ -37,6 +39,11 @@ class Descent:
         if (excess := self._excess(gradients)) is not None:
             for gradient in gradients:
                 gradient.div_(excess)
+
+    def clear_faded_moments(self) -> None:
+        """Those of a dead unit would decay into denormal numbers, on which CPUs are slow."""
+        for moment in (state["exp_avg"] for state in self.optimizer.state.values()):
+            moment.masked_fill_(moment.abs() < FADED, 0)
 
     def _learning(self) -> tuple[list[Tensor], list[Tensor]]:
         parameters = [parameter for parameter in self.group["params"] if parameter.grad is not None]

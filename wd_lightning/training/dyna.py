@@ -24,6 +24,7 @@ from wd_lightning.training.schedule import Clock, Round
 EXAMINE_STEPS = 70
 """Where the model's error is only logged, one round in this many steps is examined."""
 JUDGED_EPISODES = 1000
+CLEARING_STEPS = 200
 
 
 class Dyna(LightningModule):
@@ -73,6 +74,8 @@ class Dyna(LightningModule):
                 self._update("q", self.q_learner.loss(targets))
             if copy_due:
                 self.q_learner.copy_to_target(self.world_model.trust.value)
+        for descent in self.descents.values() if flown.passed(CLEARING_STEPS, "steps") else ():
+            descent.clear_faded_moments()
         if settings.holds_trials and flown.passed(settings.q.trial_every, "steps"):
             self._hold_trial(flown)
 
