@@ -177,7 +177,11 @@ def test_without_trust_a_policy_is_kept_only_through_a_clear_lapse():
     policy.model.reward_scale.count.fill_(1)
     assert hold_trial(policy, None, [0] * 20 + good, new=5) and policy.acting is policy
     policy.q_learner.offset += 1
-    assert hold_trial(policy, None, good + [0, 0, 1] * 7, new=5) and policy.acting is policy
+    assert (
+        hold_trial(policy, None, good + [0, 1] * 2, new=4)
+        and hold_trial(policy, None, good + [0, 0, 1] * 7, new=5)
+        and policy.acting is policy
+    )
     assert not hold_trial(policy, None, good + [0] * 20, new=5)
     assert policy.acting.q_learner.offset == policy.q_learner.offset - 1
     assert hold_trial(policy, None, good + [0] * 20 + [1] * 20, new=5) and policy.acting is policy

@@ -57,12 +57,12 @@ def has_lapsed(policy: Policy, returns: Sequence[float], new: int) -> bool:
     assert kept
     if len(returns) < STRETCH_EPISODES:
         return False
-    stretches = sliding_window_view(returns, STRETCH_EPISODES)[::-1]
-    since = int(stretches.mean(1).argmax())
-    if since < new or not kept.policy.model.reward_scale.count:
+    stretches = sliding_window_view(returns, STRETCH_EPISODES)
+    record = int(stretches.mean(1).argmax())  # the first of equals: to tie it, a policy need have earned nothing
+    if record >= len(stretches) - new or not kept.policy.model.reward_scale.count:
         kept.take(policy)
         return False
-    best, latest = stretches[since], stretches[0]
+    best, latest = stretches[record], stretches[-1]
     return bool(best.mean() - latest.mean() > LAPSE_ERRORS * ((best.var() + latest.var()) / STRETCH_EPISODES) ** 0.5)
 
 
