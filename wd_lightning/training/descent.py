@@ -1,5 +1,7 @@
 """One learner's steps of gradient descent."""
 
+from contextlib import nullcontext
+
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
@@ -26,13 +28,15 @@ class Descent:
         """With `hooks`, Lightning scales the loss and calls them all, and the module's own must `clip`."""
         for parameter in self.group["params"]:
             parameter.grad = None
-        if hooks:
-            with full_precision(loss):  # Lightning wraps the whole step in autocast, which is for forward passes only
-                module.manual_backward(loss)
-                self.wrapped.step()
-        else:
-            loss.backward()
-            self._step_without_hooks()
+        # A loss may pass through the CPU. With a thread for each device, gradients would be added in no fixed order.
+        with nullcontext() if loss.is_cpu else torch.autograd.set_multithreading_enabled(False):
+            if hooks:
+                with full_precision(loss):  # Lightning wraps the whole step in autocast, which is for forward passes
+                    module.manual_backward(loss)
+                    self.wrapped.step()
+            else:
+                loss.backward()
+                self._step_without_hooks()
 
     def clip(self) -> None:
         _, gradients = self._learning()
