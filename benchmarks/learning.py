@@ -68,7 +68,7 @@ ARMS = {
     "fleet": ours("fleet", marks=(10,), variants=("Q alone", "2 UAVs", "6 UAVs")),
     "fleet_mappo": ("mappo:searched", THREE, {"marks": (100, 250, 500, 1000, 2500)}),
     "cartpole": gym_task("CartPole-v1", 475, seeds=range(21, 26)),  # lower ones were met in its design
-    "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model"),
+    "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model", seeds=range(21, 26)),
     "cartpole_dqn": ("peers:gym_peer", SEEDS, {"env_id": "CartPole-v1", "goal": 475}),
     "acrobot": gym_task("Acrobot-v1", -100),
     "acrobot_no_model": gym_task("Acrobot-v1", -100, "no_model"),
