@@ -15,6 +15,7 @@ from PIL import Image
 from wd_lightning import evaluate, fit, load_model
 from wd_lightning.agent.models.belief.kriging import Kernel, Process, Soundings, heading_features
 from wd_lightning.errors import UserError
+from wd_lightning.evaluation.simulated_logs import COLUMNS
 
 
 def rms(values):
@@ -116,7 +117,11 @@ def test_a_resume_is_exact_and_knows_its_logs(cli):
 
 @pytest.mark.usefixtures("unrendered")
 def test_simulated_surveys_teach_an_agent_that_never_flew(cli):
+    Path("out/logs").mkdir(parents=True)
+    Path("out/logs/flight_06.csv").write_text(",".join(COLUMNS))
+    Path("out/logs/flight_07.csv").write_text("a real one")
     cli("eval", "--ckpt_path", "noisy", "--episodes", 5, "--baselines", "--out", "out")
+    assert [path.stem[-1] for path in sorted(Path("out/logs").iterdir())] == list("123457")
     steps, log = pd.read_csv("out/steps.csv").query("episode == 2"), pd.read_csv("out/logs/flight_02.csv")
     np.testing.assert_allclose(log.query("user == 1")["reward"][1:], steps["reward"], atol=1e-4)
     run = fit(QUIET, {"imagination.starts": 8, "q.updates_per_step": 0.1}, logs="out/survey/*[1-4].csv", steps=400)

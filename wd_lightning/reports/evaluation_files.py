@@ -121,13 +121,20 @@ def write_evaluation(results: Results | LogResults, folder: Path) -> list[str]:
         animations=embedded({name: data for name, data in files.items() if name != "flight.gif"}, "gif"),
     )
     for name in (name for name in files if "/" in name):
-        _require_ours(folder / name)
+        if (folder / name).exists() and not _is_ours(folder / name):
+            raise UserError(
+                f"out: {folder / name} is not a simulated log, and would be overwritten; choose another folder"
+            )
     write_files(folder, files)
+    for kind in {name.partition("/")[0] for name in files if "/" in name}:  # or two evaluations would mix in one folder
+        for path in (folder / kind).glob("flight_[0-9][0-9].csv"):
+            if f"{kind}/{path.name}" not in files and _is_ours(path):
+                path.unlink()
     return list(dict.fromkeys(re.sub("/.*", "/", name) for name in files))
 
 
-def _require_ours(path: Path) -> None:
+def _is_ours(path: Path) -> bool:
     """A folder named logs may well hold real ones."""
     with suppress(OSError), path.open("rb") as file:
-        if file.readline(200).strip() != ",".join(COLUMNS).encode():
-            raise UserError(f"out: {path} is not a simulated log, and would be overwritten; choose another folder")
+        return file.readline(200).strip() == ",".join(COLUMNS).encode()
+    return False

@@ -23,6 +23,8 @@ def describe_site(site: Site, scenario: Scenario) -> str:
             name in site.estimated
         )
         lines.append(f"Station:     {place}  {name}".rstrip())
+    if site.crowd:
+        lines.append(f"Other users: {len(site.crowd)} in the last flight, whom a mission serves unless you give others")
     return "\n".join(lines)
 
 

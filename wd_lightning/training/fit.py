@@ -21,7 +21,7 @@ from wd_lightning.config.names import in_full
 from wd_lightning.config.run import MAX_SCORED_STEPS, Settings
 from wd_lightning.config.sources import Source
 from wd_lightning.devices import computing, device_of, devices
-from wd_lightning.environments import Factory, env_factory, factory_source
+from wd_lightning.environments import FACTORY_ID, Factory, env_factory, factory_source
 from wd_lightning.errors import Interrupted, UserError
 from wd_lightning.files import command_line
 from wd_lightning.process import log_level
@@ -177,7 +177,8 @@ def _check_sizes(dyna: Dyna) -> None:
 
 def _name(configs: Sequence[Source], settings: Settings) -> str:
     named = [Path(config).stem for config in configs if not isinstance(config, Mapping)]
-    return "+".join(named) or ("logs" if settings.logs.files else "default" if settings.uav else settings.env.id)
+    world = "default" if settings.uav else "env" if settings.env.id == FACTORY_ID else settings.env.id
+    return "+".join(named) or ("logs" if settings.logs.files else world)
 
 
 @contextmanager
