@@ -47,7 +47,7 @@ if __name__ == "__main__":
     for name, measure in FIGURES.items():
         values = {arm: [measure(result) for result in results] for arm, results in runs.items()}
         for arm, each in values.items():
-            if None not in each:
+            if each != [None] * len(each):
                 chance = (
                     chance_to_beat(*values.values()) if arm == "paper" and None not in values["paper_dqn"] else None
                 )

@@ -17,7 +17,7 @@ from wd_lightning.config.run import load_settings
 from wd_lightning.experiments.arms import parse_arms
 from wd_lightning.experiments.compare import compare
 from wd_lightning.reports import comparison_tables
-from wd_lightning.reports.seed_statistics import chance_to_beat, estimate
+from wd_lightning.reports.seed_statistics import ArmRuns, chance_to_beat, estimate
 
 SETTINGS = [*flags(SMALL), "--episodes", 3, "--eval_episodes", 4]
 NASTY = "=1&<img src=x onerror=alert(1)>$_%.yaml"
@@ -196,3 +196,12 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_p
     near, far = (pd.read_csv(f"{out}/seeds.csv")["return"] for out in ("near", "far"))
     assert len(far) == 4 and np.array_equal(near, far)
     assert_same_run("near/runs/structured/seed-3", "far/runs/structured/seed-3")
+
+
+def test_a_paired_interval_counts_the_seeds_where_all_episodes_are_alike():
+    def arm(*means):
+        return ArmRuns("", "", [{"returns": [m] * 4, "evaluation": {"mean_return": m}} for m in means], {})
+
+    reach = 4.303 * 2 / 3**0.5  # Student's t for three seeds
+    assert arm(10.0, 12.0, 14.0).less(arm(5.0)) == pytest.approx((7, 7 - reach, 7 + reach), abs=0.01)
+    assert arm(12.0).less(arm(5.0)) == (7, 7, 7)

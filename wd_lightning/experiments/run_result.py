@@ -32,7 +32,8 @@ def train_and_score(job: Job) -> dict[str, Any]:
         return result
     evaluation = Evaluation(saved, scoring.configs, scoring.overrides, episodes=job.eval_episodes)
     name, given = scoring.name, saved if trained else scoring.policy
-    scored = evaluation.score({name: given}, ["random"], job.patience_s or PATIENCE_S, forecast=job.pictures)
+    forecast = job.pictures or job.settings is not None  # it would add a tenth to a sweep that only scores
+    scored = evaluation.score({name: given}, ["random"], job.patience_s or PATIENCE_S, forecast)
     for failure in scored.failures.values():
         raise UserError(failure)
     scored.chosen, rates = (), scored.rate_quantiles()  # random gives the scale, and its route is not drawn

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from wd_lightning.evaluation.scores import mean_interval
 from wd_lightning.reports.seed_statistics import ArmRuns, chance_to_beat, episodes_to, interquartile_mean
 from wd_lightning.reports.words import SERVICE, Cells, cell, inert
 
@@ -34,8 +33,7 @@ def figures(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, 
         }
         row |= {key: float(interquartile_mean(arm.scores(key))) if arm.scores(key) else None for key in SERVICE}
         peers = [other for other in arms if same_task(arm, other)]
-        paired = arm.returns() - peers[0].returns()
-        difference = (None,) * 3 if peers[0] is arm else (paired.mean(), *(mean_interval(paired) or (None, None)))
+        difference = (None,) * 3 if peers[0] is arm else arm.less(peers[0])
         beats = {
             f"beats {other.name}": chance_to_beat(arm.scores("mean_return"), other.scores("mean_return"))
             for other in peers

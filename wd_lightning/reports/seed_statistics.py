@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from wd_lightning.evaluation.scores import mean_interval
 from wd_lightning.reports.words import SweepPoint
 
 MIN_SEEDS = 3
@@ -51,6 +52,15 @@ class ArmRuns:
     def returns(self) -> np.ndarray:
         """Each episode's, as a mean over the seeds."""
         return np.mean([result["returns"] for result in self.results], 0)
+
+    def less(self, other: "ArmRuns") -> tuple[Any, Any, Any]:
+        """The difference of mean returns. Its interval holds the chance of the episodes, and of each arm's seeds."""
+        paired = self.returns() - other.returns()
+        samples = paired, np.array(self.scores("mean_return")), np.array(other.scores("mean_return"))
+        if not (widths := [interval[1] - interval[0] for interval in map(mean_interval, samples) if interval]):
+            return paired.mean(), None, None
+        reach = np.linalg.norm(widths) / 2
+        return paired.mean(), paired.mean() - reach, paired.mean() + reach
 
 
 def estimate(values: Sequence[float] | np.ndarray) -> tuple[Any, Any, Any]:
