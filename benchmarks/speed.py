@@ -86,7 +86,7 @@ def pilot_time(name):
     """Microseconds for a step of the pilot, among ten users."""
     pilot, generator = wd_lightning.load_pilot(name, **{"scenario.origin_deg": [45, 7]}), np.random.default_rng(0)
     users = dict(enumerate(map(tuple, generator.uniform([45, 7], [45.002, 7.003], (10, 2)))))
-    clock, fix = itertools.count(), (45.001, 7.001, 100)
+    clock, fix = itertools.count(0, pilot.scenario.step_s), (45.001, 7.001, 100)
     return 1e6 * seconds(lambda: pilot.step(next(clock), fix, users, dict.fromkeys(users, -115.0)), 100)
 
 

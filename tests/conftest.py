@@ -7,6 +7,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
@@ -88,6 +89,7 @@ def unrendered(monkeypatch):
     blank = BytesIO()
     Image.new("RGB", (1, 1)).save(blank, "PNG")
     monkeypatch.setattr("wd_lightning.reports.style.encode", lambda *_, **__: blank.getvalue())
+    monkeypatch.setattr("wd_lightning.reports.style.pixels", lambda *_, **__: np.zeros((1, 1, 3), np.uint8))
     monkeypatch.setattr("wd_lightning.reports.evaluation_files.animations", lambda _: {})
 
 

@@ -128,7 +128,7 @@ class Policy:
         return restrict(self.q_learner.acting(self.model.view(state)), allowed).argmax(-1)
 
     def observe(self, observations: np.ndarray, memory: Tensor) -> State:
-        if not self.model.takes_missing and np.isnan(observations).any():
+        if not self.model.takes_missing and np.count_nonzero(np.isnan(observations)):
             kind = self.settings.model.kind
             raise UserError(f"an observation has NaN for a missing gain or user, which model.kind {kind} cannot take")
         return self.model.observe(torch.from_numpy(observations).to(memory.device), memory)

@@ -6,6 +6,8 @@ from io import BytesIO
 from typing import Any
 
 import matplotlib
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from wd_lightning.evaluation.fleet_baselines import REFERENCE
@@ -66,11 +68,20 @@ def styles(names: Sequence[str]) -> dict[str, dict[str, Any]]:
     return {name: ENDS.get(name) or line(others.index(name)) for name in names}
 
 
-def encode(figure: Figure, file_format: str = "png", dpi: int = 200) -> bytes:
+def encode(figure: Figure, file_format: str = "png") -> bytes:
     data = BytesIO()
     with matplotlib.rc_context(RC):
-        figure.savefig(data, format=file_format, dpi=dpi)
+        figure.savefig(data, format=file_format, dpi=200)
     return data.getvalue()
+
+
+def pixels(figure: Figure, dpi: int) -> np.ndarray:
+    """(height, width, 3)"""
+    figure.set_dpi(dpi)
+    screen = FigureCanvasAgg(figure)
+    with matplotlib.rc_context(RC):
+        screen.draw()
+    return np.array(screen.buffer_rgba())[..., :3]
 
 
 def encodings(figures: Mapping[str, Figure]) -> dict[str, bytes]:

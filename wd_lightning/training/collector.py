@@ -68,7 +68,8 @@ class Collector:
         self.observation = first["observation"].numpy()
 
     def step(self, action: Any) -> RealStep:
-        outcome = self.env.step(self.requests(tuple(action) if isinstance(action, list) else action)).pop("next")
+        request = self.requests(tuple(action) if isinstance(action, list) else action)
+        outcome = dict(self.env.step(request)["next"].items())
         step = RealStep(
             self.observation,
             action,

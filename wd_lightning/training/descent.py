@@ -1,6 +1,8 @@
 """One learner's steps of gradient descent."""
 
 from contextlib import nullcontext
+from functools import partial
+from itertools import compress
 
 import torch
 from lightning.pytorch import LightningModule
@@ -22,11 +24,13 @@ class Descent:
 
     def __init__(self, optimizer: LightningOptimizer, clip_norm: float) -> None:
         self.wrapped, self.optimizer, self.clip_norm = optimizer, optimizer.optimizer, clip_norm
-        (self.group,) = self.optimizer.param_groups
+        self.parameters = self.optimizer.param_groups[0]["params"]
+        self.learning: list[bool] = []
+        """Which of them had gradients when `adam` was bound to their states."""
 
     def step(self, loss: Tensor, module: LightningModule, hooks: bool) -> None:
         """With `hooks`, Lightning scales the loss and calls them all, and the module's own must `clip`."""
-        for parameter in self.group["params"]:
+        for parameter in self.parameters:
             parameter.grad = None
         # A loss may pass through the CPU. With a thread for each device, gradients would be added in no fixed order.
         with nullcontext() if loss.is_cpu else torch.autograd.set_multithreading_enabled(False):
@@ -39,7 +43,7 @@ class Descent:
                 self._step_without_hooks()
 
     def clip(self) -> None:
-        _, gradients = self._learning()
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
         if (excess := self._excess(gradients)) is not None:
             for gradient in gradients:
                 gradient.div_(excess)
@@ -49,25 +53,35 @@ class Descent:
         for moment in (state["exp_avg"] for state in self.optimizer.state.values()):
             moment.masked_fill_(moment.abs() < FADED, 0)
 
-    def _learning(self) -> tuple[list[Tensor], list[Tensor]]:
-        parameters = [parameter for parameter in self.group["params"] if parameter.grad is not None]
-        return parameters, [parameter.grad for parameter in parameters]
-
     def _excess(self, gradients: list[Tensor]) -> Tensor | None:
         """How many times too long the gradient is, if it is."""
-        flat = torch.cat([gradient.ravel() for gradient in gradients])
+        flat = torch.cat([gradient if gradient.ndim == 1 else gradient.ravel() for gradient in gradients])
         excess = flat.dot(flat).item() ** 0.5 / self.clip_norm
         return flat.new_full((), excess) if excess > 1 else None
 
     def _step_without_hooks(self) -> None:
-        (parameters, gradients), group = self._learning(), self.group
-        states = [self.optimizer.state[parameter] for parameter in parameters]
-        if not all(states):  # the optimizer makes them in a parameter's first step
+        gradients = [parameter.grad for parameter in self.parameters]
+        learning = [gradient is not None for gradient in gradients]
+        if learning == self.learning:
+            gradients = list(compress(gradients, learning))
+            self.adam(grads=gradients, grad_scale=self._excess(gradients))
+        else:
             self.clip()
-            self.optimizer.step()
-            return
-        means, squares, steps = ([state[name] for state in states] for name in ("exp_avg", "exp_avg_sq", "step"))
-        options = {name: group[name] for name in ("fused", "amsgrad", "lr", "weight_decay", "eps", "maximize")}
-        options |= {"beta1": group["betas"][0], "beta2": group["betas"][1], "grad_scale": self._excess(gradients)}
-        with torch.no_grad():
-            adam(parameters, gradients, means, squares, [], steps, **options)
+            self.optimizer.step()  # which makes the state of a parameter that is new to it
+            self._bind(learning)
+
+    def _bind(self, learning: list[bool]) -> None:
+        (group,), parameters = self.optimizer.param_groups, list(compress(self.parameters, learning))
+        states = [self.optimizer.state[parameter] for parameter in parameters]
+        self.learning = learning
+        self.adam = partial(
+            adam,
+            params=[parameter.detach() for parameter in parameters],
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            **{name: group[name] for name in ("fused", "amsgrad", "lr", "weight_decay", "eps", "maximize")},
+        )

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from io import BytesIO
 from typing import Any
 
-import numpy as np
 from lightning.pytorch import Callback, Trainer
 
 from wd_lightning.config.run import Settings
@@ -73,11 +71,9 @@ class Validation(Callback):
         self._show("world_model/radio_map", figure, dyna.actor.steps)
 
     def _show(self, tag: str, figure: Any, step: int) -> None:
-        from PIL import Image
+        from wd_lightning.reports.style import pixels
 
-        from wd_lightning.reports.style import encode
-
-        self.board.image(tag, np.asarray(Image.open(BytesIO(encode(figure, dpi=130))).convert("RGB")), step)
+        self.board.image(tag, pixels(figure, dpi=130), step)
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self.rows}
