@@ -133,8 +133,10 @@ def assert_same(a, b, where=""):
     elif isinstance(a, list | tuple):
         for i, pair in enumerate(zip(a, b, strict=True)):
             assert_same(*pair, f"{where}[{i}]")
+    elif isinstance(a, torch.Tensor):
+        assert a.shape == b.shape and ((a == b) | (a.isnan() & b.isnan())).all(), where  # NaN is a missing gain
     else:
-        assert torch.equal(a, b) if isinstance(a, torch.Tensor) else a == b, where
+        assert a == b, where
 
 
 def assert_same_run(a, b):
