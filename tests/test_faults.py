@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 import weakref
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -237,7 +238,9 @@ def test_no_tensors_pile_up_once_the_replay_is_full(agent):
         def on_train_batch_end(self, trainer, dyna, *_):
             if dyna.actor.steps in (84, 168):
                 gc.collect()
-                counts.append(sum(type(thing) in (torch.Tensor, ReplayBuffer) for thing in gc.get_objects()))
+                counts.append(Counter(map(type, gc.get_objects())))
 
     fit(agent, SMALL, {"replay.capacity": 50, "env.count": 2}, episodes=12, callbacks=[Census()])
-    assert counts[1] <= counts[0] + 9 * (agent == "paper")  # one cached request for each action not yet taken
+    assert counts[1][ReplayBuffer] <= counts[0][ReplayBuffer]
+    # Each environment caches a request for each action that it has taken.
+    assert counts[1][torch.Tensor] <= counts[0][torch.Tensor] + 18

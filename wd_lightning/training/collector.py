@@ -69,7 +69,7 @@ class Collector:
 
     def step(self, action: Any) -> RealStep:
         request = self.requests(tuple(action) if isinstance(action, list) else action)
-        outcome = dict(self.env.step(request)["next"].items())
+        outcome = dict(self.env.step(request).pop("next").items())
         step = RealStep(
             self.observation,
             action,
