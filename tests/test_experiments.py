@@ -59,7 +59,7 @@ def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     assert before == stamps("out/runs/**/*")
 
 
-def test_a_sweep_trains_an_arm_for_each_value():
+def test_a_sweep_has_an_arm_for_each_value():
     arms = parse_arms(["no_model"], "users=2,5", {})
     assert [(arm.slug, arm.settings.scenario.users.count) for arm in arms] == [
         ("no_model+users=2", 2),

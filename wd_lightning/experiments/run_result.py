@@ -32,7 +32,7 @@ def train_and_score(job: Job) -> dict[str, Any]:
         return result
     evaluation = Evaluation(saved, scoring.configs, scoring.overrides, episodes=job.eval_episodes)
     name, given = scoring.name, saved if trained else scoring.policy
-    forecast = job.pictures or job.settings is not None  # it would add a tenth to a sweep that only scores
+    forecast = job.pictures or job.settings is not None  # a sweep that only scores has no use for it
     scored = evaluation.score({name: given}, ["random"], job.patience_s or PATIENCE_S, forecast)
     for failure in scored.failures.values():
         raise UserError(failure)

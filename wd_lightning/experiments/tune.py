@@ -58,10 +58,10 @@ def tune(
         study = optuna.create_study(
             storage=storage, pruner=pruner, study_name="tune", direction="maximize", load_if_exists=True
         )
+        id_of = partial(storage.get_trial_id_from_study_id_trial_number, storage.get_study_id_from_name("tune"))
         while True:
             known = study.trials
             study.sampler = optuna.samplers.TPESampler(seed=len(known), n_startup_trials=8, constant_liar=True)
-            id_of = partial(storage.get_trial_id_from_study_id_trial_number, storage.get_study_id_from_name("tune"))
             running = [optuna.Trial(study, id_of(t.number)) for t in known if not t.state.is_finished()]
             if not (running := running or [study.ask() for _ in range(min(batch, trials - len(known)))]):
                 break

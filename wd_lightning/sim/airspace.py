@@ -31,7 +31,7 @@ class Airspace:
             raise UserError(f"scenario.grid_size² × flight.levels is {places:,}; the limit is {MAX_PLACES:,}")
         self.moves = moves_of(scenario)
         self.x, self.y, self.level = np.indices(self.shape).reshape(3, -1)
-        self.altitude_m = flight.altitude_m + flight.level_m * self.level
+        self.altitude_m = np.array(flight.altitudes_m)[self.level]
         self.free = self._free_cells()
         self.taken = np.zeros_like(self.free)
         for x, y in taken:

@@ -176,9 +176,13 @@ def _check_sizes(dyna: Dyna) -> None:
 
 
 def _name(configs: Sequence[Source], settings: Settings) -> str:
-    named = [Path(config).stem for config in configs if not isinstance(config, Mapping)]
-    world = "default" if settings.uav else "env" if settings.env.id == FACTORY_ID else settings.env.id
-    return "+".join(named) or ("logs" if settings.logs.files else world)
+    if named := "+".join(Path(config).stem for config in configs if not isinstance(config, Mapping)):
+        return named
+    if settings.logs.files:
+        return "logs"
+    if settings.uav:
+        return "default"
+    return "env" if settings.env.id == FACTORY_ID else settings.env.id
 
 
 @contextmanager
