@@ -1,16 +1,15 @@
 """One learner's steps of gradient descent."""
 
 from contextlib import nullcontext
-from functools import partial
 from itertools import compress
 
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from torch import Tensor
-from torch.optim.adam import adam
 
 from wd_lightning.agent.layers import full_precision
+from wd_lightning.training.packed_adam import PackedAdam
 
 FADED = 1e-25
 
@@ -26,7 +25,7 @@ class Descent:
         self.wrapped, self.optimizer, self.clip_norm = optimizer, optimizer.optimizer, clip_norm
         self.parameters = self.optimizer.param_groups[0]["params"]
         self.learning: list[bool] = []
-        """Which of them had gradients when `adam` was bound to their states."""
+        """Which of them had gradients when they were packed."""
 
     def step(self, loss: Tensor, module: LightningModule, hooks: bool) -> None:
         """With `hooks`, Lightning scales the loss and calls them all, and the module's own must `clip`."""
@@ -44,7 +43,7 @@ class Descent:
 
     def clip(self) -> None:
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        if (excess := self._excess(gradients)) is not None:
+        if (excess := self._excess(_joined(gradients))) is not None:
             for gradient in gradients:
                 gradient.div_(excess)
 
@@ -53,35 +52,22 @@ class Descent:
         for moment in (state["exp_avg"] for state in self.optimizer.state.values()):
             moment.masked_fill_(moment.abs() < FADED, 0)
 
-    def _excess(self, gradients: list[Tensor]) -> Tensor | None:
+    def _excess(self, gradient: Tensor) -> Tensor | None:
         """How many times too long the gradient is, if it is."""
-        flat = torch.cat([gradient if gradient.ndim == 1 else gradient.ravel() for gradient in gradients])
-        excess = flat.dot(flat).item() ** 0.5 / self.clip_norm
-        return flat.new_full((), excess) if excess > 1 else None
+        excess = gradient.dot(gradient).item() ** 0.5 / self.clip_norm
+        return gradient.new_full((), excess) if excess > 1 else None
 
     def _step_without_hooks(self) -> None:
         gradients = [parameter.grad for parameter in self.parameters]
         learning = [gradient is not None for gradient in gradients]
         if learning == self.learning:
-            gradients = list(compress(gradients, learning))
-            self.adam(grads=gradients, grad_scale=self._excess(gradients))
+            gradient = _joined(list(compress(gradients, learning)))
+            self.packed.step(gradient, self._excess(gradient))
         else:
             self.clip()
             self.optimizer.step()  # which makes the state of a parameter that is new to it
-            self._bind(learning)
+            self.learning, self.packed = learning, PackedAdam(self.optimizer, list(compress(self.parameters, learning)))
 
-    def _bind(self, learning: list[bool]) -> None:
-        (group,), parameters = self.optimizer.param_groups, list(compress(self.parameters, learning))
-        states = [self.optimizer.state[parameter] for parameter in parameters]
-        self.learning = learning
-        self.adam = partial(
-            adam,
-            params=[parameter.detach() for parameter in parameters],
-            exp_avgs=[state["exp_avg"] for state in states],
-            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
-            max_exp_avg_sqs=[],
-            state_steps=[state["step"] for state in states],
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            **{name: group[name] for name in ("fused", "amsgrad", "lr", "weight_decay", "eps", "maximize")},
-        )
+
+def _joined(gradients: list[Tensor]) -> Tensor:
+    return torch.cat([gradient if gradient.ndim == 1 else gradient.ravel() for gradient in gradients])
