@@ -54,22 +54,23 @@ class Statistics(NamedTuple):
     """Of the noise that a step's signals share."""
     offset_variance: Tensor
     """Of an offset on all of an episode's signals."""
-    recent_tracks: dict[float, Tensor]
+    recent_tracks: dict[tuple[float, ...], Tensor]
     """By time. Episodes that began together share them, and each is needed several times."""
     miscalibration_variance: float = 25.0
     """Of an offset far beyond any that training met."""
 
     def tracks(self, time: Tensor) -> Tensor:
         """(n or 1, ..., tracks, weights): the waves at each track's place, at times of shape (n, ..., 1)."""
-        if not torch.compiler.is_exporting() and time.is_cpu and (time == time[:1]).all():
-            if time.ndim > 2 or torch.is_grad_enabled():
-                return self._tracks(time[:1])
-            if (key := float(time[0])) not in self.recent_tracks:
-                if len(self.recent_tracks) > RECENT_TIMES:
-                    self.recent_tracks.clear()
-                self.recent_tracks[key] = self._tracks(time[:1])
-            return self.recent_tracks[key]
-        return self._tracks(time)
+        if torch.compiler.is_exporting() or not time.is_cpu:
+            return self._tracks(time)
+        time = time[:1] if (time == time[:1]).all() else time
+        if time.ndim > 2 or torch.is_grad_enabled():
+            return self._tracks(time)
+        if (key := tuple(time[:, 0].tolist())) not in self.recent_tracks:
+            if len(self.recent_tracks) * len(key) > RECENT_TIMES:
+                self.recent_tracks.clear()
+            self.recent_tracks[key] = self._tracks(time)
+        return self.recent_tracks[key]
 
     def _tracks(self, time: Tensor) -> Tensor:
         free = self.starts + time[..., None] * self.velocities
