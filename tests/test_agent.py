@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from conftest import SMALL, UNCHECKED, assert_same_run, load
+from conftest import SMALL, UNCHECKED, assert_same, assert_same_run, load
 from lightning.pytorch import Callback
 from tasks import Counting
 
@@ -20,6 +20,7 @@ from wd_lightning.agent.trust import Errors, Trust
 from wd_lightning.config.run import load_settings
 from wd_lightning.environments import env_factory
 from wd_lightning.training.dyna import Dyna
+from wd_lightning.training.packed_adam import PackedAdam
 
 CPU = torch.device("cpu")
 
@@ -172,20 +173,15 @@ def test_a_trial_keeps_the_better_policy_while_the_model_is_trusted():
     assert hold_trial(policy, None) and policy.acting is policy
 
 
-def test_without_trust_a_policy_is_kept_only_through_a_clear_lapse():
-    policy, good = counting_model().policy, [0, 1] * 10
-    policy.model.reward_scale.count.fill_(1)
-    assert hold_trial(policy, None, [0] * 20 + good, new=5) and policy.acting is policy
-    policy.q_learner.offset += 1
-    assert (
-        hold_trial(policy, None, good + [0, 1] * 2, new=4)
-        and hold_trial(policy, None, good + [0, 0, 1] * 7, new=5)
-        and policy.acting is policy
-    )
-    assert not hold_trial(policy, None, good + [0] * 20, new=5)
-    assert policy.acting.q_learner.offset == policy.q_learner.offset - 1
-    assert hold_trial(policy, None, good + [0] * 20 + [1] * 20, new=5) and policy.acting is policy
-    assert policy.kept.policy.q_learner.offset == policy.q_learner.offset
+@pytest.mark.parametrize(
+    ("trust", "ends", "pace"), [(0, 0, 0.01), (0, 1, 0.0396), (0, 50, 1), (0.5, 0, 0.505), (1, 0, 1)]
+)
+def test_the_target_follows_faster_with_trust_and_with_shorter_episodes(trust, ends, pace):
+    q = counting_model().q_learner
+    q.outcome_scale.mean[1] = ends / 100
+    online, target = q.online.body[0].weight.data.fill_(1), q.target.body[0].weight.zero_()
+    q.copy_to_target(trust)
+    torch.testing.assert_close(target, pace * online, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(("chance", "expected"), [(0.25, 11 + 0.75 * 12 + 0.75**2 * 13), (0.005, 11 + 12 + 13)])
@@ -342,6 +338,26 @@ def test_a_policy_decides_with_nothing_but_tensors_of_its_own_device(name):
     with torch.no_grad(), torch.device("meta"):
         policy.to(CPU)
         assert policy.act(observation.reshape(1, -1), memory)[0][0].tolist() == expected.tolist()
+
+
+def test_packed_adam_steps_as_the_optimizer_does():
+    def weights_and_states(packed):
+        generator = torch.Generator().manual_seed(0)
+        weights = [torch.randn(shape, generator=generator) for shape in [(4, 8), 16, 7, (3, 16), 32, 16, 1]]
+        optimizer = torch.optim.Adam(weights, fused=True)
+        for number in range(20):
+            for weight in weights[: 4 if number == 0 else None]:  # so the others have had one step fewer
+                weight.grad = torch.randn(weight.shape, generator=generator)
+            if packed and number == 2:
+                adam = PackedAdam(optimizer, weights)
+                assert adam.sizes == [55, 48, 49]
+            if packed and 2 <= number < 19:
+                adam.step(torch.cat([weight.grad.ravel() for weight in weights]), None)
+            else:
+                optimizer.step()
+        return weights, optimizer.state_dict()
+
+    assert_same(weights_and_states(True), weights_and_states(False))
 
 
 def test_callbacks_are_told_of_each_update():

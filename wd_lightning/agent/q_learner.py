@@ -30,6 +30,7 @@ class QLearner(LightningModule):
         self.online = (SharedQNetwork if shape.per_action else QNetwork)(shape, task, settings)
         self.target = deepcopy(self.online).requires_grad_(False)
         self.average = deepcopy(self.target) if settings.averaging else None
+        self.counterparts = list(zip(*(network.parameters() for network in self.children()), strict=True))
         self.outcome_scale = RunningScale(2)
         self.register_buffer("offset", torch.zeros(()))
         self.register_buffer("unit", torch.ones(()))
@@ -86,14 +87,20 @@ class QLearner(LightningModule):
             squared = squared + self.settings.difference_weight * (error - level).square()
         return (weight * squared).mean()
 
+    def untrusted_pace(self) -> float:
+        """Quick bootstrapping compounds the maximum's bias on a noisy task, which is one the model cannot predict.
+
+        The bias grows with the root of the pace, and with the horizon, which ends of episodes shorten.
+        """
+        gamma, ending = self.settings.gamma, self.outcome_scale.mean.tolist()[1]
+        return min(1.0, self.settings.untrusted_pace * (1 + gamma * ending / (1 - gamma)) ** 2)
+
     @torch.no_grad()
     def copy_to_target(self, trust: float) -> None:
-        """Quick bootstrapping compounds the maximum's bias on a noisy task, which is one the model cannot predict."""
-        pace = 1 - (1 - self.settings.untrusted_pace) * (1 - trust)
-        for target, online in zip(self.target.parameters(), self.online.parameters(), strict=True):
+        pace = 1 - (1 - self.untrusted_pace()) * (1 - trust)
+        for online, target, *averages in self.counterparts:
             target.lerp_(online, pace)
-        if self.average:
-            for average, online in zip(self.average.parameters(), self.online.parameters(), strict=True):
+            for average in averages:
                 average.lerp_(online, 1 - self.settings.averaging)
 
     def configure_optimizers(self, fused: bool = True) -> torch.optim.Optimizer:

@@ -4,10 +4,9 @@ Once a task is solved its failures grow rare, Q flattens, and its greedy policy 
 model show that before a real episode does, as in ME-TRPO (Kurutach et al. 2018).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from wd_lightning.agent.model_env import ModelEnv
@@ -18,9 +17,7 @@ from wd_lightning.agent.records import State, each
 TRIAL_STARTS, TRIAL_STEPS = 64, 500
 STANDARD_ERRORS = 2
 TRIAL_TRUST = 0.5
-"""A model with less trust than this is no judge, and real episodes are."""
-STRETCH_EPISODES, LAPSE_ERRORS = 20, 3
-"""The best of many stretches is lucky too, so a lapse must be larger than a lead in the model."""
+"""A model with less trust than this is no judge, and the newest policy acts."""
 FAINT_CHANCE = 0.01
 """Of an end. A network never gives exactly none, so one under this counts as none."""
 KNOWN_STATES = 2048
@@ -51,33 +48,17 @@ def imagined_returns(model: Model, policy: Policy, known: State) -> Tensor:
     return total[:, 0]
 
 
-def has_lapsed(policy: Policy, returns: Sequence[float], new: int) -> bool:
-    """Whether the latest real episodes are clearly worse than the best stretch, after which a policy is kept."""
-    kept = policy.kept
-    assert kept
-    if len(returns) < STRETCH_EPISODES:
-        return False
-    stretches = sliding_window_view(returns, STRETCH_EPISODES)
-    record = int(stretches.mean(1).argmax())  # the first of equals: to tie it, a policy need have earned nothing
-    if record >= len(stretches) - new or not kept.policy.model.reward_scale.count:
-        kept.take(policy)
-        return False
-    best, latest = stretches[record], stretches[-1]
-    return bool(best.mean() - latest.mean() > LAPSE_ERRORS * ((best.var() + latest.var()) / STRETCH_EPISODES) ** 0.5)
+def hold_trial(policy: Policy, known: Callable[[int], State]) -> bool:
+    """Whether the newest policy is the one that is scored and deployed from now on. `known` samples real states.
 
-
-def hold_trial(policy: Policy, known: Callable[[int], State], returns: Sequence[float] = (), new: int = 0) -> bool:
-    """Whether the newest policy is the one that is scored and deployed from now on.
-
-    `known` samples real states. `returns` are of real episodes, of which the last `new` ended since the last trial.
     It must win clearly, since each change is a chance to be misled by the model. But a policy that earns next to
     nothing is not worth keeping, as where the model has yet to learn of a rare goal.
     """
     kept, model = policy.kept, policy.model
     assert kept
     if policy.world_model.trust.value < TRIAL_TRUST:
-        kept.in_force.fill_(lapsed := has_lapsed(policy, returns, new))
-        return not lapsed
+        kept.in_force.fill_(False)
+        return True
     if kept.in_force:
         states = known(KNOWN_STATES)
         newest, held = (imagined_returns(model, rival, states) for rival in (policy, kept.policy))

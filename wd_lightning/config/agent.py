@@ -24,7 +24,9 @@ class Q(Section):
     batch_size: Batch = setting(384, "real transitions in a batch; with a belief, imagined ones too")
     updates_per_step: NonNegative = setting(1.0, "updates for each real step", le=100)
     target_every: Count = setting(100, "time between copies to the target network, in loop.unit")
-    untrusted_pace: Fraction = setting(1.0, "share of the way that a copy goes while the model has no trust", gt=0)
+    untrusted_pace: Fraction = setting(
+        1.0, "share of the way that a copy goes with no trust; more where episodes terminate", gt=0
+    )
     averaging: Fraction = setting(0.5, "act with an average of the weights, which keeps this share at each copy", lt=1)
     trial_every: Natural = setting(0, "ensemble: real steps between trials that keep the better policy; 0: none")
     difference_weight: NonNegative = setting(10.0, "extra weight on errors between a state's imagined actions")

@@ -23,7 +23,6 @@ from wd_lightning.training.schedule import Clock, Round
 
 EXAMINE_STEPS = 70
 """Where the model's error is only logged, one round in this many steps is examined."""
-JUDGED_EPISODES = 1000
 CLEARING_STEPS = 200
 
 
@@ -77,13 +76,8 @@ class Dyna(LightningModule):
         for descent in self.descents.values() if flown.passed(CLEARING_STEPS, "steps") else ():
             descent.clear_faded_moments()
         if settings.holds_trials and flown.passed(settings.q.trial_every, "steps"):
-            self._hold_trial(flown)
-
-    def _hold_trial(self, flown: Round) -> None:
-        rows, every = self.actor.rows[-JUDGED_EPISODES:], self.settings.q.trial_every
-        new = sum(step > flown.before.steps // every * every for _, step, *_ in rows)
-        with torch.no_grad(), full_precision(self.q_learner.unit):
-            self.meters.add("trials_won", hold_trial(self.policy, self.batches.starts, [row[2] for row in rows], new))
+            with torch.no_grad(), full_precision(self.q_learner.unit):
+                self.meters.add("trials_won", hold_trial(self.policy, self.batches.starts))
 
     def _take_in(self, flown: Round) -> None:
         """Update the scales, and examine the model on the round's transitions before it trains on them."""
