@@ -174,11 +174,11 @@ def test_a_trial_keeps_the_better_policy_while_the_model_is_trusted():
 
 
 @pytest.mark.parametrize(
-    ("trust", "ends", "pace"), [(0, 0, 0.01), (0, 1, 0.0396), (0, 50, 1), (0.5, 0, 0.505), (1, 0, 1)]
+    ("trust", "ends", "pace"), [(0, 0, 0.01), (0, 0.01, 0.0396), (0, 0.5, 1), (0.5, 0, 0.505), (1, 0, 1)]
 )
 def test_the_target_follows_faster_with_trust_and_with_shorter_episodes(trust, ends, pace):
-    q = counting_model().q_learner
-    q.outcome_scale.mean[1] = ends / 100
+    q = flown(0, "general", env=Counting).q_learner
+    q.outcome_scale.mean[1] = ends
     online, target = q.online.body[0].weight.data.fill_(1), q.target.body[0].weight.zero_()
     q.copy_to_target(trust)
     torch.testing.assert_close(target, pace * online, atol=1e-5, rtol=0)

@@ -21,6 +21,8 @@ class Descent:
     would take a third of an update.
     """
 
+    packed: PackedAdam
+
     def __init__(self, optimizer: LightningOptimizer, clip_norm: float) -> None:
         self.wrapped, self.optimizer, self.clip_norm = optimizer, optimizer.optimizer, clip_norm
         self.parameters = self.optimizer.param_groups[0]["params"]
