@@ -70,10 +70,18 @@ def _by_rows(chart: Chart, horizon: int, gamma: float) -> Tensor:
 
 
 def _by_values(chart: Chart, horizon: int, gamma: float) -> Tensor:
-    """ONNX runtimes are quickest with few operations, and with the batch first."""
-    destinations = chart.destinations.view(1, -1).expand(chart.here.shape[0], -1)
+    """ONNX runtimes are quickest with few operations, and with the batch first.
+
+    onnxruntime takes a maximum over the first long axis four times as slowly, so the nodes are in groups.
+    """
+    actions, nodes = chart.destinations.shape
+    groups = next((count for count in range(2, nodes) if nodes % count == 0), 1)
+    destinations, costs = (
+        part.unflatten(-1, (groups, -1)).transpose(-2, -3) for part in (chart.destinations, chart.costs)
+    )
+    destinations = destinations.reshape(1, -1).expand(chart.here.shape[0], -1)
 
     def best_move(arrival: Tensor) -> Tensor:
-        return (arrival.gather(1, destinations).view(-1, *chart.destinations.shape) + chart.costs).amax(1)
+        return (arrival.gather(1, destinations).view(-1, groups, actions, nodes // groups) + costs).amax(2).flatten(1)
 
     return _from_here(chart, _first_arrival(chart, horizon, gamma, best_move))
