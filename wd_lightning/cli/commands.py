@@ -110,8 +110,8 @@ def export(args: Namespace, overrides: Overrides) -> None:
     from wd_lightning.deployment.export import export
 
     with redirect_stdout(sys.stderr):
-        print("Exporting, then checking the file on real episodes...")
-        agreement = export(args.ckpt_path, args.out, **overrides)
+        print("Tracing the policy, which can take a minute...")
+        agreement = export(args.ckpt_path, args.out, progress=True, **overrides)
     print(f"Wrote {args.out}. It chose the checkpoint's action on {agreement:.2%} of a sample of real steps.")
 
 

@@ -154,7 +154,7 @@ def validate(section: type[S], tree: Mapping[str, Any]) -> S:
     except ValidationError as error:
         names = [name for name, _ in leaves(section)]
         faults: dict[str, str] = {}
-        for fault in error.errors():
+        for fault in error.errors()[:100]:  # few are shown, and each hint is a search
             name = ".".join(map(str, fault["loc"]))
             if fault["type"] == "extra_forbidden":
                 faults[name] = f"{name}: no such setting{suggest(name, names)}"

@@ -1,5 +1,6 @@
 """Exporting a policy, and checking that the file flies as the checkpoint does."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from wd_lightning.evaluation.agent import Agent
 from wd_lightning.evaluation.conditions import evaluation_settings, warn_of_unsensed_changes
 from wd_lightning.evaluation.evaluate import task_for
 from wd_lightning.evaluation.playing import ENVS_AT_ONCE, play
+from wd_lightning.evaluation.progress import Tick, progress_bar
 from wd_lightning.files import expand, write_atomically
 
 REQUIRED_AGREEMENT = 0.999
@@ -25,8 +27,8 @@ SAMPLE_STEPS = 10_000
 class OnnxCheck:
     """Acts by the policy, and notes whether the ONNX model, with its own memory, would have done the same."""
 
-    def __init__(self, session: Any, policy: Policy, episodes: int) -> None:
-        self.session, self.task, self.agent = session, policy.task, Agent(policy, episodes)
+    def __init__(self, session: Any, policy: Policy, episodes: int, tick: Tick) -> None:
+        self.session, self.task, self.agent, self.tick = session, policy.task, Agent(policy, episodes), tick
         self.state = np.zeros((episodes, session.get_inputs()[1].shape[1]), np.float32)
         self.same: list[np.ndarray] = []
 
@@ -34,18 +36,17 @@ class OnnxCheck:
         actions = self.agent(observations)
         exported, self.state = self.session.run(None, {"observation": observations, "state": self.state})
         self.same.append((exported == self.task.decode(actions)).reshape(len(actions), -1).all(axis=1))
+        self.tick("checking the file", len(actions))
         return actions
 
 
-def agreement(model: bytes, policy: Policy, make_env: Factory) -> float:
+def agreement(model: bytes, policy: Policy, make_env: Factory, tick: Tick) -> float:
     """The share of real steps at which the ONNX model picks the policy's action."""
     session = import_extra("onnxruntime", "export").InferenceSession(model)
     envs, matches = [FlatEnv(make_env()) for _ in range(ENVS_AT_ONCE)], np.zeros(0, bool)
     while len(matches) < SAMPLE_STEPS:
-        check, seeds = (
-            OnnxCheck(session, policy, len(envs)),
-            episode_seeds(len(matches), Stream.EVALUATION, len(envs)),
-        )
+        check = OnnxCheck(session, policy, len(envs), tick)
+        seeds = episode_seeds(len(matches), Stream.EVALUATION, len(envs))
         played = play(envs, seeds, check, SAMPLE_STEPS // len(envs))
         matches = np.append(matches, np.array(check.same)[played.flying])
     for env in envs:
@@ -53,19 +54,24 @@ def agreement(model: bytes, policy: Policy, make_env: Factory) -> float:
     return float(matches.mean())
 
 
-def export(ckpt_path: str | Path, out: str | Path, env: Factory | None = None, **overrides: Any) -> float:
+def export(
+    ckpt_path: str | Path, out: str | Path, env: Factory | None = None, progress: bool = False, **overrides: Any
+) -> float:
     """Write the ONNX file if it agrees with the checkpoint, and return the agreement."""
     saved = Checkpoint(ckpt_path)
     if Path(out).suffix.lower() != ".onnx":
         raise UserError(f"out: {out} should end in .onnx")
     settings = evaluation_settings(saved, [], in_full(overrides) | factory_source(env))
     warn_of_unsensed_changes(saved.settings, settings)
+    if settings.trainer.accelerator not in ("cpu", "auto"):
+        warnings.warn("trainer.accelerator has no effect on export, which runs on the CPU", stacklevel=2)
     make_env, policy = env_factory(settings, env, saved.task), saved.policy(settings)
     task = task_for(policy, make_env)
     policy = policy.in_area_of(task)
     with computing(settings.trainer.threads):
         model = to_onnx(policy, task.observation_size)
-        share = agreement(model, policy, make_env)
+        with progress_bar(SAMPLE_STEPS, progress) as tick:
+            share = agreement(model, policy, make_env, tick)
     if share < REQUIRED_AGREEMENT:
         raise UserError(
             f"the ONNX model picks the checkpoint's action on {share:.2%} of steps, "

@@ -166,8 +166,7 @@ class Pilot:
         place, step = self.field.place(cell, round(level)), min(self.steps, self.scenario.steps - 1)
         allowed, links = air.allowed(place, step, self.battery_j), self._links()
         if not allowed.any():  # late, or out of energy: the quickest way home is all that is left
-            steps_home = np.where(air.blocked[:, place], np.inf, air.steps_home[air.destination[:, place]])
-            allowed = np.arange(len(allowed)) == steps_home.argmin()
+            allowed = np.arange(len(allowed)) == air.steps_home_after(place).argmin()
         action = int(allowed.argmax())
         if len(links):
             action = self._decide(point, level, place, allowed, links)

@@ -79,7 +79,7 @@ def _reached(row: dict[str, Any]) -> str:
 
 
 def tables(rows: Sequence[dict[str, Any]]) -> list[Cells]:
-    """The chances are shown where there are seeds to compare."""
+    """The chances are shown for arms with several seeds."""
     measures = {key: measure for key, measure in SERVICE.items() if any(row[key] is not None for row in rows)}
     scores = [["arm", "seeds", "final return", "gap closed", "episodes to threshold", "wall-clock (s)"]]
     service = [["arm", "return less that of", "paired", *(measure.header for measure in measures.values())]]
@@ -89,7 +89,7 @@ def tables(rows: Sequence[dict[str, Any]]) -> list[Cells]:
         served = (cell(row[key], measure.form) for key, measure in measures.items())
         rival = "-" if row["difference"] is None else row["difference_from"]
         service.append([row["arm"], rival, _with_interval(row, "difference", "+.2f"), *served])
-    rivals = [row for row in rows if row["seeds"]]
+    rivals = [row for row in rows if (row["seeds"] or 0) > 1]
     chances = [["chance that the row beats", *(row["arm"] for row in rivals)]]
     for row in rivals:
         beats = (row.get(f"beats {other['arm']}") for other in rivals)

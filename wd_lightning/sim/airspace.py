@@ -137,6 +137,10 @@ class Airspace:
         in_time = self.steps_home[place] <= self.scenario.steps - step
         return in_time & (self.energy_home_j[place] <= battery_j + 1e-6)
 
+    def steps_home_after(self, place: Array) -> Array:
+        """(actions, ...): from where each move leads. Infinite for one that is blocked."""
+        return np.where(self.blocked[:, place], np.inf, self.steps_home[self.destination[:, place]])
+
     def allowed(self, place: Array, step: Array, battery_j: Array) -> Array:
         """(actions, ...): moves that enter no zone, that the battery pays for, and that leave a way home."""
         left_j = battery_j - self.energy_j[self.made[:, place]]

@@ -107,9 +107,9 @@ class Fleet:
             return flight.allowed
         there = air.destination[:, place]
         onto, stays = (there[:, None] == self.place) & self.aloft, there == place
-        taken, steps_home = onto.any(1) & ~stays, air.steps_home[there]
+        taken, steps_home = onto.any(1) & ~stays, air.steps_home_after(place)
         gives_way = (onto[:, :own].any(1) & (steps_home < air.steps_home[place])).any(0)
-        steps_home = np.where(taken | air.blocked[:, place], np.inf, steps_home + 1e3 * (stays & gives_way))
+        steps_home = np.where(taken, np.inf, steps_home + 1e3 * (stays & gives_way))
         allowed = flight.allowed & ~taken
         return np.where(allowed.any(0), allowed, steps_home == steps_home.min(0))
 
