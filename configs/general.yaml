@@ -25,7 +25,7 @@ planner:
   least_trust: 0.5
 exploration:
   decay: 0.999
-  floor: 0.1
+  floor: 0.3
   hold_steps: 10
 replay:
   capacity: 100000
