@@ -59,12 +59,12 @@ def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     assert before == stamps("out/runs/**/*")
 
 
-def test_a_sweep_has_an_arm_for_each_value():
-    arms = parse_arms(["no_model"], "users=2,5", {})
-    assert [(arm.slug, arm.settings.scenario.users.count) for arm in arms] == [
-        ("no_model+users=2", 2),
-        ("no_model+users=5", 5),
-    ]
+@pytest.mark.usefixtures("in_this_process", "unrendered")
+def test_a_sweep_trains_an_arm_for_each_value(cli):
+    text = cli("compare", "paper_dqn", "--sweep", "users=2,5", "--seeds", 1, "--out", "out", *SETTINGS).out
+    runs = {n: load_settings([f"out/runs/paper_dqn+users={n}/seed-0/config.yaml"]) for n in (2, 5)}
+    assert all(settings.scenario.users.count == count for count, settings in runs.items())
+    assert Path("out/figures/sweep.pdf").exists() and "paper_dqn" in text
 
 
 @pytest.mark.usefixtures("unrendered")

@@ -36,6 +36,7 @@ def test_the_pilot_flies_as_the_policy_does(name):
     env, policy, pilot = WeatherAwareUAVEnv(name), load_policy(name), load_pilot(name, **HERE)
     (observation, _), state, cell_m, air = env.reset(seed=3), None, env.world.scenario.cell_m, env.world.airspace
     columns, same = env.world.observer.columns, []
+    policy.model.zones = policy.model.outlook.zones = pilot.policy.model.zones  # the pilot is told the zones
     while not env.ended:
         users = {i: fix(*at)[:2] for i, at in enumerate(cell_m * observation[columns.users].reshape(-1, 2))}
         here = fix(*cell_m * observation[:2], air.altitude_m[env.flight.place])
@@ -47,7 +48,7 @@ def test_the_pilot_flies_as_the_policy_does(name):
         action, state = policy.predict(observation, state)
         same.append(there[action] == there[taken])
         observation, *_, info = env.step(taken)
-    assert np.mean(same) > (0.98 if name == "noisy" else 0.7) and info.get("landed", True)
+    assert np.mean(same) > 0.98 and info.get("landed", True)
 
 
 def test_the_pilot_goes_round_a_zone_that_it_never_trained_with():

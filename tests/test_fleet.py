@@ -16,6 +16,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_pilot, load_policy, parallel_env
 from wd_lightning.agent.models.belief.team import TeamReward
+from wd_lightning.agent.onnx_graph import Graph
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.fleet_baselines import utility_beside
 from wd_lightning.evaluation.sample import Sample
@@ -188,6 +189,19 @@ def test_the_pretrained_fleet_beats_k_means_and_flies_other_numbers():
         observation, reward, *_ = env.step(action)
         rewards.append(reward)
     assert action.shape == (5,) and rewards[-1] > rewards[0] + 0.5
+
+
+def test_the_graph_for_export_flies_a_fleet_as_predict_does(monkeypatch):
+    """It is run and not traced, which would take a minute."""
+    policy, env, state = load_policy("fleet"), WeatherAwareUAVEnv("fleet"), None
+    (observation, _), memory = env.reset(seed=0), policy.blank_memory(1)
+    for _ in range(10):
+        action, state = policy.predict(observation, state)
+        with monkeypatch.context() as patch, torch.no_grad():
+            patch.setattr("torch.compiler.is_exporting", lambda: True)
+            exported, memory = Graph(policy)(torch.from_numpy(observation).view(1, -1), memory)
+        assert exported.tolist() == [action.tolist()]
+        observation, *_ = env.step(action)
 
 
 def test_each_uav_gets_a_mission_at_its_own_height(cli):
