@@ -340,6 +340,12 @@ def test_a_policy_decides_with_nothing_but_tensors_of_its_own_device(name):
         assert policy.act(observation.reshape(1, -1), memory)[0][0].tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("normalise", [True, False])
+def test_a_run_finds_how_often_episodes_terminate(normalise):
+    q = load_policy(fit(UNCHECKED, {"model.normalise": normalise}, env=Counting, steps=75).folder).q_learner
+    assert q.outcome_scale.mean[1] == pytest.approx(1 / 3) and bool(q.offset) == normalise
+
+
 def test_packed_adam_steps_as_the_optimizer_does():
     def weights_and_states(packed):
         generator = torch.Generator().manual_seed(0)

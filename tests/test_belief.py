@@ -14,7 +14,7 @@ from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import LEAD, Forecast, LinkGeometry, Probes
 from wd_lightning.agent.models.belief.reward import Reward
 from wd_lightning.agent.models.belief.site import SiteField
-from wd_lightning.agent.models.belief.sky import Readings, Sky
+from wd_lightning.agent.models.belief.sky import RECENT_TIMES, Readings, Sky
 from wd_lightning.agent.models.belief.waves import lowest_frequencies, waves
 from wd_lightning.agent.models.belief.window import Window
 from wd_lightning.agent.models.belief.zones import Zones
@@ -165,6 +165,14 @@ def walled_area():
     zones.absorb(lattice, Vehicle(torch.cat([own, hurried[0]]), None, None, torch.cat([allowed, hurried[1]])), None)
     zones.refresh(lattice)
     return lattice, zones
+
+
+def test_tracks_are_those_of_each_rows_time_and_few_are_kept():
+    statistics = Sky(9, isotropic=False)(torch.tensor(0.1), torch.tensor(1.0))
+    with torch.no_grad():
+        for time in (torch.arange(rows)[:, None] + first for rows in (3, 150, 500) for first in (0.0, 1.0, 0.0, 2.0)):
+            torch.testing.assert_close(statistics.tracks(time)[-1:], statistics.tracks(time[-1:]))
+            assert sum(map(len, statistics.recent_tracks.values())) <= 2 * RECENT_TIMES
 
 
 def test_refusals_close_a_cell_from_every_side():

@@ -164,7 +164,8 @@ def test_export_agrees(cli, source):
     if source != "city":
         cli("fit", *(named or ["--config", source]), "--steps", 100, "--run_dir", source, *flags(QUIET))
     gaps = ["--scenario.sensors.dropout", 0.3, "--planner.horizon", 2] * (source == "city")
-    assert "% of a sample" in cli("export", "--ckpt_path", source, "--out", "p.onnx", *named, *gaps).out
+    shown = cli("export", "--ckpt_path", source, "--out", "p.onnx", *named, *gaps)
+    assert "% of a sample" in shown.out and "% |" in shown.err
     session, model = onnxruntime.InferenceSession("p.onnx"), onnx.load("p.onnx")
     onnx.checker.check_model(model)
     assert (model.ir_version, [opset.version for opset in model.opset_import]) == (8, [18])
@@ -184,6 +185,6 @@ def test_export_refuses_a_file_that_disagrees(monkeypatch):
     from wd_lightning.agent.onnx_graph import Graph
 
     monkeypatch.setattr(Graph, "forward", lambda self, observation, state: ((observation[:, 0] * 0).long(), state + 0))
-    with pytest.raises(ValueError, match="nothing was written"):
-        export("fixed", "p.onnx")
+    with pytest.raises(ValueError, match="nothing was written"), pytest.warns(UserWarning, match="runs on the CPU"):
+        export("fixed", "p.onnx", **{"trainer.accelerator": "gpu"})
     assert not Path("p.onnx").exists()

@@ -32,7 +32,7 @@ def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     Path(NASTY).write_text("include: no_model")
     command = ["compare", "default", NASTY, "--out", "out", *SETTINGS]
     text = cli(*command, "--seeds", 2, "--threshold", 1.5).out
-    assert "too few seeds" in text and "never reached" in text
+    assert "chance that" in text and "too few seeds" in text and "never reached" in text
     finished = stamps("out/runs/*/*/last.ckpt")
     fit(SMALL, episodes=1, seed=2, run_dir="out/runs/default/seed-2")  # as if it had been cut short
     cli(*command, "--seeds", 3)
@@ -64,7 +64,7 @@ def test_a_sweep_trains_an_arm_for_each_value(cli):
     text = cli("compare", "paper_dqn", "--sweep", "users=2,5", "--seeds", 1, "--out", "out", *SETTINGS).out
     runs = {n: load_settings([f"out/runs/paper_dqn+users={n}/seed-0/config.yaml"]) for n in (2, 5)}
     assert all(settings.scenario.users.count == count for count, settings in runs.items())
-    assert Path("out/figures/sweep.pdf").exists() and "paper_dqn" in text
+    assert Path("out/figures/sweep.pdf").exists() and "chance" not in text
 
 
 @pytest.mark.usefixtures("unrendered")

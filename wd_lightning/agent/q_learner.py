@@ -30,13 +30,17 @@ class QLearner(LightningModule):
         self.online = (SharedQNetwork if shape.per_action else QNetwork)(shape, task, settings)
         self.target = deepcopy(self.online).requires_grad_(False)
         self.average = deepcopy(self.target) if settings.averaging else None
-        self.counterparts = list(zip(*(network.parameters() for network in self.children()), strict=True))
+        networks = filter(None, (self.online, self.target, self.average))
+        self.counterparts = list(zip(*(network.parameters() for network in networks), strict=True))
+        """Each parameter with its copies. Finding them takes longer than moving them."""
         self.outcome_scale = RunningScale(2)
         self.register_buffer("offset", torch.zeros(()))
         self.register_buffer("unit", torch.ones(()))
 
     def absorb(self, reward: Tensor, terminated: Tensor) -> None:
         self.outcome_scale.absorb(torch.stack([reward, terminated], -1))
+
+    def rescale(self) -> None:
         mean, (reward_variance, end_variance) = self.outcome_scale.mean[0], self.outcome_scale.variance
         if not self.relative:
             self.offset.copy_(mean / (1 - self.settings.gamma))
@@ -87,17 +91,17 @@ class QLearner(LightningModule):
             squared = squared + self.settings.difference_weight * (error - level).square()
         return (weight * squared).mean()
 
-    def untrusted_pace(self) -> float:
+    def slowest_pace(self) -> float:
         """Quick bootstrapping compounds the maximum's bias on a noisy task, which is one the model cannot predict.
 
         The bias grows with the root of the pace, and with the horizon, which ends of episodes shorten.
         """
-        gamma, ending = self.settings.gamma, self.outcome_scale.mean.tolist()[1]
+        gamma, (_reward, ending) = self.settings.gamma, self.outcome_scale.mean.tolist()
         return min(1.0, self.settings.untrusted_pace * (1 + gamma * ending / (1 - gamma)) ** 2)
 
     @torch.no_grad()
     def copy_to_target(self, trust: float) -> None:
-        pace = 1 - (1 - self.untrusted_pace()) * (1 - trust)
+        pace = 1 - (1 - self.slowest_pace()) * (1 - trust)
         for online, target, *averages in self.counterparts:
             target.lerp_(online, pace)
             for average in averages:

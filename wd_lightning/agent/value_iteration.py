@@ -72,7 +72,8 @@ def _by_rows(chart: Chart, horizon: int, gamma: float) -> Tensor:
 def _by_values(chart: Chart, horizon: int, gamma: float) -> Tensor:
     """ONNX runtimes are quickest with few operations, and with the batch first.
 
-    onnxruntime takes a maximum over the first long axis four times as slowly, so the nodes are in groups.
+    onnxruntime takes a maximum over the first long axis four times as slowly, so the nodes are split into
+    the fewest equal groups.
     """
     actions, nodes = chart.destinations.shape
     groups = next((count for count in range(2, nodes) if nodes % count == 0), 1)

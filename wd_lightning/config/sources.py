@@ -20,6 +20,8 @@ S = TypeVar("S", bound=Section)
 MAX_FILE_BYTES = 1_000_000
 MAX_DEPTH = 16
 MAX_VALUES = 200_000
+MAX_FAULTS = 10
+"""That one message names."""
 DATA_FILES = ("scenario.users.file", "scenario.weather.file", "logs.files")
 USUAL_NAMES = {"lr": "learning_rate", "users": "users.count", "resume": "ckpt_path", "buffer_size": "capacity"}
 """What people call some settings, for the hint that follows a wrong name."""
@@ -154,7 +156,9 @@ def validate(section: type[S], tree: Mapping[str, Any]) -> S:
     except ValidationError as error:
         names = [name for name, _ in leaves(section)]
         faults: dict[str, str] = {}
-        for fault in error.errors()[:100]:  # few are shown, and each hint is a search
+        for fault in error.errors():
+            if len(faults) == MAX_FAULTS:
+                break
             name = ".".join(map(str, fault["loc"]))
             if fault["type"] == "extra_forbidden":
                 faults[name] = f"{name}: no such setting{suggest(name, names)}"
@@ -165,7 +169,7 @@ def validate(section: type[S], tree: Mapping[str, Any]) -> S:
                 message = "should be a group of settings"
             given = "" if isinstance(fault["input"], Mapping) else f" (given: {fault['input']!r:.60})"
             faults.setdefault(name, f"{name}: {message}{given}".removeprefix(": "))
-        raise UserError("\n".join(list(faults.values())[:10])) from None
+        raise UserError("\n".join(faults.values())) from None
 
 
 def suggest(name: str, names: list[str]) -> str:

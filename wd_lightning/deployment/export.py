@@ -1,6 +1,7 @@
 """Exporting a policy, and checking that the file flies as the checkpoint does."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,8 @@ SAMPLE_STEPS = 10_000
 class OnnxCheck:
     """Acts by the policy, and notes whether the ONNX model, with its own memory, would have done the same."""
 
-    def __init__(self, session: Any, policy: Policy, episodes: int, tick: Tick) -> None:
-        self.session, self.task, self.agent, self.tick = session, policy.task, Agent(policy, episodes), tick
+    def __init__(self, session: Any, policy: Policy, episodes: int) -> None:
+        self.session, self.task, self.agent = session, policy.task, Agent(policy, episodes)
         self.state = np.zeros((episodes, session.get_inputs()[1].shape[1]), np.float32)
         self.same: list[np.ndarray] = []
 
@@ -36,7 +37,6 @@ class OnnxCheck:
         actions = self.agent(observations)
         exported, self.state = self.session.run(None, {"observation": observations, "state": self.state})
         self.same.append((exported == self.task.decode(actions)).reshape(len(actions), -1).all(axis=1))
-        self.tick("checking the file", len(actions))
         return actions
 
 
@@ -45,9 +45,9 @@ def agreement(model: bytes, policy: Policy, make_env: Factory, tick: Tick) -> fl
     session = import_extra("onnxruntime", "export").InferenceSession(model)
     envs, matches = [FlatEnv(make_env()) for _ in range(ENVS_AT_ONCE)], np.zeros(0, bool)
     while len(matches) < SAMPLE_STEPS:
-        check = OnnxCheck(session, policy, len(envs), tick)
+        check = OnnxCheck(session, policy, len(envs))
         seeds = episode_seeds(len(matches), Stream.EVALUATION, len(envs))
-        played = play(envs, seeds, check, SAMPLE_STEPS // len(envs))
+        played = play(envs, seeds, check, SAMPLE_STEPS // len(envs), partial(tick, "checking the file"))
         matches = np.append(matches, np.array(check.same)[played.flying])
     for env in envs:
         env.close()

@@ -20,13 +20,22 @@ class Playthrough(NamedTuple):
     reward: np.ndarray
 
 
-def play(envs: Sequence[FlatEnv], seeds: Sequence[int], choose: Chooser, max_steps: int) -> Playthrough:
+def play(
+    envs: Sequence[FlatEnv],
+    seeds: Sequence[int],
+    choose: Chooser,
+    max_steps: int,
+    tell: Callable[[int], None] | None = None,
+) -> Playthrough:
+    """`tell` hears how many episodes have taken each step."""
     observations = np.array([env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=False)])
     flying = np.ones(len(seeds), bool)
     rows: list[tuple[np.ndarray, ...]] = []
     while flying.any() and len(rows) < max_steps:
         actions, rewards = choose(observations.copy()), np.zeros(len(seeds))
         rows.append((flying.copy(), actions, rewards))
+        if tell:
+            tell(int(flying.sum()))
         for i in np.flatnonzero(flying).tolist():
             observations[i], rewards[i], terminated, truncated, _ = envs[i].step(actions[i])
             flying[i] = not (terminated or truncated)

@@ -86,12 +86,13 @@ class Dyna(LightningModule):
             (settings.uses_model or model.recurrent) and flown.passed(EXAMINE_STEPS, "steps")
         )
         with torch.no_grad(), full_precision(self.q_learner.unit):
-            if count and (settings.model.normalise or model.memory_size):
+            if count and (settings.model.normalise or model.memory_size or settings.uses_trust):
                 fresh = self.replay.newest(count, 1, self.device)
                 model.absorb(fresh)
                 model.refresh()
+                self.q_learner.absorb(fresh.reward[:, 0], fresh.terminated[:, 0])
                 if settings.model.normalise:
-                    self.q_learner.absorb(fresh.reward[:, 0], fresh.terminated[:, 0])
+                    self.q_learner.rescale()
             if count and examined:
                 self.world_model.examine(*self.batches.held_out(count), self.generator)
                 model.refresh()

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from torch.optim.adam import adam
 
 LANES = 16
-"""Floats in a CPU's widest register. What is left over from them is rounded otherwise, and misaligns what follows."""
+"""Floats in a CPU's widest register. A tensor that does not fill them ends its vector, or rounding would change."""
 
 
 class PackedAdam:
@@ -18,17 +18,18 @@ class PackedAdam:
 
     def __init__(self, optimizer: Optimizer, parameters: Sequence[Tensor]) -> None:
         (group,), states = optimizer.param_groups, optimizer.state
-        runs = list(_runs(parameters, [states[parameter]["step"].item() for parameter in parameters]))
-        self.sizes = [sum(parameter.numel() for parameter in run) for run in runs]
+        packs = list(_packs(parameters, [states[parameter]["step"].item() for parameter in parameters]))
+        self.sizes = [sum(parameter.numel() for parameter in pack) for pack in packs]
         self.steps = _packed([states[each]["step"] for each in parameters])
+        """The optimizer's own counts, which checkpoints hold. `adam` advances a copy for each vector."""
         self.one = self.steps.new_ones(())
         self.adam = partial(
             adam,
-            params=[_packed(run) for run in runs],
-            exp_avgs=[_packed([states[each]["exp_avg"] for each in run]) for run in runs],
-            exp_avg_sqs=[_packed([states[each]["exp_avg_sq"] for each in run]) for run in runs],
+            params=[_packed(pack) for pack in packs],
+            exp_avgs=[_packed([states[each]["exp_avg"] for each in pack]) for pack in packs],
+            exp_avg_sqs=[_packed([states[each]["exp_avg_sq"] for each in pack]) for pack in packs],
             max_exp_avg_sqs=[],
-            state_steps=[states[run[0]]["step"].clone() for run in runs],
+            state_steps=[states[pack[0]]["step"].clone() for pack in packs],
             beta1=group["betas"][0],
             beta2=group["betas"][1],
             **{name: group[name] for name in ("fused", "amsgrad", "lr", "weight_decay", "eps", "maximize")},
@@ -40,7 +41,7 @@ class PackedAdam:
         self.steps.add_(self.one)
 
 
-def _runs(parameters: Sequence[Tensor], steps: Sequence[float]) -> Iterator[Sequence[Tensor]]:
+def _packs(parameters: Sequence[Tensor], steps: Sequence[float]) -> Iterator[Sequence[Tensor]]:
     """Neighbours that can share a vector. A GPU takes all tensors in one call as it is."""
     first = 0
     for end, parameter in enumerate(parameters, 1):

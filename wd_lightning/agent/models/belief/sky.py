@@ -55,7 +55,7 @@ class Statistics(NamedTuple):
     offset_variance: Tensor
     """Of an offset on all of an episode's signals."""
     recent_tracks: dict[tuple[float, ...], Tensor]
-    """By time. Episodes that began together share them, and each is needed several times."""
+    """By a batch's times, since each is needed several times. Episodes that began together have one."""
     miscalibration_variance: float = 25.0
     """Of an offset far beyond any that training met."""
 
@@ -64,10 +64,10 @@ class Statistics(NamedTuple):
         if torch.compiler.is_exporting() or not time.is_cpu:
             return self._tracks(time)
         time = time[:1] if (time == time[:1]).all() else time
-        if time.ndim > 2 or torch.is_grad_enabled():
+        if time.ndim > 2 or len(time) > RECENT_TIMES or torch.is_grad_enabled():
             return self._tracks(time)
         if (key := tuple(time[:, 0].tolist())) not in self.recent_tracks:
-            if len(self.recent_tracks) * len(key) > RECENT_TIMES:
+            if sum(map(len, self.recent_tracks)) > RECENT_TIMES:
                 self.recent_tracks.clear()
             self.recent_tracks[key] = self._tracks(time)
         return self.recent_tracks[key]
