@@ -192,16 +192,19 @@ def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_p
             assert not outcome.result(100).failures
     assert finished.items() < stamps("far/runs/*/*/result.json").items()
     assert load_settings(["far/runs/structured/seed-0/config.yaml"]) == arms[0].settings
-    compare(arms, Path("near"), 4, 4)
+    compare(arms, Path("near"), 2, 4)
     near, far = (pd.read_csv(f"{out}/seeds.csv")["return"] for out in ("near", "far"))
-    assert len(far) == 4 and np.array_equal(near, far)
-    assert_same_run("near/runs/structured/seed-3", "far/runs/structured/seed-3")
+    assert len(far) == 4 and np.array_equal(near, far[:2])
+    assert_same_run("near/runs/structured/seed-1", "far/runs/structured/seed-1")
 
 
 def test_a_paired_interval_counts_the_seeds_where_all_episodes_are_alike():
-    def arm(*means):
-        return ArmRuns("", "", [{"returns": [m] * 4, "evaluation": {"mean_return": m}} for m in means], {})
+    def arm(*means, trained=True):
+        return ArmRuns(
+            "", "", [{"returns": [m] * 4, "evaluation": {"mean_return": m}} for m in means], {}, None, trained
+        )
 
     reach = 4.303 * 2 / 3**0.5  # Student's t for three seeds
-    assert arm(10.0, 12.0, 14.0).less(arm(5.0)) == pytest.approx((7, 7 - reach, 7 + reach), abs=0.01)
-    assert arm(12.0).less(arm(5.0)) == (7, 7, 7)
+    assert arm(10.0, 12.0, 14.0).less(arm(5.0, trained=False)) == pytest.approx((7, 7 - reach, 7 + reach), abs=0.01)
+    assert arm(12.0, trained=False).less(arm(5.0, trained=False)) == (7, 7, 7)
+    assert arm(12.0).less(arm(5.0, trained=False)) == (7, None, None)

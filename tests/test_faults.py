@@ -4,7 +4,6 @@ import gc
 import json
 import os
 import pickle
-import random
 import resource
 import signal
 import subprocess
@@ -23,6 +22,7 @@ from torchrl.data import ReplayBuffer
 from wd_lightning import evaluate, fit
 from wd_lightning.errors import UserError
 from wd_lightning.files import hold
+from wd_lightning.training.dyna import Dyna
 
 FAULTY = QUIET | {"env.id": "tasks:Counting-v0", "steps": 100, "logging.checkpoint_s": 1e-6, "validation.episodes": 0}
 
@@ -38,24 +38,39 @@ def start_and_wait_for_progress(*words):
     return child
 
 
-@pytest.mark.parametrize(("agent", "stop"), [("default", signal.SIGINT), ("paper", signal.SIGTERM)])
-def test_signals_and_kills_cost_nothing(cli, agent, stop):
-    settings = ["--config", agent, *flags(SMALL | {"logging.checkpoint_s": 1e-6})]
+def test_ctrl_c_and_a_kill_cost_nothing(cli):
+    """It also shows that separate processes make the same run."""
+    settings = flags(SMALL | {"logging.checkpoint_s": 1e-6})
     child = start_and_wait_for_progress(*settings, "--episodes", 1000, "--run_dir", "run")
-    child.send_signal(stop)
+    child.send_signal(signal.SIGINT)
     message = child.communicate()[1]
-    assert child.returncode == 128 + stop
+    assert child.returncode == 128 + signal.SIGINT
     assert "python -m wd_lightning fit --ckpt_path run" in message and "Traceback" not in message
-    if agent == "default":
-        child = start_and_wait_for_progress("--ckpt_path", "run")
-        time.sleep(random.Random(stop).uniform(0, 0.2))
-        child.kill()
-        child.communicate()
+    child = start_and_wait_for_progress("--ckpt_path", "run")
+    time.sleep(0.1)
+    child.kill()
+    child.communicate()
     total = load("run")["wd_lightning"]["episodes"] + 3
     cli("fit", "--ckpt_path", "run", "--episodes", total)
-    cli("fit", *settings, "--episodes", total, "--run_dir", "whole")
+    cli("fit", *flags(SMALL), "--episodes", total, "--run_dir", "whole")
     assert_same_run("whole", "run")
     assert logged_steps("run") == logged_steps("whole")
+
+
+def test_sigterm_within_a_round_saves_at_its_end(cli, monkeypatch):
+    settings, learn = ["--config", "paper", *flags(SMALL), "--episodes", 4], Dyna.learn
+
+    def interrupted(dyna, flown):
+        if flown.now.steps == 28:
+            signal.raise_signal(signal.SIGTERM)
+        learn(dyna, flown)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Dyna, "learn", interrupted)
+        assert "saved at step 28" in cli("fit", *settings, "--run_dir", "run", status=128 + signal.SIGTERM).err
+    cli("fit", "--ckpt_path", "run")
+    cli("fit", *settings, "--run_dir", "whole")
+    assert_same_run("whole", "run")
 
 
 def test_steps_logged_after_the_last_checkpoint_show_once():

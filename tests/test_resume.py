@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from conftest import QUIET, SMALL, assert_same_run, flags, load, logged_steps, process
+from conftest import QUIET, SMALL, assert_same_run, flags, load, logged_steps
 
 
 @pytest.fixture(params=["default", "paper"])
@@ -14,11 +14,12 @@ def agent(request):
     return ["--config", request.param, *flags(SMALL | {"replay.capacity": 50})]
 
 
-def test_two_processes_agree_however_often_they_validate_log_and_save(cli):
+@pytest.mark.usefixtures("unrendered")
+def test_two_runs_agree_however_often_they_validate_log_and_save(cli):
     agent = flags(SMALL | {"replay.capacity": 30})
     cli("fit", *agent, "--episodes", 3, "--run_dir", "a")
     often = {"validation.every_episodes": 1, "logging": {"every_steps": 1, "checkpoint_s": 1e-6, "images": True}}
-    assert process("fit", *agent, *flags(often), "--episodes", 3, "--run_dir", "b").returncode == 0
+    cli("fit", *agent, *flags(often), "--episodes", 3, "--run_dir", "b")
     assert_same_run("a", "b")
     cli("fit", *agent, "--episodes", 1, "--run_dir", "c", "--seed", 1)
     assert pd.read_csv("c/metrics.csv")["return"][0] != pd.read_csv("a/metrics.csv")["return"][0]

@@ -8,6 +8,7 @@ from conftest import SMALL, flags, process
 
 from wd_lightning.config.run import load_settings
 from wd_lightning.config.sources import presets
+from wd_lightning.errors import UserError
 
 
 def test_numbers_in_files_and_flags(cli):
@@ -31,6 +32,13 @@ def test_printed_config_reads_back(cli, preset):
 def test_keyword_arguments_arrive_as_given():
     kwargs = {"bands": {"2.4GHz": 3}, "mode": None}
     assert load_settings([{"env": {"id": "Mine-v0", "kwargs": kwargs}}]).env.kwargs == kwargs
+
+
+def test_many_faults_are_cut_short_and_a_long_list_hides_none():
+    with pytest.raises(UserError, match=r"wrong29: no such setting.*\nand more$"):
+        load_settings([{f"wrong{number}": 1 for number in range(40)}])
+    with pytest.raises(UserError, match=r"positions_m.*\nq\.gamma"):
+        load_settings([{"scenario.users.positions_m": [["a", "b"]] * 120, "q.gamma": 7}])
 
 
 def test_later_sources_win():

@@ -36,7 +36,8 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     for name, row in (("Last validation:", last), ("best.ckpt:      ", run.best)):
         if row:
             gap = "" if row["gap_closed"] is None else f", gap closed {row['gap_closed']:.1%}"
-            print(f"{name} return {row['return']:.1f}{gap} (episode {row['episode']:,})")
+            basis = f"mean of {run.settings.validation.episodes}, at episode {row['episode']:,}"
+            print(f"{name} return {row['return']:.1f}{gap} ({basis})")
     more = f"--episodes {2 * run.episodes}" if run.settings.episodes else f"--steps {2 * run.steps}"
     if run.site:
         from wd_lightning.reports.site_text import describe_site

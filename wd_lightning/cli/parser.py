@@ -54,7 +54,7 @@ def build() -> Parser:
     parser = Parser(prog="python -m wd_lightning", description="Wireless Dreamer: train, score and deploy it.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     fit = commands.add_parser("fit", help="train, or resume a run", epilog=settings_help())
-    adjustable = "Also takes --scenario.*, --env.*, --planner.* and --trainer.* settings."
+    adjustable = "Also takes --scenario.*, --env.*, --planner.* and --trainer.* settings, and --validation.max_steps."
     evaluate = commands.add_parser(
         "eval", help="score checkpoints and your own policies beside baselines", epilog=adjustable
     )

@@ -20,10 +20,16 @@ S = TypeVar("S", bound=Section)
 MAX_FILE_BYTES = 1_000_000
 MAX_DEPTH = 16
 MAX_VALUES = 200_000
-MAX_FAULTS = 10
+MAX_FAULTS = 30
 """That one message names."""
 DATA_FILES = ("scenario.users.file", "scenario.weather.file", "logs.files")
-USUAL_NAMES = {"lr": "learning_rate", "users": "users.count", "resume": "ckpt_path", "buffer_size": "capacity"}
+USUAL_NAMES = {
+    "lr": "learning_rate",
+    "users": "users.count",
+    "resume": "ckpt_path",
+    "buffer_size": "capacity",
+    "max_epochs": "episodes",
+}
 """What people call some settings, for the hint that follows a wrong name."""
 
 
@@ -158,6 +164,7 @@ def validate(section: type[S], tree: Mapping[str, Any]) -> S:
         faults: dict[str, str] = {}
         for fault in error.errors():
             if len(faults) == MAX_FAULTS:
+                faults[""] = "and more"
                 break
             name = ".".join(map(str, fault["loc"]))
             if fault["type"] == "extra_forbidden":
@@ -167,6 +174,7 @@ def validate(section: type[S], tree: Mapping[str, Any]) -> S:
             message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
             if fault["type"] == "model_type":
                 message = "should be a group of settings"
+            message = message.replace("a valid tuple", "a list, in square brackets")
             given = "" if isinstance(fault["input"], Mapping) else f" (given: {fault['input']!r:.60})"
             faults.setdefault(name, f"{name}: {message}{given}".removeprefix(": "))
         raise UserError("\n".join(faults.values())) from None

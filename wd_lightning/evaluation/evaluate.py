@@ -99,7 +99,8 @@ class Evaluation:
             episodes = 20 if not scenario else 200 if scenario.fleet.count == 1 else 100
         most = MAX_SCORED_STEPS // (scenario.steps if scenario else self.settings.longest_episode)
         if not 1 <= episodes <= most:
-            raise UserError(f"episodes: should be from 1 to the limit of {most:,} (given: {episodes})")
+            hint = "" if scenario else ". If episodes are short, a lower --validation.max_steps allows more"
+            raise UserError(f"episodes: should be from 1 to the limit of {most:,} (given: {episodes}){hint}")
         return episodes
 
     def score(

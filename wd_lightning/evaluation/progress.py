@@ -16,7 +16,7 @@ def silent(name: str, done: float) -> None:
 
 @contextmanager
 def progress_bar(total: int, shown: bool) -> Iterator[Tick]:
-    form, every_s = "{percentage:3.0f}% |{bar}| {elapsed} {desc}", 0.2 if sys.stderr.isatty() else 3
+    form, every_s = "{percentage:3.0f}% |{bar}| {elapsed} so far, {desc}", 0.2 if sys.stderr.isatty() else 3
     with tqdm(total=total, bar_format=form, mininterval=every_s, miniters=0, leave=False, disable=not shown) as bar:
 
         def tick(name: str, done: float) -> None:

@@ -82,7 +82,7 @@ def tables(rows: Sequence[dict[str, Any]]) -> list[Cells]:
     """The chances are shown for arms with several seeds."""
     measures = {key: measure for key, measure in SERVICE.items() if any(row[key] is not None for row in rows)}
     scores = [["arm", "seeds", "final return", "gap closed", "episodes to threshold", "wall-clock (s)"]]
-    service = [["arm", "return less that of", "paired", *(measure.header for measure in measures.values())]]
+    service = [["arm", "compared with", "difference in return", *(measure.header for measure in measures.values())]]
     for row in rows:
         final = _with_interval(row, "return", ".2f"), _with_interval(row, "gap_closed", ".1%")
         scores.append([row["arm"], cell(row["seeds"], "d"), *final, _reached(row), cell(row["wall_clock_s"], ".1f")])

@@ -15,7 +15,7 @@ SCORE_COLUMNS = {
     "return_interval": ("95% interval", ".1f"),
     "gap_closed": ("gap closed", ".1%"),
     "gap_interval": ("95% interval", ".0%"),
-    "difference": ("less row 1", "+.2f"),
+    "difference": ("minus first", "+.2f"),
     "difference_interval": ("paired 95%", "+.1f"),
 }
 SERVICE_COLUMNS = {key: (measure.header, measure.form) for key, measure in SERVICE.items()} | {

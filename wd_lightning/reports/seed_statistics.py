@@ -57,7 +57,8 @@ class ArmRuns:
         """The difference of mean returns. Its interval holds the chance of the episodes, and of each arm's seeds."""
         paired = self.returns() - other.returns()
         samples = paired, np.array(self.scores("mean_return")), np.array(other.scores("mean_return"))
-        if not (widths := [interval[1] - interval[0] for interval in map(mean_interval, samples) if interval]):
+        widths = [interval[1] - interval[0] for interval in map(mean_interval, samples) if interval]
+        if not widths or any(arm.trained and len(arm.results) == 1 for arm in (self, other)):
             return paired.mean(), None, None
         reach = np.linalg.norm(widths) / 2
         return paired.mean(), paired.mean() - reach, paired.mean() + reach
