@@ -10,7 +10,7 @@ from weakref import WeakSet
 import gymnasium as gym
 import numpy as np
 
-from wd_lightning.agent.declarations import present_api, reset
+from wd_lightning.agent.declarations import OLD_API_ERRORS, refuse_old_api, reset
 from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Env, Settings
 from wd_lightning.errors import UserError
@@ -126,8 +126,11 @@ class FlatEnv(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         action = np.asarray(action) if self.task.vehicles > 1 else int(action)
-        with present_api("step", "five values: (observation, reward, terminated, truncated, info)"):
+        try:
             observation, reward, terminated, truncated, info = self.env.step(self.task.decode(action))
+        except OLD_API_ERRORS as error:
+            refuse_old_api(error, "step", "five values: (observation, reward, terminated, truncated, info)")
+            raise
         rewards = np.asarray(reward, float)
         if rewards.size != 1 or not abs(rewards.item()) < 1e38:
             raise UserError(f"the environment returned a reward of {reward}, and not one finite number")

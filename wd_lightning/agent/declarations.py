@@ -3,8 +3,7 @@
 import re
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -13,23 +12,23 @@ import numpy as np
 from wd_lightning.errors import UserError
 from wd_lightning.structure import Structure
 
+OLD_API_ERRORS = (ValueError, TypeError, AssertionError)
+
 
 def reset(env: gym.Env, seed: int | None, options: dict | None = None) -> tuple[Any, dict]:
-    with present_api("reset", "(observation, info)"):
+    try:
         observation, info = env.reset(seed=seed, options=options)
+    except OLD_API_ERRORS as error:
+        refuse_old_api(error, "reset", "(observation, info)")
+        raise
     return observation, info
 
 
-@contextmanager
-def present_api(method: str, results: str) -> Iterator[None]:
+def refuse_old_api(error: Exception, method: str, results: str) -> None:
     """An environment that is written for the old Gym fails deep in a wrapper, in words that do not say so."""
-    try:
-        yield
-    except (ValueError, TypeError, AssertionError) as error:
-        signs = r"values to unpack|cannot unpack|unexpected keyword argument '(seed|options)'|not a tuple of the form"
-        wrapped = traceback.extract_tb(error.__traceback__)[-1].filename
-        if not (re.search(signs, str(error)) and re.search("gymnasium|wd_lightning", wrapped)):
-            raise
+    signs = r"values to unpack|cannot unpack|unexpected keyword argument '(seed|options)'|not a tuple of the form"
+    wrapped = traceback.extract_tb(error.__traceback__)[-1].filename
+    if re.search(signs, str(error)) and re.search("gymnasium|wd_lightning", wrapped):
         raise UserError(f"the environment's {method} must follow Gymnasium, and return {results}: {error}") from error
 
 
