@@ -125,3 +125,11 @@ def test_an_agent_that_trained_with_no_mask_still_acts_where_there_is_one():
 def test_the_random_baseline_does_not_share_the_environments_numbers():
     run = fit(QUICK, quirky("guess"), steps=1)
     assert evaluate(run.folder, episodes=1, **quirky("guess")).summary()["baselines"]["random"] < 8
+
+
+@pytest.mark.parametrize(("method", "kept"), [("reset", 0), ("step", slice(4))])
+def test_an_environment_for_the_old_gym_is_named(monkeypatch, method, kept):
+    present = getattr(Counting, method)
+    monkeypatch.setattr(Counting, method, lambda *given, **named: present(*given, **named)[kept])
+    with pytest.raises(UserError, match=f"{method} must follow Gymnasium"):
+        fit(QUIET, env=Counting)
