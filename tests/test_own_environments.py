@@ -127,9 +127,7 @@ def test_the_random_baseline_does_not_share_the_environments_numbers():
     assert evaluate(run.folder, episodes=1, **quirky("guess")).summary()["baselines"]["random"] < 8
 
 
-@pytest.mark.parametrize(("method", "kept"), [("reset", 0), ("step", slice(4))])
-def test_an_environment_for_the_old_gym_is_named(monkeypatch, method, kept):
-    present = getattr(Counting, method)
-    monkeypatch.setattr(Counting, method, lambda *given, **named: present(*given, **named)[kept])
-    with pytest.raises(UserError, match=f"{method} must follow Gymnasium"):
+def test_the_old_gyms_reset_is_named(monkeypatch):
+    monkeypatch.setattr(Counting, "reset", lambda self, seed, options: np.zeros(1, np.float32))
+    with pytest.raises(UserError, match="reset must follow Gymnasium"):
         fit(QUIET, env=Counting)

@@ -23,13 +23,7 @@ MAX_VALUES = 200_000
 MAX_FAULTS = 30
 """That one message names."""
 DATA_FILES = ("scenario.users.file", "scenario.weather.file", "logs.files")
-USUAL_NAMES = {
-    "lr": "learning_rate",
-    "users": "users.count",
-    "resume": "ckpt_path",
-    "buffer_size": "capacity",
-    "max_epochs": "episodes",
-}
+USUAL_NAMES = {"lr": "learning_rate", "users": "users.count", "resume": "ckpt_path", "buffer_size": "capacity"}
 """What people call some settings, for the hint that follows a wrong name."""
 
 
