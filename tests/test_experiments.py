@@ -54,7 +54,8 @@ def test_compare_reports_then_skips_resumes_extends_and_refuses(cli):
     assert "q.gamma 0.85, not 0.1" in cli(*command, "--q.gamma", 0.1, status=2).err
 
     before = stamps("out/runs/**/*")
-    cli("compare", "out/runs/default", "whole", "--out", "again", "--seed", 7, *SETTINGS)
+    text = cli("compare", "out/runs/default", "whole", "--out", "again", "--seed", 7, *SETTINGS).out
+    assert "chance that" not in text and "beats whole" in pd.read_csv("again/table.csv")  # `whole` has one seed
     assert pd.read_csv("again/table.csv")["return"].tolist() == [table["return"][0], seeds["return"][2]]
     assert before == stamps("out/runs/**/*")
 

@@ -67,10 +67,12 @@ def test_sigterm_within_a_round_saves_at_its_end(cli, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Dyna, "learn", interrupted)
-        assert "saved at step 28" in cli("fit", *settings, "--run_dir", "run", status=128 + signal.SIGTERM).err
+        message = cli("fit", *settings, "--run_dir", "run", status=128 + signal.SIGTERM).err
+    assert "saved at step 28" in message and "python -m wd_lightning fit --ckpt_path run" in message
     cli("fit", "--ckpt_path", "run")
     cli("fit", *settings, "--run_dir", "whole")
     assert_same_run("whole", "run")
+    assert logged_steps("run") == logged_steps("whole")
 
 
 def test_steps_logged_after_the_last_checkpoint_show_once():
