@@ -70,6 +70,8 @@ class Structure:
     ground, and NaN for a building of unknown height. The agent learns how far to trust it."""
     altitude: float | None = None
     """The vehicle's height over the users, in the unit of x. With altitude levels, that of the lowest."""
+    goal: tuple[float, float] | None = None
+    """The x and y at which episodes end."""
     _map_digest: str = field(default="", init=False, repr=False)
     """It stands for `buildings` where structures are compared."""
 
@@ -83,6 +85,10 @@ class Structure:
             _set(self, altitude=float(self.altitude))
             if not 0 < self.altitude < np.inf:
                 raise UserError(f"structure: altitude should be a positive height, and is {self.altitude}")
+        if self.goal is not None:
+            _set(self, goal=tuple(map(float, np.ravel(self.goal))))
+            if len(self.goal) != 2 or not all(map(lambda a, b, c: a <= b <= c, self.low, self.goal, self.high)):
+                raise UserError(f"structure: goal should be an x and a y between low and high, and is {self.goal}")
         if self.buildings is not None:
             roofs = _checked_roofs(self.buildings)
             _set(self, buildings=roofs, _map_digest=f"{roofs.shape} {sha256(roofs.tobytes()).hexdigest()}")

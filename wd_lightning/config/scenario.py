@@ -204,6 +204,8 @@ class RewardSettings(Section):
         "mean_rate", "what a step earns"
     )
     coverage_mbps: NonNegative = setting(10.0, "a user is covered above this rate")
+    data_mbit: tuple[Positive, Positive] = setting((5.0, 20.0), "collect: a user's data is drawn between these")
+    update_mbit: Positive = setting(1.0, "freshness: a link must carry this much in a step to bring an update")
     move_penalty: NonNegative = setting(0.0, "charged per (cells really moved)²; the paper's is 0.1 when on")
     energy_price_per_kj: NonNegative = setting(0.0, "charged per kilojoule of propulsion")
     stranding_penalty: NonNegative = setting(1000.0, "charged when a flight ends away from the landing site")

@@ -9,6 +9,7 @@ from wd_lightning.config.scenario import RewardSettings
 from wd_lightning.objectives.base import Array, Objective
 from wd_lightning.objectives.checked import CheckedObjective
 from wd_lightning.objectives.rates import Coverage, MeanRate, ProportionalFair, WorstRate
+from wd_lightning.objectives.scheduled import Collect, Freshness
 from wd_lightning.plugins import load_class
 
 __all__ = ["Objective", "array_namespace", "objective_of"]
@@ -18,6 +19,8 @@ BUILT_IN: dict[str, type[Objective]] = {
     "proportional_fair": ProportionalFair,
     "worst_rate": WorstRate,
     "coverage": Coverage,
+    "collect": Collect,
+    "freshness": Freshness,
 }
 
 

@@ -36,3 +36,10 @@ class Objective:
             present: (..., users), true for the users who are there.
         """
         raise NotImplementedError
+
+    def waiting(self, values: Array) -> Array:
+        """(..., users): false for those who need no visit for now, given their values, (..., users, user_values).
+
+        It is a hint for the planner, whose imagined flights pass such users by. They find a good order without it too.
+        """
+        return array_namespace(values).isfinite(values[..., 0])
