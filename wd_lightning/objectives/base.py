@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from wd_lightning.config.scenario import RewardSettings
 
