@@ -160,7 +160,8 @@ class Lookahead:
 
     def _rewards(self, links: Links, seen: Observation, belief: Belief) -> tuple[Tensor, Tensor | None]:
         """(n, vehicles, ...): the expected reward at each of the links' places, and its deviation if it has one."""
-        return self.reward.expected(self.gains.moments(links, belief.terms), seen, belief.teammates)
+        there = seen._replace(own=links.vehicle[:, :, 0])
+        return self.reward.expected(self.gains.moments(links, belief.terms), there, belief.teammates)
 
     def _value_of_ending(self, own: Tensor, belief: Belief, gamma: float) -> Tensor:
         """(n, vehicles, places): what a possible end adds to the reward of arriving at each of the places `own`."""

@@ -393,9 +393,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         # An episode's last reward may hold a bonus or a penalty that the gains do not explain.
         usable = (~after.measured.isnan()).any(-1).all(-1) & batch.valid & (batch.terminated == 0)
         values = None if after.values is None else after.values[:, :, 0]
-        self.reward.fit(
-            RewardSteps(gain_db, after.present.float(), moves, batch.reward, usable, batch.episode[:, -1], values)
-        )
+        present, episode = after.present.float(), batch.episode[:, -1]
+        self.reward.fit(RewardSteps(gain_db, present, moves, batch.reward, usable, episode, values, after.own))
         if self.vehicles == 1:  # a fleet's episode ends with its last vehicle's flight, and so at no one place
             last = each(lambda part: part[:, -1], runs)
             last = last._replace(values=None if runs.values is None else runs.values[:, -2])

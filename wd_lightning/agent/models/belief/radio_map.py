@@ -72,7 +72,7 @@ class RadioMap:
     def rewards(self, state: State, own: Tensor) -> Tensor:
         """(places,): the reward that one state expects with its first vehicle at each of the places `own`."""
         seen, teammates = each(lambda part: part[:, :1], self.layout.split(state.observation)), state.memory.teammates
-        gains = self._gains_at(own, seen.users[0, 0], state.memory)
+        gains, seen = self._gains_at(own, seen.users[0, 0], state.memory), seen._replace(own=own[None, None])
         return self._model.reward.expected(gains, seen, teammates and first_vehicle(teammates))[0][0, 0]
 
     def _gains_at(self, own: Tensor, users: Tensor, belief: Belief) -> Gains:
@@ -123,11 +123,12 @@ class RadioMap:
         seen = Observation(own, users[None, None], gain_db, own, self._model.first_values(len(users)))
         goals = torch.cdist(spread_out(starts[None], users[None], seen.present[0])[0], own[:, :2]).argmin(1)
         size, maps = max(1, MAPPED_LINKS // len(users)), own.new_empty(len(goals), len(own))
-        parts = [each(itemgetter((..., slice(first, first + size))), gains) for first in range(0, len(own), size)]
+        chunks = [slice(first, first + size) for first in range(0, len(own), size)]
+        parts = [(each(itemgetter((..., chunk)), gains), seen._replace(own=own[None, None, chunk])) for chunk in chunks]
         for _ in range(min(2, len(goals))):
             for vehicle in range(len(goals)):
                 others = each(lambda part: part[:, vehicle, None], reward.teammates(gain_db[goals][None]))  # noqa: B023
-                maps[vehicle] = torch.cat([reward.expected(part, seen, others)[0][0, 0] for part in parts])
+                maps[vehicle] = torch.cat([reward.expected(*part, others)[0][0, 0] for part in parts])
                 goals[vehicle] = maps[vehicle].where(open_places, -torch.inf).argmax()
         return maps
 

@@ -39,6 +39,8 @@ class RewardSteps(NamedTuple):
     """(n,)"""
     values: Tensor | None = None
     """(n, 2, users, user_values): before and after the second step."""
+    own: Tensor | None = None
+    """(n, 2, vehicles, 2 + status): each vehicle's x, y and status after each step."""
 
 
 class RewardModel(nn.Module, ABC):
@@ -64,7 +66,8 @@ class RewardModel(nn.Module, ABC):
 
         Args:
             gain_db: (n, vehicles, users, ...), with any further axes for places.
-            seen: says who is present, and what values they have.
+            seen: says who is present, and what values they have. Its `own`, (n, vehicles, ..., 2 + status), is the
+                vehicle's x, y and status at each of the places.
             teammates: of the other vehicles, which stay as they are.
         """
 
