@@ -16,6 +16,8 @@ class BuildingSettings(Section):
     surroundings: Literal["suburban", "urban", "dense_urban", "high_rise"] | None = setting(
         None, "with no file, draw a town of this kind by ITU-R P.1410; null: no buildings"
     )
+    built_share: Positive | None = setting(None, "of a drawn town's land, α; null: that of its kind", le=0.65)
+    highest_m: Positive | None = setting(None, "a drawn town's roofs are cut off at this height; null: they are not")
     seed: Natural | None = setting(None, "draw one town for all episodes; null: a new one each")
     known: Literal["nothing", "footprints", "heights"] = setting("nothing", "what the agent is told of them")
 

@@ -80,21 +80,23 @@ def _agent_rules(s: RunSettings) -> Iterator[Rule]:
 def _scenario_rules(s: Scenario) -> Iterator[Rule]:
     users, weather, channel, flight = s.users, s.weather, s.channel, s.flight
     given = bool(users.file or users.positions_m or channel.file)
-    paper = channel.model == "paper" and not channel.plugin
+    paper = channel.model == "paper" and not (channel.plugin or s.connected)
     yield given, "users", "placement", "on users that are given"
     yield given or users.placement != "clustered", "users", "clusters cluster_spread_m", "unless users are clustered"
+    yield given or users.placement != "hexagonal", "users", "spacing_m", "unless users are hexagonal"
     walking = "speed_mps speed_deviation_mps heading_deviation_rad correlation"
     yield users.mobility == "still", "users", walking, "with users.mobility still"
     yield flight.levels == 1, "flight", "level_m", "with one level"
     yield not (flight.battery_j or flight.landing), "reward", "stranding_penalty", "with no battery or landing site"
     yield bool(weather.file), "weather", STORM, "under a rain file"
-    buildings = s.buildings
+    buildings, drawn = s.buildings, "seed built_share highest_m"
     yield not buildings.file, "buildings", "height_column height_unit floor_m usual_height_m", "with no file"
-    yield bool(buildings.file), "buildings", "surroundings seed", "with a file, which takes a drawn town's place"
-    yield not buildings.present, "buildings", "seed", "with no buildings"
+    yield bool(buildings.file), "buildings", f"surroundings {drawn}", "with a file, which takes a drawn town's place"
+    yield not buildings.present, "buildings", drawn, "with no buildings"
     yield not (buildings.present or channel.file), "buildings", "known", "with no buildings"
     yield s.fleet.count == 1, "fleet", "leakage_db", "with one UAV"
     yield s.fleet.count > 1, "channel", "subcarriers", "in a fleet, where each UAV splits the band evenly"
+    yield from _objective_rules(s)
     if s.own_physics:  # a plugin may read any setting
         return
     storm = "intensity sigma_cells drift_cells wind_spread_deg jitter_cells gust_cells"
@@ -107,7 +109,25 @@ def _scenario_rules(s: Scenario) -> Iterator[Rule]:
     yield buildings.present, "channel", "surroundings", "where buildings decide which links are clear"
     yield paper, "channel", "frequency_hz", "on the paper's channel"
     timed = users.file or users.mobility != "still" or weather.file or flight.battery_j or s.reward.energy_price_per_kj
-    yield not timed, "", "step_s", "unless users move, rain is recorded or energy counts"
+    timed = timed or s.reward.plugin or s.reward.objective in ("collect", "freshness")
+    yield not timed, "", "step_s", "unless users move, rain is recorded, or energy or data counts"
+
+
+def _objective_rules(s: Scenario) -> Iterator[Rule]:
+    objective = s.reward.objective
+    with_objective = f"with reward.objective {objective}"
+    if not s.reward.plugin:  # a plugin may read any setting of the reward
+        yield objective != "collect", "reward", "data_mbit", with_objective
+        yield objective != "freshness", "reward", "update_mbit", with_objective
+        yield not s.connected, "reward", "outage_weight outage_sir_db", with_objective
+    yield not s.connected, "masts", " ".join(type(s.masts).model_fields), "unless reward.objective is connected"
+    yield not s.connected, "flight", "goal_m", "unless reward.objective is connected"
+    whole_band = objective in ("collect", "freshness")
+    yield whole_band, "channel", "subcarriers", f"{with_objective}, where a link has the whole band"
+    yield whole_band, "fleet", "leakage_db", f"{with_objective}, where UAVs do not interfere"
+    budget = "model bandwidth_hz subcarriers power_dbm noise_dbm antenna_gain_db noise_figure_db"
+    losses = "reference_loss_db exponent surroundings"
+    yield s.connected, "channel", f"{budget} {losses}", f"{with_objective}, which has the masts' losses and no noise"
 
 
 @cache

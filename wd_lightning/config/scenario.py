@@ -35,9 +35,10 @@ class Users(Columned):
     count: Count | None = setting(
         None, "number of users; null: 10, or all that are given. Fewer are a sample", le=MAX_USERS
     )
-    placement: Literal["uniform", "grid", "clustered"] = setting("uniform", "how users are placed")
+    placement: Literal["uniform", "grid", "clustered", "hexagonal"] = setting("uniform", "how users are placed")
     clusters: Count = setting(3, "number of clusters", le=MAX_USERS)
     cluster_spread_m: NonNegative = setting(20.0, "standard deviation of a user around its cluster")
+    spacing_m: Positive | None = setting(None, "between neighbours, if hexagonal; null: a third of the area's side")
     positions_m: tuple[Point, ...] | None = setting(
         None, "given positions, [[x, y], ...] from the south-west corner", min_length=1, max_length=MAX_USERS
     )
@@ -178,6 +179,7 @@ class FlightSettings(Section):
     )
     battery_j: Positive | None = setting(None, "energy for propulsion; null: no limit")
     landing: Cell | None = setting(None, "cell to be over, on the lowest level, when the flight ends")
+    goal_m: Point | None = setting(None, "connected: the episode ends on reaching the cell at this [x, y] in metres")
 
     @property
     def fenced(self) -> bool:
@@ -200,12 +202,14 @@ class FlightSettings(Section):
 
 
 class RewardSettings(Section):
-    objective: Literal["mean_rate", "proportional_fair", "worst_rate", "coverage"] = setting(
-        "mean_rate", "what a step earns"
-    )
+    objective: Literal[
+        "mean_rate", "proportional_fair", "worst_rate", "coverage", "collect", "freshness", "connected"
+    ] = setting("mean_rate", "what a step earns")
     coverage_mbps: NonNegative = setting(10.0, "a user is covered above this rate")
     data_mbit: tuple[Positive, Positive] = setting((5.0, 20.0), "collect: a user's data is drawn between these")
     update_mbit: Positive = setting(1.0, "freshness: a link must carry this much in a step to bring an update")
+    outage_weight: NonNegative = setting(40.0, "connected: a step costs 1 + this × the chance of an outage", le=1e6)
+    outage_sir_db: Real = setting(0.0, "connected: the link is out while its SIR is under this", ge=-50, le=50)
     move_penalty: NonNegative = setting(0.0, "charged per (cells really moved)²; the paper's is 0.1 when on")
     energy_price_per_kj: NonNegative = setting(0.0, "charged per kilojoule of propulsion")
     stranding_penalty: NonNegative = setting(1000.0, "charged when a flight ends away from the landing site")
@@ -215,7 +219,20 @@ class RewardSettings(Section):
     def _one_objective(self) -> Self:
         if self.plugin and self.objective != "mean_rate":
             raise ValueError(f"give plugin or objective {self.objective}, not both")
+        if self.data_mbit[0] > self.data_mbit[1]:
+            raise ValueError(f"data_mbit should be a least and a most (given: {list(self.data_mbit)})")
         return self
+
+
+class MastSettings(Section):
+    """Under the objective `connected`, the users are sites of masts like these."""
+
+    height_m: Positive = setting(25.0, "of the antennas", le=300)
+    sectors: Count = setting(3, "sectors of a site, at even angles", le=12)
+    azimuth_deg: Real = setting(90.0, "where the first sector points, clockwise from north", ge=-360, le=360)
+    elements: Count = setting(8, "of a sector's vertical array, half a wavelength apart", le=64)
+    downtilt_deg: Real = setting(10.0, "how far below the horizon the array is steered", ge=-60, le=60)
+    rician_db: Real = setting(15.0, "the K-factor of fading with line of sight; without, it is Rayleigh", ge=-50, le=25)
 
 
 class SensorSettings(Section):
@@ -247,6 +264,7 @@ class Scenario(Section):
     reward: RewardSettings = RewardSettings()
     sensors: SensorSettings = SensorSettings()
     fleet: FleetSettings = FleetSettings()
+    masts: MastSettings = MastSettings()
 
     @model_validator(mode="before")
     @classmethod
@@ -265,6 +283,11 @@ class Scenario(Section):
     def side_m(self) -> float:
         """Of the area."""
         return self.grid_size * self.cell_m
+
+    @property
+    def connected(self) -> bool:
+        """Whether the users are masts that serve the UAV on its way to a goal."""
+        return self.reward.objective == "connected"
 
     @property
     def shadowing_in_space(self) -> bool:
@@ -294,6 +317,8 @@ class Scenario(Section):
         size = self.grid_size**2 * self.flight.levels * self.steps
         if size > MAX_CELL_STEPS:
             raise ValueError(f"grid_size² × levels × steps is {size:,}; the limit is {MAX_CELL_STEPS:,}")
+        if self.flight.goal_m and not all(0 <= metres <= self.side_m for metres in self.flight.goal_m):
+            raise ValueError(f"flight.goal_m {list(self.flight.goal_m)} is outside the area, 0 to {self.side_m:g} m")
         points: dict[str, Any] = {"flight.start": self.flight.start, "flight.landing": self.flight.landing}
         points |= {f"weather.centres[{i}]": c for i, c in enumerate(self.weather.centres or ())}
         for name, point in points.items():

@@ -9,12 +9,12 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from wd_lightning.evaluation.baselines import BASELINES, OPTIMUM, REFERENCE, baseline_names
+from wd_lightning.evaluation.baselines import BASELINES, OPTIMUM, REFERENCE, Plan, baseline_names
 from wd_lightning.evaluation.baselines.best_response import require_room, retrace
 from wd_lightning.evaluation.measures import fly
 from wd_lightning.evaluation.progress import Tick, silent
 from wd_lightning.evaluation.rollout import Controller, Record, playback, side_by_side
-from wd_lightning.sim.optimum import Hindsight, has_optimum
+from wd_lightning.sim.optimum import has_optimum, hindsight_of
 from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.reward_maps import LARGE_CROWD
 from wd_lightning.sim.world import World
@@ -101,14 +101,14 @@ class EpisodeSet:
             if baseline.improve:
                 self.records[name] = self._improved(name, baseline.improve, tick)
 
-    def _fly_plans(self, plans: dict[str, Callable[[Hindsight], list[int]]], tick: Tick) -> None:
+    def _fly_plans(self, plans: dict[str, Plan], tick: Tick) -> None:
         share = len(plans)
         if self.optimum_is_bound and OPTIMUM in plans:
             del plans[OPTIMUM]
             self.records[OPTIMUM] = None
 
         def solve(drawn: Realisation) -> tuple[float, dict[str, list[int]]]:
-            hindsight = Hindsight.of(self.world, drawn)
+            hindsight = hindsight_of(self.world, drawn)
             return hindsight.best_return, {name: plan(hindsight) for name, plan in plans.items()}
 
         solved, copies = [], len(self.seeds) if self.one_layout else 1

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wd_lightning.evaluation.rollout import Controller, Record, rollout
+from wd_lightning.evaluation.rollout import UNFINISHED, Controller, Record, rollout
+from wd_lightning.sim.best_crossing import unfinished_cost
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.realisation import Realisation
+from wd_lightning.sim.task_measures import task_measures
 from wd_lightning.sim.world import World
 
 
@@ -37,11 +39,18 @@ STEP_MEASURES = {
     "energy_kj": StepMeasure(lambda flight: flight.energy_j.sum(axis=0) / 1000),
     "held": StepMeasure(lambda flight: flight.held.mean(axis=0), lambda world: world.formation.count > 1),
     "landed": StepMeasure(lambda flight: flight.landed.all(axis=0), lambda world: world.formation.pads),
+    UNFINISHED: StepMeasure(
+        lambda flight: unfinished_cost(flight.world)[flight.place[0]], lambda world: world.scenario.connected
+    ),
 }
 
 
 def _mean(values: np.ndarray, live: np.ndarray) -> np.ndarray:
     return np.average(values, axis=0, weights=live)
+
+
+def _last(values: np.ndarray, live: np.ndarray) -> np.ndarray:
+    return values[-1]
 
 
 EPISODE_MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -50,7 +59,13 @@ EPISODE_MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "fairness": _mean,
     "held": _mean,
     "energy_kj": lambda values, live: (values * live).sum(axis=0),
-    "landed": lambda values, live: values[-1],
+    "landed": _last,
+    "collected": _last,
+    "collected_landed": _last,
+    "mean_age": _mean,
+    "peak_age": lambda values, live: (values * live).max(axis=0),
+    "outage": _mean,
+    "arrived": _last,
 }
 """From the step measure of the same name and `live`, (steps, episodes) each, to (episodes,)."""
 
@@ -66,6 +81,7 @@ def fly(
 ) -> Record:
     """The `rollout` of a batch of simulated episodes, with all the measures that apply."""
     readers = {name: measure.read for name, measure in STEP_MEASURES.items() if measure.applies(world)}
+    readers |= task_measures(world)
     total_mbps, steps_present = np.zeros((2, *drawn.shadowing.shape))
 
     def measure(flight: Flight, live: np.ndarray) -> dict[str, np.ndarray]:

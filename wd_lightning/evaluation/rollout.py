@@ -8,6 +8,8 @@ import numpy as np
 
 from wd_lightning.sim.flight import Outcome
 
+UNFINISHED = "unfinished_cost"
+
 
 class Batch(Protocol):
     """Episodes that step together: a `Flight`, or a `GymBatch`."""
@@ -43,8 +45,8 @@ class Record(NamedTuple):
 
     @property
     def returns(self) -> np.ndarray:
-        """(episodes,)"""
-        return self.reward.sum(axis=0)
+        """(episodes,). A simulated flight that has not reached its goal is charged for the rest of the way."""
+        return self.reward.sum(axis=0) - self.measures.get(UNFINISHED, [0])[-1]
 
     def episode(self, index: int) -> "Record":
         """One episode's own steps, without the episodes' axis."""

@@ -200,4 +200,4 @@ class Scorer:
             return None
         record = self.episodes.replay_each(actions)
         same_lengths = record.live.sum(axis=0).tolist() == [len(own) for own in actions]
-        return record if same_lengths and np.allclose(record.returns, returns) else None
+        return record if same_lengths and np.allclose(record.reward.sum(axis=0), returns) else None

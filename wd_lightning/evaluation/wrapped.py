@@ -47,7 +47,7 @@ def episodes_within(make_env: Factory, world: World, seeds: Sequence[int], max_s
     if actions and (ended or not world.scenario.flight.timed):
         world = world if ended else world.until(len(actions))
         draw = partial(_drawn_through_wrappers, make_env, world.scenario.steps)
-        if np.allclose(EpisodeSet(world, seeds[:1], draw).replay_each([actions]).returns, record.returns):
+        if np.allclose(EpisodeSet(world, seeds[:1], draw).replay_each([actions]).reward.sum(), record.returns):
             return EpisodeSet(world, seeds, draw)
     warn_of_other_rewards()
     return None

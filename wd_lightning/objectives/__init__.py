@@ -7,12 +7,13 @@ from array_api_compat import array_namespace
 
 from wd_lightning.config.scenario import RewardSettings
 from wd_lightning.objectives.base import Array, Objective
-from wd_lightning.objectives.checked import CheckedObjective
+from wd_lightning.objectives.checked import CheckedObjective, CheckedScheduled
+from wd_lightning.objectives.connected import Connected
 from wd_lightning.objectives.rates import Coverage, MeanRate, ProportionalFair, WorstRate
-from wd_lightning.objectives.scheduled import Collect, Freshness
+from wd_lightning.objectives.scheduled import Collect, Freshness, Scheduled
 from wd_lightning.plugins import load_class
 
-__all__ = ["Objective", "array_namespace", "objective_of"]
+__all__ = ["Objective", "Scheduled", "array_namespace", "objective_of"]
 
 BUILT_IN: dict[str, type[Objective]] = {
     "mean_rate": MeanRate,
@@ -21,6 +22,7 @@ BUILT_IN: dict[str, type[Objective]] = {
     "coverage": Coverage,
     "collect": Collect,
     "freshness": Freshness,
+    "connected": Connected,
 }
 
 
@@ -36,7 +38,8 @@ def objective_of(
     """
     if not settings.plugin:
         return BUILT_IN[settings.objective](settings)
-    objective = CheckedObjective(load_class("scenario.reward.plugin", settings.plugin, Objective), settings)
+    kind = load_class("scenario.reward.plugin", settings.plugin, Objective)
+    objective = (CheckedScheduled if issubclass(kind, Scheduled) else CheckedObjective)(kind, settings)
     if users:
         objective.try_out(users, convert)
     return objective

@@ -11,6 +11,7 @@ from array_api_compat import array_namespace
 from wd_lightning.config.scenario import RewardSettings
 from wd_lightning.errors import UserError
 from wd_lightning.objectives.base import Array, Objective
+from wd_lightning.objectives.scheduled import Scheduled
 
 ONE_STEP = "It was tried on one step of {users} users, with no leading axes and some rates of 0"
 ANY_SHAPE = "It must take any number of leading axes: reduce over the users alone, as with axis=-1"
@@ -19,6 +20,9 @@ ANY_LIBRARY = "It works for NumPy, but dreams give it torch tensors: use xp = ar
 
 class CheckedObjective(Objective):
     """Gives what the user's objective does, or raises a UserError that names it."""
+
+    method = "step"
+    """The one that the user writes."""
 
     def __init__(self, kind: type[Objective], settings: RewardSettings) -> None:
         super().__init__(settings)
@@ -36,14 +40,25 @@ class CheckedObjective(Objective):
 
     def step(self, rates_mbps: Array, values: Array, present: Array) -> tuple[Array, Array]:
         """`values` and `present` need only broadcast with the rates: the user's objective gets them in full."""
-        xp = array_namespace(rates_mbps)
-        values = xp.broadcast_to(values, (*rates_mbps.shape, self.user_values))
-        present = xp.broadcast_to(present, rates_mbps.shape)
-        answer = self._call("step", self.unchecked.step, rates_mbps, values, present)
+        return self._earn(rates_mbps, values, present, tuple(rates_mbps.shape))
+
+    def waiting(self, values: Array) -> Array:
+        waiting = self._call("waiting", self.unchecked.waiting, values)
+        self._require("waiting", "flags", waiting, tuple(values.shape[:-1]))
+        if not array_namespace(waiting).isdtype(waiting.dtype, "bool"):
+            raise UserError(f"{self.name}: `waiting` gave {waiting.dtype}, and not true or false for each user")
+        return waiting
+
+    def _earn(self, links: Array, values: Array, present: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """Call the user's method, for users of this shape, (..., users)."""
+        xp, method = array_namespace(links), self.method
+        values, present = xp.broadcast_to(values, (*shape, self.user_values)), xp.broadcast_to(present, shape)
+        answer = self._call(method, getattr(self.unchecked, method), links, values, present)
         if not (isinstance(answer, tuple) and len(answer) == 2):
-            raise UserError(f"{self.name}: `step` should return (reward, values), and not a {type(answer).__name__}")
-        self._require("step", "a reward", answer[0], tuple(rates_mbps.shape[:-1]))
-        self._require("step", "values", answer[1], tuple(values.shape))
+            fault = f"should return (reward, values), and not a {type(answer).__name__}"
+            raise UserError(f"{self.name}: `{method}` {fault}")
+        self._require(method, "a reward", answer[0], shape[:-1])
+        self._require(method, "values", answer[1], tuple(values.shape))
         return answer
 
     def try_out(self, users: int, convert: Callable[[np.ndarray], Array]) -> None:
@@ -68,15 +83,21 @@ class CheckedObjective(Objective):
             batch = [make(argument.copy()) for argument in arguments]
             together = self._advised(advice, *batch)
             if not all(np.array_equal(given, kept) for given, kept in zip(batch, arguments, strict=True)):
-                raise UserError(f"{self.name}: `step` changes an argument in place; it should return new values")
+                raise UserError(
+                    f"{self.name}: `{self.method}` changes an argument in place; it should return new values"
+                )
             for part, alone in zip(together, zip(*singly, strict=True), strict=True):
                 same_library = array_namespace(part) is array_namespace(batch[0])
                 if not (same_library and np.allclose(np.asarray(part).ravel(), np.ravel(alone), rtol=1e-4, atol=1e-6)):
-                    raise UserError(f"{self.name}: `step` answers a batch otherwise than its rows alone. {advice}")
+                    raise UserError(
+                        f"{self.name}: `{self.method}` answers a batch otherwise than its rows alone. {advice}"
+                    )
+            if self.user_values:
+                self._advised(advice, batch[1], call=self.waiting)
 
-    def _advised(self, advice: str, *arguments: Array) -> tuple[Array, Array]:
+    def _advised(self, advice: str, *arguments: Array, call: Callable[..., Any] | None = None) -> Any:
         try:
-            return self.step(*arguments)
+            return (call or self.step)(*arguments)
         except UserError as error:
             raise UserError(f"{error}. {advice}") from error
 
@@ -98,3 +119,15 @@ class CheckedObjective(Objective):
             raise UserError(f"{self.name}: {fault}")
         if not array_namespace(given).isfinite(given).all():
             raise UserError(f"{self.name}: `{method}` gave {part} with NaN or infinity")
+
+
+class CheckedScheduled(CheckedObjective, Scheduled):
+    """The same for a user's `Scheduled` objective, and it is one itself."""
+
+    method = "serve"
+
+    def serve(self, link_mbit: Array, values: Array, present: Array) -> tuple[Array, Array]:
+        return self._earn(link_mbit, values, present, (*link_mbit.shape[:-2], link_mbit.shape[-1]))
+
+    def step(self, rates_mbps: Array, values: Array, present: Array) -> tuple[Array, Array]:
+        return Scheduled.step(self, rates_mbps, values, present)

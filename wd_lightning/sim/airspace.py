@@ -25,6 +25,14 @@ def moves_of(scenario: Scenario) -> Array:
     return np.array([(dx, dy, 0) for dx, dy in PLANAR_MOVES] + vertical)
 
 
+def goal_cell(scenario: Scenario) -> tuple[int, int] | None:
+    """The cell in which an episode ends, if there is one."""
+    if not (scenario.connected and scenario.flight.goal_m):
+        return None
+    x, y = (min(round(metres / scenario.cell_m), scenario.grid_size - 1) for metres in scenario.flight.goal_m)
+    return x, y
+
+
 def places_by_roofs(scenario: Scenario) -> Array:
     """(x, y, level): the places that are closed, as by a zone, by a roof which the UAV would not clear there."""
     flight, town = scenario.flight, fixed_town(scenario)
@@ -89,7 +97,16 @@ class Airspace:
         away = self.steps_home > 0
         self.steps_home[away] += spare_steps
         self.energy_home_j[away] += spare_steps * self.energy_j.max()
+        self.goal = goal_cell(scenario)
+        self.steps_to_goal, _ = self.ways_to(self._goal_places())
+        """(places,): by the quickest way. It is 0 everywhere if there is no goal."""
         self.starts = self._starts()
+
+    def _goal_places(self) -> Array:
+        """Any level of the goal's cell will do."""
+        if self.goal is None:
+            return None
+        return self._free_place(self.goal, "scenario.flight.goal_m") + np.flatnonzero(self.open[self.goal])
 
     def _most_energy_j(self) -> Array:
         """That a flight can have used after each step. Once at the ceiling, each climb needs a descent."""
@@ -153,6 +170,8 @@ class Airspace:
             return np.array([self.start_place(start, "scenario.flight.start")])
         places = np.flatnonzero((self.level == 0) & cells[self.x, self.y])
         places = places[self.can_return(places, 0, self.scenario.flight.full_j)]
+        if self.goal:
+            places = places[(self.steps_to_goal[places] > 0) & np.isfinite(self.steps_to_goal[places])]
         if not places.size:
             raise UserError("scenario.flight: zones, roofs, the area and clearance_m leave no cell to start from")
         return places
@@ -174,6 +193,9 @@ class Airspace:
                 f"scenario.flight.landing: cell {list(flight.landing or ())} cannot be reached from the start "
                 f"{[int(v) for v in cell]}: {'no-fly zones or buildings cut it off' if np.isinf(steps) else way}"
             )
+        if self.goal and not 0 < self.steps_to_goal[place] < np.inf:
+            fault = "is cut off from" if self.steps_to_goal[place] else "is the cell of"
+            raise UserError(f"{name}: cell {[int(v) for v in cell]} {fault} scenario.flight.goal_m")
         return place
 
     def can_return(self, place: Array, step: Array, battery_j: Array) -> Array:

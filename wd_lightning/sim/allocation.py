@@ -128,6 +128,25 @@ class EvenSplit:
         return shannon_mbps(share, gain, self.leakage * unwanted)
 
 
+class WholeBand:
+    """Under a `Scheduled` objective, a link that is picked has the whole band, and no other UAV interferes."""
+
+    def __init__(self, scenario: Scenario, channel: Channel) -> None:
+        self.share = Share(*(part[0] for part in share_of(np.ones(1), scenario, channel)))
+
+    def link_mbps(self, gains: Array) -> Array:
+        """What each link would carry if it were picked, in the gains' shape."""
+        return shannon_mbps(self.share, gains)
+
+    def rates_mbps(self, gains: Array, present: Array) -> Array:
+        """Of each user's best link."""
+        return self.link_mbps(gains.max(axis=1))
+
+    def rates_beside(self, gains: Array, others: Array, present: Array) -> Array:
+        """Of that UAV's own links."""
+        return self.link_mbps(gains)
+
+
 def servers(gains: Array) -> Array:
     """(users, ...): the UAV that each user hears best, from the gains, (users, UAVs, ...). 0 for one who is away."""
     return np.nan_to_num(gains).argmax(axis=1)

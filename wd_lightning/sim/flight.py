@@ -78,7 +78,7 @@ class Flight:
         self._serve()
 
         # r = objective(rates) − Σ over the UAVs of their moves' costs − penalty · (UAVs stranded)
-        earned, values = world.reward(self.rates_mbps, self.users.present, self.user_values)
+        earned, values = self._earn()
         reward = earned * live - self.scenario.reward.stranding_penalty * stranded
         if self.airspace.charges_moves:
             reward = reward - np.add.reduce(self.airspace.cost[self.last_move] * self.moved)
@@ -87,8 +87,21 @@ class Flight:
 
         # Where the time left is observed, its end is part of the task and not a truncation.
         self.live = np.logical_or.reduce(self.aloft) if self.timed else self.step < self.scenario.steps
+        terminal: Array = np.bool_(self.timed)
+        if self.scenario.connected:
+            terminal = self.arrived
+            self.live = self.live & ~terminal
         ended = live & ~self.live
-        return Outcome(reward, ended & self.timed, ended & (not self.timed))
+        return Outcome(reward, ended & terminal, ended & ~terminal)
+
+    def _earn(self) -> tuple[Array, Array]:
+        """The objective's reward where the UAVs now are, (...), and the users' values after it."""
+        world = self.world
+        if self.scenario.connected:
+            return world.crossing_reward(self.outage), self.user_values
+        if world.scheduled:
+            return world.earn(world.link_mbps(self.gains), self.users.present, self.user_values)
+        return world.reward(self.rates_mbps, self.users.present, self.user_values)
 
     def _move(self, actions: Array) -> None:
         """`actions` is (UAVs, ...)."""
@@ -142,6 +155,14 @@ class Flight:
             self.gains *= self.serving
         self.rates_mbps = world.allocation.rates_mbps(self.gains, self.users.present)
         """(users, ...), and NaN for a user who is away."""
+        if self.scenario.connected:
+            self.outage = world.outage(self._link_ends, self.losses, self.x, self.y, air.altitude_m[self.place])[0]
+            """(...): the chance that the masts fail the UAV where it is."""
+
+    @property
+    def arrived(self) -> Array:
+        """(...): whether the UAV is at the goal. It has a meaning only where there is one."""
+        return self.airspace.steps_to_goal[self.place[0]] == 0
 
     @property
     def energy_j(self) -> Array:

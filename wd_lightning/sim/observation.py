@@ -10,7 +10,7 @@ from gymnasium import spaces
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.sim.airspace import Airspace
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.town import fixed_town
+from wd_lightning.sim.town import fixed_town, users_height_m
 from wd_lightning.structure import Structure, Symmetry
 
 MIN_GAIN_DB = -1000.0
@@ -70,13 +70,16 @@ def is_symmetric(scenario: Scenario) -> bool:
     """
     given = scenario.users.file or scenario.users.positions_m or scenario.weather.centres or scenario.weather.file
     landmarks = scenario.flight.fenced or scenario.flight.landing or fixed_town(scenario) or scenario.channel.file
+    landmarks = landmarks or scenario.connected or scenario.users.placement == "hexagonal"
     return not (given or landmarks or scenario.own_physics or scenario.layout_seed is not None)
 
 
 def _declared_objective(scenario: Scenario) -> str | None:
-    """An agent's own curves cannot stand for a plug-in, nor for a fleet's worst rate, which is no mean over users."""
+    """An agent's own curves cannot stand for a plug-in, for the tasks, or for a fleet's worst rate."""
     if scenario.fleet.count > 1 and scenario.reward.objective == "worst_rate":
         return "worst_rate"
+    if scenario.reward.objective in ("collect", "freshness", "connected"):
+        return scenario.reward.objective
     return scenario.reward.plugin
 
 
@@ -98,7 +101,8 @@ def structure_of(air: Airspace, user_values: int, buildings: Array) -> Structure
         user_values=user_values,
         objective=_declared_objective(scenario),
         buildings=buildings,
-        altitude=scenario.flight.altitude_m / scenario.cell_m if in_town else None,
+        altitude=(scenario.flight.altitude_m - users_height_m(scenario)) / scenario.cell_m if in_town else None,
+        goal=air.goal,
     )
 
 

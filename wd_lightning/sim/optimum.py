@@ -4,6 +4,7 @@ import numpy as np
 
 from wd_lightning.sim.airspace import Airspace
 from wd_lightning.sim.arrays import Array
+from wd_lightning.sim.best_crossing import BestCrossing
 from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.reward_maps import Box, RewardMaps
 from wd_lightning.sim.world import World
@@ -15,6 +16,11 @@ PRICES = (0.25, 0.5, 0.75, 1.0)
 def has_optimum(world: World) -> bool:
     """Whether (step, place) is the whole state: there is one UAV, and the objective keeps no values."""
     return world.formation.count == 1 and not world.objective.user_values
+
+
+def hindsight_of(world: World, drawn: Realisation) -> "Hindsight | BestCrossing":
+    """The best flight of one episode, in a world that `has_optimum`."""
+    return BestCrossing(world, drawn) if world.scenario.connected else Hindsight.of(world, drawn)
 
 
 def reachable_box(air: Airspace, start: int) -> Box:
@@ -52,7 +58,7 @@ class Hindsight:
 
     @staticmethod
     def of(world: World, drawn: Realisation) -> "Hindsight":
-        """For one episode of a world that `has_optimum`."""
+        """For one episode of a world that `has_optimum`, and no goal."""
         start = int(drawn.start[0])
         return Hindsight(world.airspace, start, RewardMaps(world).rewards(drawn, reachable_box(world.airspace, start)))
 

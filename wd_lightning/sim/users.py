@@ -12,7 +12,7 @@ from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.channel.table import spots_of
 from wd_lightning.sim.town import Town, by_town
 
-USUAL_COUNT = 10
+USUAL_COUNT, HEXAGONAL_COUNT = 10, 7
 REDRAWS = 40
 """A user who is drawn indoors is drawn again up to so many times, and is then moved to the nearest street."""
 
@@ -61,7 +61,22 @@ class Crowd:
             side = int(np.ceil(np.sqrt(count)))
             row, column = np.divmod(np.arange(count), side)
             return self.grid * np.array([[(column + 0.5) / side, (row + 0.5) / (row[-1] + 1)]])
+        if self.settings.placement == "hexagonal":
+            return self._hexagonal()[None]
         return None
+
+    def _hexagonal(self) -> Array:
+        """(2, users), in cells: the points of a triangular lattice that are nearest to the middle, ring by ring."""
+        count, side_m = self.settings.count or HEXAGONAL_COUNT, self.scenario.side_m
+        spacing_m, rings = self.settings.spacing_m or side_m / 3, int(np.sqrt(count / 3)) + 2
+        steps = np.arange(-rings, rings + 1)
+        # Points are complex numbers here, x + iy. The lattice's rows run north, and 30° north of east.
+        points = (1j * steps[:, None] + np.exp(1j * np.pi / 6) * steps).ravel().round(9)
+        points = spacing_m * points[np.lexsort((np.angle(points), abs(points).round(6)))[:count]]
+        metres = side_m / 2 + np.array([points.real, points.imag])
+        if ((metres < 0) | (metres > side_m)).any():
+            raise UserError(f"scenario.users.spacing_m: {count} users {spacing_m:g} m apart do not fit in the area")
+        return metres / self.scenario.cell_m
 
     def draw(self, generators: Sequence[Generator], pinned: Array = None, towns: Array = None) -> tuple[Array, Array]:
         """One episode's users from each generator.
@@ -86,7 +101,7 @@ class Crowd:
             positions = pinned.T[None, ..., None]
         tracks = np.empty((self.scenario.steps + 1 if self.moving else 1, 2, self.count, len(generators)))
         tracks[:] = positions
-        if towns[0] and not self.scenario.channel.file:
+        if towns[0] and not (self.scenario.channel.file or self.scenario.connected):  # a mast may stand on a building
             self._move_outdoors(tracks[:1] if self.walking else tracks, towns)
         if self.walking:
             tracks = self._walk(tracks[0], generators, towns)

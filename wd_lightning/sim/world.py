@@ -10,12 +10,15 @@ from numpy.random import Generator
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
-from wd_lightning.objectives import objective_of
+from wd_lightning.objectives import Scheduled, objective_of
+from wd_lightning.objectives.connected import Connected
 from wd_lightning.sim.airspace import airspace_of
-from wd_lightning.sim.allocation import allocation_of
+from wd_lightning.sim.allocation import Allocation, WholeBand, allocation_of
 from wd_lightning.sim.arrays import NEPERS_PER_DB, Array
 from wd_lightning.sim.channel import Links, WeatherField, channel_of
+from wd_lightning.sim.channel.masts import MastChannel
 from wd_lightning.sim.channel.shadowing import draw_waves, shadow_of
+from wd_lightning.sim.crossing import require_crossing, require_time_to_arrive
 from wd_lightning.sim.formation import Formation
 from wd_lightning.sim.observation import statuses, structure_of
 from wd_lightning.sim.realisation import Realisation, UserState
@@ -57,6 +60,8 @@ class World:
     """All that a scenario's episodes have in common. It holds no episode's state."""
 
     def __init__(self, scenario: Scenario) -> None:
+        if scenario.connected:
+            require_crossing(scenario)
         self.scenario, self.towns, self.airspace = scenario, Towns(scenario), airspace_of(scenario)
         self.obstructed = bool(self.towns.fixed or self.towns.renewed)
         """Whether buildings can stand in a link."""
@@ -64,8 +69,16 @@ class World:
         self.crowd, self.sensors = Crowd(scenario), Sensors(scenario)
         self.weather, self.channel = weather_of(scenario), channel_of(scenario)
         self.clear_sky = isinstance(self.weather, Storms) and not (scenario.weather.storms or scenario.weather.speckle)
-        self.allocation = allocation_of(scenario, self.channel, self.crowd)
         self.objective = objective_of(scenario.reward, self.crowd.count)
+        self.scheduled = isinstance(self.objective, Scheduled)
+        """Whether each UAV hears one user at a time, so that the reward is `earn`'s."""
+        self.allocation: Allocation = (
+            WholeBand(scenario, self.channel)
+            if self.scheduled or scenario.connected
+            else allocation_of(scenario, self.channel, self.crowd)
+        )
+        if scenario.connected:
+            require_time_to_arrive(self.airspace, self.crowd)
         self.structure = structure_of(self.airspace, self.objective.user_values, self.towns.known_map())
         self.statuses = statuses(scenario)
         self.columns = self.structure.columns(self.crowd.count)
@@ -150,10 +163,10 @@ class World:
             return np.False_
         ends = self._in_metres(users, x, y, altitude_m)
         if self.towns.fixed:
-            return self.towns.fixed.blocked(*ends)
+            return self.towns.fixed.blocked(*ends, self.towns.antenna_m)
         blocked = np.empty(np.broadcast(*ends).shape, bool)
         for town, episodes in by_town(users.town):
-            blocked[episodes] = town.blocked(*(end[episodes] for end in ends))
+            blocked[episodes] = town.blocked(*(end[episodes] for end in ends), self.towns.antenna_m)
         return blocked
 
     def _in_metres(self, users: UserState, x: Array, y: Array, altitude_m: Array) -> tuple[Array, ...]:
@@ -200,8 +213,33 @@ class World:
             values = np.empty((0, *rates_mbps.shape))
         if self.crowd.come_and_go:
             rates_mbps = np.where(present, rates_mbps, 0)
+        if self.scheduled:
+            return self.earn(rates_mbps[:, None], present, values)
         reward, values = self.objective.step(rates_mbps.T, values.T, present.T)  # an objective has the users last
         return reward.T, values.T
+
+    def earn(self, link_mbps: Array, present: Array, values: Array) -> tuple[Array, Array]:
+        """As `reward`, under a `Scheduled` objective, from what each link would carry, (users, UAVs, ...)."""
+        assert isinstance(self.objective, Scheduled)
+        if self.crowd.come_and_go:
+            link_mbps = np.nan_to_num(link_mbps)
+        reward, values = self.objective.serve(self.scenario.step_s * link_mbps.T, values.T, present.T)
+        return reward.T, values.T
+
+    def link_mbps(self, gains: Array) -> Array:
+        """What links with these linear gains would carry with the whole band, in the gains' shape."""
+        assert isinstance(self.allocation, WholeBand)
+        return self.allocation.link_mbps(gains)
+
+    def outage(self, users: UserState, losses: Losses, x: Array, y: Array, altitude_m: Array) -> Array:
+        """(...): the chance that the masts fail a UAV. `losses` are those of the other arguments."""
+        assert isinstance(self.channel, MastChannel)
+        return self.channel.outage(losses.gains(), losses.blocked, users.x - x, users.y - y, altitude_m)
+
+    def crossing_reward(self, outage: Array) -> Array:
+        """What a step with this outage earns under the objective `connected`, before the costs of flying."""
+        assert isinstance(self.objective, Connected)
+        return self.objective.reward(outage)
 
     def mean(self, values: Array, present: Array) -> Array:
         """(...): the mean of (users, ...) values over the users who are `present`. 0 if there is none."""

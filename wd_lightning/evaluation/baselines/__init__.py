@@ -4,7 +4,7 @@ A new baseline is a function in its family's module, and a row in `BASELINES`.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from wd_lightning.evaluation.baselines.best_response import best_response
 from wd_lightning.evaluation.baselines.distance_only import distance_only, has_own_links
 from wd_lightning.evaluation.baselines.k_means import k_means
 from wd_lightning.evaluation.baselines.particle_filter import has_one_trackable_storm, particle_filter
+from wd_lightning.evaluation.baselines.straight import straight
 from wd_lightning.evaluation.rollout import Controller
-from wd_lightning.sim.optimum import Hindsight, has_optimum
+from wd_lightning.sim.optimum import has_optimum
 from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.world import World
 
@@ -23,6 +24,8 @@ OPTIMUM, REFERENCE = "optimum", "best_response"
 """The gap is closed at the first where there is one, and elsewhere at the second."""
 MPC_HORIZON, MPC_REPLAN_EVERY = 16, 4
 MakeController = Callable[[World, Sequence[int]], Controller]
+Plan = Callable[[Any], list[int]]
+"""From what `hindsight_of` gives, to actions."""
 
 
 class Baseline(NamedTuple):
@@ -31,7 +34,7 @@ class Baseline(NamedTuple):
     applies: Callable[[World], bool]
     controller: MakeController | None = None
     """Decides step by step. It is made anew for each batch, from the world and the episodes' seeds."""
-    plan: Callable[[Hindsight], list[int]] | None = None
+    plan: Plan | None = None
     """Gives an episode's actions from its true rewards, which are worked out once for all such baselines."""
     improve: Callable[[World, Realisation, np.ndarray], np.ndarray] | None = None
     """Gives an episode's places, (steps, UAVs), from those of the baseline before it in the table. In each episode it
@@ -47,7 +50,12 @@ def anywhere(world: World) -> bool:
 
 
 def alone(world: World) -> bool:
-    return world.formation.count == 1
+    """Whether one UAV serves all users at once."""
+    return world.formation.count == 1 and serves_all(world)
+
+
+def serves_all(world: World) -> bool:
+    return not (world.scheduled or world.scenario.connected)
 
 
 def memoryless(controller: Controller) -> MakeController:
@@ -62,13 +70,14 @@ BASELINES = {
     "storm_blind_greedy": Baseline(alone, memoryless(greedy.storm_blind)),
     "storm_aware_greedy": Baseline(alone, memoryless(greedy.storm_aware)),
     "particle_filter": Baseline(lambda world: alone(world) and has_one_trackable_storm(world), particle_filter),
-    "distance_only": Baseline(has_own_links, distance_only),
+    "distance_only": Baseline(lambda world: alone(world) and has_own_links(world), distance_only),
     "mpc": Baseline(
-        lambda world: has_optimum(world) and world.airspace.constrained,  # elsewhere it adds nothing to greed
+        lambda world: alone(world) and has_optimum(world) and world.airspace.constrained,  # or else greed does as well
         plan=lambda hindsight: hindsight.actions(MPC_HORIZON, MPC_REPLAN_EVERY),
     ),
-    OPTIMUM: Baseline(has_optimum, plan=Hindsight.actions, always=True),
-    "k_means": Baseline(lambda world: not alone(world), k_means, always=True, on_request=True),
+    "straight": Baseline(lambda world: world.scenario.connected, straight, always=True),
+    OPTIMUM: Baseline(has_optimum, plan=lambda hindsight: hindsight.actions(), always=True),
+    "k_means": Baseline(lambda world: world.formation.count > 1, k_means, always=True, on_request=True),
     REFERENCE: Baseline(lambda world: not has_optimum(world), improve=best_response, always=True),
 }
 

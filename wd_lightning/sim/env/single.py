@@ -10,7 +10,7 @@ from wd_lightning.errors import UserError
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.env.views import info_of, observation_of, spaces_of
 from wd_lightning.sim.flight import Flight
-from wd_lightning.sim.optimum import Hindsight, has_optimum
+from wd_lightning.sim.optimum import has_optimum, hindsight_of
 from wd_lightning.sim.world import World
 
 
@@ -74,9 +74,9 @@ class WeatherAwareUAVEnv(gym.Env):
         if not has_optimum(self.world):
             raise UserError(
                 "optimum: a fleet's is out of reach, as is that of an objective that keeps values; "
-                "`eval` flies the best_response reference"
+                "`eval` flies a reference in its place"
             )
-        hindsight = Hindsight.of(self.world, self.flight.drawn)
+        hindsight = hindsight_of(self.world, self.flight.drawn)
         return hindsight.best_return, [] if self.world.airspace.battery_binds else hindsight.actions()
 
     def render(self) -> Array:

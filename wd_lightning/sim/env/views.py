@@ -10,6 +10,7 @@ from wd_lightning.sim.allocation import servers
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.observation import observation_space
+from wd_lightning.sim.task_measures import task_measures
 from wd_lightning.sim.world import World
 
 
@@ -49,6 +50,9 @@ def info_of(flight: Flight) -> dict[str, Any]:
         info |= {"server": servers(flight.gains).T, "held": flight.held.T.copy(), "aloft": flight.aloft.T.copy()}
     else:
         info["weather"] = flight.losses.weather[0]
+    if world.scenario.connected:
+        info = {"server": flight.gains[:, 0].argmax(axis=0)}
+    info |= {name: read(flight) for name, read in task_measures(world).items()}
     vehicles = slice(None) if fleet else 0
     if flight.allowed is not None:
         info["action_mask"] = flight.allowed[:, vehicles].T

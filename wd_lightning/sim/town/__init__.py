@@ -4,7 +4,7 @@ All shapes are in metres east and north of the area's south-west corner, where c
 """
 
 from wd_lightning.sim.town.sight import ANTENNA_M
-from wd_lightning.sim.town.source import Towns, fixed_town
+from wd_lightning.sim.town.source import Towns, fixed_town, users_height_m
 from wd_lightning.sim.town.town import Town, by_town
 
-__all__ = ["ANTENNA_M", "Town", "Towns", "by_town", "fixed_town"]
+__all__ = ["ANTENNA_M", "Town", "Towns", "by_town", "fixed_town", "users_height_m"]

@@ -34,10 +34,10 @@ class Walls:
         """(3, corners): x, y and 1."""
         self.is_wall = ring[:-1] == ring[1:]
         """(corners − 1,): false from the last corner of one ring to the first of the next."""
-        self.rise_m = heights_m[building[ring]] - ANTENNA_M
-        """(corners,): how far the roof is above an antenna."""
+        self.roof_m = heights_m[building[ring]]
+        """(corners,)"""
 
-    def clear_altitude_m(self, user_x: Array, user_y: Array, x: Array, y: Array) -> Array:
+    def clear_altitude_m(self, user_x: Array, user_y: Array, x: Array, y: Array, antenna_m: float = ANTENNA_M) -> Array:
         """The least altitude at which a UAV over (x, y) sees a user who is outdoors. All broadcast, and are metres."""
         shape = np.broadcast(user_x, user_y, x, y).shape
         links = np.empty((4, *shape))
@@ -50,10 +50,10 @@ class Walls:
             pairs = self._pairs_by_bearing(links, user_of_link.argsort(None, "stable").reshape(users.size, -1))
         rise_m = np.zeros(links.shape[1])
         for link, wall in pairs:
-            np.maximum.at(rise_m, link, self._rise_over(links.take(link, axis=1), wall))
-        return ANTENNA_M + rise_m.reshape(shape)
+            np.maximum.at(rise_m, link, self._rise_over(links.take(link, axis=1), wall, antenna_m))
+        return antenna_m + rise_m.reshape(shape)
 
-    def _rise_over(self, links: Array, wall: Array) -> Array:
+    def _rise_over(self, links: Array, wall: Array, antenna_m: float) -> Array:
         """(pairs,): how far each link must rise in all to pass over its wall, or 0 if it does not enter that wall.
 
         `links` is (4, pairs), here and below: the user's x and y, and the way d from there to the UAV.
@@ -67,7 +67,7 @@ class Walls:
         width = left_a - left_b
         enters = (left_a > 0) & (left_b <= 0) & (area > 0) & (area <= width)
         # It is then t · rise above the antenna, so it needs a rise of roof / t.
-        return np.divide(self.rise_m[wall] * width, area, out=np.zeros(len(wall)), where=enters)
+        return np.divide((self.roof_m[wall] - antenna_m) * width, area, out=np.zeros(len(wall)), where=enters)
 
     def _pairs_by_line(self, links: Array) -> Pairs:
         """The walls whose ends lie on either side of each link's line. It takes a time of links × corners."""

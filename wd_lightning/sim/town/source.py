@@ -13,8 +13,9 @@ from wd_lightning.formats.buildings import Buildings
 from wd_lightning.formats.gain_table import GainTable, read_gain_table
 from wd_lightning.formats.users import buildings_of
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.town.drawn import SURROUNDINGS, draw_town
+from wd_lightning.sim.town.drawn import SURROUNDINGS, Statistics, draw_town
 from wd_lightning.sim.town.raster import town_from_pixels
+from wd_lightning.sim.town.sight import ANTENNA_M
 from wd_lightning.sim.town.town import Town
 
 MAX_DRAWN_BUILDINGS = 200_000
@@ -35,6 +36,8 @@ class Towns:
         """Whether each episode draws a town of its own."""
         self.highest_m = scenario.flight.altitude_m - (scenario.flight.clearance_m or 0.0)
         """All episodes share one airspace, so a town that is drawn for one of them is cut off below it."""
+        self.antenna_m = users_height_m(scenario) or ANTENNA_M
+        """The height at which links begin."""
         self.values_per_episode = 0
         """The memory that an episode's own town takes, in numbers."""
         if self.renewed:
@@ -52,7 +55,7 @@ class Towns:
             raise UserError("scenario.flight.clearance_m: leaves no room for a building under flight.altitude_m")
         # P(h > H) = exp(−H² / 2γ²)
         cut = np.exp(-0.5 * (self.highest_m / SURROUNDINGS[self.settings.surroundings or ""].height_scale_m) ** 2)
-        if cut > CUT_SHARE:
+        if cut > CUT_SHARE and self.highest_m < (self.settings.highest_m or np.inf):
             warnings.warn(
                 f"scenario.buildings: {cut:.0%} of the roofs are cut off at {self.highest_m:g} m, since a town that is "
                 f"new in each episode stays below the UAV; to keep them and fly round them, {fix}",
@@ -63,8 +66,8 @@ class Towns:
         """(episodes,): each one's `Town`, or None where there are no buildings."""
         if not self.renewed:
             return np.full(len(generators), self.fixed, object)
-        statistics = SURROUNDINGS[self.settings.surroundings or ""]
-        return np.array([draw_town(statistics, self.scenario.side_m, g, self.highest_m) for g in generators])
+        statistics, highest_m = _statistics(self.scenario), min(self.highest_m, self.settings.highest_m or np.inf)
+        return np.array([draw_town(statistics, self.scenario.side_m, g, highest_m) for g in generators])
 
     def known_map(self) -> Array:
         """What `Structure.buildings` holds: heights in cells, [x, y], from the first cell to the last; or None."""
@@ -75,7 +78,12 @@ class Towns:
         roofs_m = _map_of(self.fixed, (self.scenario.grid_size - 1) * self.scenario.cell_m)
         if self.settings.known == "footprints":
             return np.where(roofs_m == 0, 0, np.nan)
-        return roofs_m / self.scenario.cell_m
+        return np.maximum(roofs_m - users_height_m(self.scenario), 0) / self.scenario.cell_m
+
+
+def users_height_m(scenario: Scenario) -> float:
+    """What the agent's heights are measured from: the masts' antennas, or else the ground."""
+    return scenario.masts.height_m if scenario.connected else 0.0
 
 
 def fixed_town(scenario: Scenario) -> Town | None:
@@ -93,7 +101,12 @@ def fixed_town(scenario: Scenario) -> Town | None:
     if settings.surroundings is None or seed is None:
         return None
     _drawn_count(scenario)
-    return _seeded_town(settings.surroundings, scenario.side_m, seed)
+    return _seeded_town(_statistics(scenario), scenario.side_m, seed, settings.highest_m or np.inf)
+
+
+def _statistics(scenario: Scenario) -> Statistics:
+    usual = SURROUNDINGS[scenario.buildings.surroundings or ""]
+    return usual._replace(built_share=scenario.buildings.built_share or usual.built_share)
 
 
 def _drawn_count(scenario: Scenario) -> int:
@@ -120,9 +133,9 @@ def _town_of_table(table: GainTable, side_m: float, cell_m: float) -> Town | Non
 
 
 @lru_cache(maxsize=2)
-def _seeded_town(surroundings: str, side_m: float, seed: int) -> Town:
+def _seeded_town(statistics: Statistics, side_m: float, seed: int, highest_m: float) -> Town:
     # The second number keeps the town's random numbers apart from those of an episode with the same seed.
-    return draw_town(SURROUNDINGS[surroundings], side_m, np.random.default_rng([seed, 1410]))
+    return draw_town(statistics, side_m, np.random.default_rng([seed, 1410]), highest_m)
 
 
 @lru_cache(maxsize=2)

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from wd_lightning.errors import UserError
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.town.sight import Walls
+from wd_lightning.sim.town.sight import ANTENNA_M, Walls
 
 PAVEMENT_M, PAVEMENT_SPACING_M = 0.5, 2.0
 """A user who is moved outdoors stands so far from a wall, at one of points that lie at most so far apart along it."""
@@ -33,12 +33,15 @@ class Town:
         in_area = np.sort(self.tree.query(shapely.box(0, 0, side_m, side_m)))
         self.walls = Walls(self.footprints[in_area], self.heights_m[in_area])
 
-    def blocked(self, user_x: Array, user_y: Array, x: Array, y: Array, altitude_m: Array) -> Array:
+    def blocked(
+        self, user_x: Array, user_y: Array, x: Array, y: Array, altitude_m: Array, antenna_m: float = ANTENNA_M
+    ) -> Array:
         """Whether a building stands between an outdoor user and a UAV at (x, y, altitude), both in the area.
 
         The arguments broadcast, and the result has their shape. A user whose place is NaN is not blocked.
+        The user's antenna is `antenna_m` above the ground, and below the UAV.
         """
-        return self.walls.clear_altitude_m(user_x, user_y, x, y) > altitude_m
+        return self.walls.clear_altitude_m(user_x, user_y, x, y, antenna_m) > altitude_m
 
     def outdoors(self, x: Array, y: Array) -> Array:
         """Whether points are neither in a footprint nor on its edge. x and y have one shape, as has the result."""
