@@ -17,7 +17,7 @@ from wd_lightning import FairInputs, Objective, WeatherAwareUAVEnv, evaluate, pa
 from wd_lightning.config.scenario import RewardSettings
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.episode_set import EpisodeSet
-from wd_lightning.objectives import BUILT_IN, objective_of
+from wd_lightning.objectives import objective_of
 
 ID = "wd_lightning/WeatherAwareUAV-v0"
 TINY = {"grid_size": 8, "cell_m": 30, "steps": 12, "users.count": 4}
@@ -28,7 +28,7 @@ def scored(scenario, episodes=3):
     return EpisodeSet(WeatherAwareUAVEnv(scenario).world, range(episodes))
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", ["mean_rate", "proportional_fair", "worst_rate", "coverage"])
 def test_a_built_in_objective_gives_torch_what_it_gives_numpy_and_ignores_who_is_away(name):
     objective = objective_of(RewardSettings(objective=name))
     rates = np.array([[4.0, 0, 20], [0, 0, 0]], np.float32)

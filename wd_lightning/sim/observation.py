@@ -70,8 +70,8 @@ def is_symmetric(scenario: Scenario) -> bool:
     """
     given = scenario.users.file or scenario.users.positions_m or scenario.weather.centres or scenario.weather.file
     landmarks = scenario.flight.fenced or scenario.flight.landing or fixed_town(scenario) or scenario.channel.file
-    landmarks = landmarks or scenario.connected or scenario.users.placement == "hexagonal"
-    return not (given or landmarks or scenario.own_physics or scenario.layout_seed is not None)
+    masts = scenario.connected or scenario.users.placement == "hexagonal"
+    return not (given or landmarks or masts or scenario.own_physics or scenario.layout_seed is not None)
 
 
 def _declared_objective(scenario: Scenario) -> str | None:

@@ -163,10 +163,10 @@ class World:
             return np.False_
         ends = self._in_metres(users, x, y, altitude_m)
         if self.towns.fixed:
-            return self.towns.fixed.blocked(*ends, self.towns.antenna_m)
+            return self.towns.fixed.blocked(*ends, antenna_m=self.towns.antenna_m)
         blocked = np.empty(np.broadcast(*ends).shape, bool)
         for town, episodes in by_town(users.town):
-            blocked[episodes] = town.blocked(*(end[episodes] for end in ends), self.towns.antenna_m)
+            blocked[episodes] = town.blocked(*(end[episodes] for end in ends), antenna_m=self.towns.antenna_m)
         return blocked
 
     def _in_metres(self, users: UserState, x: Array, y: Array, altitude_m: Array) -> tuple[Array, ...]:

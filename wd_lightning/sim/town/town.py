@@ -34,7 +34,7 @@ class Town:
         self.walls = Walls(self.footprints[in_area], self.heights_m[in_area])
 
     def blocked(
-        self, user_x: Array, user_y: Array, x: Array, y: Array, altitude_m: Array, antenna_m: float = ANTENNA_M
+        self, user_x: Array, user_y: Array, x: Array, y: Array, altitude_m: Array, *, antenna_m: float = ANTENNA_M
     ) -> Array:
         """Whether a building stands between an outdoor user and a UAV at (x, y, altitude), both in the area.
 
