@@ -10,7 +10,7 @@ from wd_lightning.agent.policy import Policy
 from wd_lightning.environments import Factory
 from wd_lightning.evaluation import scores
 from wd_lightning.evaluation.agent import Forecasts
-from wd_lightning.evaluation.baselines import BASELINES, OPTIMUM
+from wd_lightning.evaluation.baselines import BASELINES, OPTIMUM, floor_of
 from wd_lightning.evaluation.episode_set import EpisodeSet
 from wd_lightning.evaluation.measures import episode_measures
 from wd_lightning.evaluation.rollout import Record
@@ -58,6 +58,11 @@ class Results:
         return self.simulated.best_returns if self.simulated else None
 
     @property
+    def floor(self) -> str:
+        """The baseline at which the gap opens."""
+        return floor_of(self.simulated.world) if self.simulated else "random"
+
+    @property
     def shown(self) -> str:
         """The policy whose flight stands for the evaluation: the first that has one."""
         return next(iter(self.records))
@@ -93,6 +98,7 @@ class Results:
             **rows.get(first, {"mean_return": None, "gap_closed": None}),
             "baselines": {name: row["mean_return"] for name, row in rows.items() if name in BASELINES},
             **({} if is_bound is None else {"optimum_is_bound": is_bound}),
+            **({} if self.floor == "random" else {"gap_from": self.floor}),
             "reward_mae": errors and {name: error["mean"] for name, error in errors.items()},
             "reward_error": errors,
             "policies": rows,
@@ -105,7 +111,7 @@ class Results:
         for name, values in returns.items():
             row: dict[str, Any] = {"mean_return": float(values.mean()), "return_interval": scores.mean_interval(values)}
             if optimum is not None:
-                row["gap_closed"], row["gap_interval"] = scores.gap_closed(values, returns["random"], optimum)
+                row["gap_closed"], row["gap_interval"] = scores.gap_closed(values, returns[self.floor], optimum)
             if name != first and first in returns:
                 paired = values - returns[first]
                 row["difference"], row["difference_interval"] = float(paired.mean()), scores.mean_interval(paired)

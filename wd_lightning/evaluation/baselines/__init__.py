@@ -82,6 +82,11 @@ BASELINES = {
 }
 
 
+def floor_of(world: World) -> str:
+    """The baseline at which the gap opens. On the way to a goal, a random flight is too far behind to measure from."""
+    return "straight" if world.scenario.connected else "random"
+
+
 def baseline_names(world: World, wanted: Collection[str] | None = None) -> list[str]:
     """Those that are `wanted`, with those that are always flown, in the table's order. None asks for all that apply."""
     asked = set(wanted or ())

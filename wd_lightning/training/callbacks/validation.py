@@ -46,8 +46,8 @@ class Validation(RoundCallback):
             return
         drawn = self.settings.logging.images and (actor.spent or len(self.rows) + 1 in PICTURED)
         results = self.scorer.score({AGENT: dyna.policy}, forecast=drawn)
-        returns = results.returns()
-        gap = gap_closed(returns[AGENT], returns["random"], results.optimum)[0] if results.optimum is not None else None
+        returns, best = results.returns(), results.optimum
+        gap = gap_closed(returns[AGENT], returns[results.floor], best)[0] if best is not None else None
         row = dict(zip(COLUMNS, (actor.episodes, actor.steps, float(returns[AGENT].mean()), gap), strict=True))
         self.rows.append(row)
         self.board.scalars({"validation/return": row["return"], "validation/gap_closed": gap}, actor.steps)
