@@ -31,9 +31,8 @@ class Graph(nn.Module):
         model = self.policy.model
         if model.takes_missing:  # the file cannot refuse an input, and 10 log₁₀ 0 is a gain that was not heard
             observation = self._unmarked(observation.masked_fill(observation.isinf(), torch.nan))
-        known = model.observe(observation, state)
-        action = self.actions[self.policy.decide(known, self.planned)]
-        action = action.unflatten(0, (-1, *self.policy.task.fleet_shape))
+        chosen, known = self.policy.choose(model.observe(observation, state), self.planned)
+        action = self.actions[chosen].unflatten(0, (-1, *self.policy.task.fleet_shape))
         return action, model.remember(known) if model.memory_size else state.clone()
 
     def _unmarked(self, observation: Tensor) -> Tensor:

@@ -139,10 +139,18 @@ class Policy:
 
     def decide(self, state: State, planned: bool, allowed: Tensor | None = None) -> Tensor:
         """(decisions,): the best of the `allowed` actions, (decisions, actions), or of those that the model allows."""
-        allowed = self.model.allowed(state) if allowed is None else allowed
-        if planned:
-            return plan(self.model, self.q_learner, state, self.settings.planner, allowed)
-        return restrict(self.q_learner.acting(self.model.features(state)), allowed).argmax(-1)
+        return self.choose(state, planned, allowed)[0]
+
+    def choose(self, state: State, planned: bool, allowed: Tensor | None = None) -> tuple[Tensor, State]:
+        """What `decide` gives, and the state to be remembered, which holds any plan that the actions belong to."""
+        model, planner = self.model, self.settings.planner
+        allowed = model.allowed(state) if allowed is None else allowed
+        if not planned:
+            return restrict(self.q_learner.acting(model.features(state)), allowed).argmax(-1), state
+        if planner.kind == "value_iteration" and planner.flights and isinstance(model, BeliefModel) and model.tours:
+            assert allowed is not None
+            return model.tour(state, allowed, planner.flights)
+        return plan(model, self.q_learner, state, planner, allowed), state
 
     def observe(self, observations: np.ndarray, memory: Tensor) -> State:
         """The model's state, from flat observations, (n, values), and the memory, (n, memory_size)."""
@@ -162,7 +170,8 @@ class Policy:
         state, actions = self.observe(observations, memory), np.array(forced)
         if GREEDY in forced:
             acting = self if learning else self.acting
-            greedy = acting.decide(state, acting.plans).cpu().numpy()
+            chosen, state = acting.choose(state, acting.plans)
+            greedy = chosen.cpu().numpy()
             actions = greedy if max(forced) == GREEDY else np.where(actions == GREEDY, greedy, actions)
         return actions.reshape(len(observations), *self.fleet_shape), state
 

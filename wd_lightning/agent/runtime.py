@@ -3,8 +3,9 @@
 Only this file asks whether the policy is being exported, so that the mathematics elsewhere has one path.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import itemgetter
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,6 +36,49 @@ def in_parts(function: Callable[[AnyRecord], Tensor], batch: AnyRecord, rows: in
         return function(batch)
     parts = (each(itemgetter(slice(first, first + size)), batch) for first in range(0, rows, size))
     return torch.cat([function(part) for part in parts])
+
+
+def repeat(advance: Callable[[AnyRecord], tuple[AnyRecord, Tensor]], first: AnyRecord) -> AnyRecord:
+    """Apply `advance` to a record of tensors, once and then for as long as the flag that it also returns is true."""
+    if has_values():
+        now, again = advance(first)
+        while again:
+            now, again = advance(now)
+        return now
+    return _traced_loop(advance, first)
+
+
+def _traced_loop(advance: Callable[[AnyRecord], tuple[AnyRecord, Tensor]], first: AnyRecord) -> AnyRecord:
+    """ONNX's Loop, which takes flat and contiguous tensors, none of which is another's view."""
+
+    def flat(record: AnyRecord) -> list[Tensor]:
+        return [part.clone(memory_format=torch.contiguous_format) for part in _tensors(record)]
+
+    def rebuilt(parts: Sequence[Tensor]) -> AnyRecord:
+        rest = list(parts)
+        return each(lambda _: rest.pop(0), first)
+
+    def body(_: Tensor, *parts: Tensor) -> tuple[Tensor, ...]:
+        following, again = advance(rebuilt(parts))
+        return again.clone(), *flat(following)
+
+    return rebuilt(torch.while_loop(lambda again, *_: again.clone(), body, (torch.tensor(True), *flat(first)))[1:])
+
+
+def _tensors(record: Any) -> list[Tensor]:
+    """Those in nested named tuples, in the order that `each` takes them."""
+    return [part for item in record for part in _tensors(item)] if isinstance(record, tuple) else [record]
+
+
+def unless(holds: Tensor, kept: AnyRecord, renew: Callable[[Any], AnyRecord], batch: Any, size: int) -> AnyRecord:
+    """The rows of `kept` where `holds`, (n,), and of `renew(batch)` elsewhere, which takes `size` rows at a time."""
+    if not has_values():
+        return each(lambda old, new: torch.where(holds[(..., *(None,) * (old.ndim - 1))], old, new), kept, renew(batch))
+    (due,) = (~holds).nonzero().T
+    if not len(due):
+        return kept
+    parts = [renew(each(itemgetter(rows), batch)) for rows in due.split(size)]
+    return each(lambda old, *new: old.index_copy(0, due, torch.cat(new)), kept, *parts)
 
 
 class TimeTable:

@@ -115,6 +115,11 @@ class Planner(Section):
     horizon: Count = setting(20, "steps planned ahead", le=100)
     gamma: Fraction = setting(0.95, "value_iteration: its discount", lt=1)
     q_weight: NonNegative = setting(0.3, "value_iteration: weight of Q, which is added to the plan's value")
+    flights: Natural = setting(
+        64,
+        "value_iteration, where users have values: flights imagined at a time; 0: plan on the next reward",
+        le=4096,
+    )
     optimism: NonNegative = setting(3.0, "structured: weight of a move's expected surprise, added to its reward")
     least_trust: Fraction = setting(0.0, "plan only while the model's trust is at least this")
     sequences: Count = setting(10, "shooting: action sequences for each first action", le=1000)

@@ -42,16 +42,23 @@ class Moves(nn.Module):
         if self.known:
             return
         last = batch._replace(observation=batch.observation[:, -2:], action=batch.action[:, -1:])
+        silent = layout.split(last.observation[:, 0]).signals.isnan().all(-1)
+        flying = ~(silent & (layout.structure.vehicles > 1)).flatten()
         for symmetry in range(len(layout.matrices)):
             image = layout.reflect(last, torch.full_like(last.age[:, 0], symmetry))
             before, after = layout.split(image.observation).own.movedim(1, 0).flatten(1, 2)
             # A value that ends at its bound may have been stopped short, and one that stays there says nothing.
             weight = torch.where((after > layout.low) & (after < layout.high), 1.0, AT_BOUND * (after != before))
+            # Nor does a vehicle that has landed, or one that a wall or a teammate has held back.
+            meant = self.effects[image.action.flatten(), :2].abs().amax(-1) > self.stride / 2
+            stood = meant & (after == before)[:, :2].all(-1)
+            weight = weight * (flying & ~stood)[:, None]
             sums = torch.stack([(after - before) * weight, weight]).cpu()  # a GPU would add in no fixed order
             self.sums.copy_(self.sums.cpu().index_add(1, image.action.flatten().cpu(), sums))
         self.effects.copy_(self.sums[0] / self.sums[1].clamp(min=AT_BOUND))
         before, after = layout.split(last.observation).own.movedim(1, 0).flatten(1, 2)
         missed = (self(layout, before, last.action.flatten()) - after)[:, :2].abs().amax(-1) > self.stride / 4
+        missed = missed[flying]
         if len(missed) >= 20 and missed.float().mean() > 0.4:
             message = "the vehicle does not move by a fixed amount for each action, as the agent assumes"
             if layout.symmetric:

@@ -1,6 +1,6 @@
 """A link's gain as the sum of the terms that `model.terms` lists."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import prod
 
 import torch
@@ -60,11 +60,12 @@ class GainModel(nn.Module):
         self.drifts = not self.sharp or len(self.in_flight) > 1
         """Whether gains may change with the time alone."""
         self._shapes: dict[int, list[tuple[str, str, tuple[int, ...]]]] = {}
-        self._others: list[tuple[str, str, tuple[int, ...]]] = []
+        self._others: dict[str, Callable[[int], dict[str, tuple[int, ...]]]] = {}
 
-    def also_carry(self, name: str, part: str, shape: tuple[int, ...]) -> None:
-        """Pack a tensor that is no term's with their states, until the next `choose_terms`."""
-        self._others.append((name, part, shape))
+    def also_carry(self, name: str, shapes: Callable[[int], dict[str, tuple[int, ...]]]) -> None:
+        """Pack a state that is no term's with theirs, until the next `choose_terms`. See `FlightTerm.state_shapes`."""
+        self._others[name] = shapes
+        self._shapes.clear()
 
     @property
     def _each_link(self) -> EachLink | None:
@@ -114,9 +115,11 @@ class GainModel(nn.Module):
     def _carried(self, users: int) -> list[tuple[str, str, tuple[int, ...]]]:
         """The term, the name and the shape of each tensor that one flight carries."""
         if users not in self._shapes:
-            terms = self.in_flight.items()
-            self._shapes[users] = [(name, *part) for name, term in terms for part in term.state_shapes(users).items()]
-        return self._shapes[users] + self._others
+            shapes = {name: term.state_shapes for name, term in self.in_flight.items()} | self._others
+            self._shapes[users] = [
+                (name, *part) for name, shapes_of in shapes.items() for part in shapes_of(users).items()
+            ]
+        return self._shapes[users]
 
     def pack(self, time: Tensor, states: States, users: int) -> Tensor:
         """(n, state_size + 1): the states, and then the time, (n, 1), as one memory."""

@@ -5,6 +5,7 @@ one belief. Q and the planner serve each vehicle with the others where they are,
 to their number.
 """
 
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
@@ -25,11 +26,15 @@ from wd_lightning.agent.models.belief.refusals import Refusals
 from wd_lightning.agent.models.belief.rewards.base import RewardModel, RewardSteps
 from wd_lightning.agent.models.belief.rewards.declared import DeclaredReward
 from wd_lightning.agent.models.belief.rewards.lone import LoneReward
-from wd_lightning.agent.models.belief.rewards.serving import Teammates, spread_out
+from wd_lightning.agent.models.belief.rewards.scheduled import ScheduledReward
+from wd_lightning.agent.models.belief.rewards.serving import LANDED_DB, Teammates, spread_out
 from wd_lightning.agent.models.belief.rewards.team import TeamReward
 from wd_lightning.agent.models.belief.termination import Termination
 from wd_lightning.agent.models.belief.terms.base import Motion
 from wd_lightning.agent.models.belief.terms.each_link.term import EachLink
+from wd_lightning.agent.models.belief.tours.ground import Ground
+from wd_lightning.agent.models.belief.tours.landing import Landing
+from wd_lightning.agent.models.belief.tours.planner import MAX_SIDE, Known, Plan, Tours
 from wd_lightning.agent.models.belief.zones import Zones
 from wd_lightning.agent.models.dynamics import Derived, MapsRewards, Recurrent, Shaping
 from wd_lightning.agent.models.vehicle import VehicleModel
@@ -41,14 +46,17 @@ from wd_lightning.config.agent import ModelSettings
 from wd_lightning.config.scenario import RewardSettings
 from wd_lightning.errors import UserError
 from wd_lightning.objectives import BUILT_IN, objective_of
+from wd_lightning.objectives.checked import CheckedObjective
+from wd_lightning.objectives.scheduled import Scheduled
 
 CROWD_SHIFT = 0.08
 """In a world with no landmarks, a dream's users are moved together by about this share of the area's side."""
 SPREADING = 0.4
 """A fleet has spread out in about the time that it takes to fly this share of the area's side."""
-LANDED_DB = -1e4
 REFUSED = "refusals", "cells"
 """The names under which a flight's `Refusals` lie among the terms' states."""
+PLAN = "plan"
+"""Likewise of its `Plan`."""
 
 
 class Expected(NamedTuple):
@@ -76,6 +84,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         super().__init__(task, settings)
         self.gains, self.reward = GainModel(task, settings), _reward_model(task, reward)
         self.zones, self.termination = Zones(self.layout, task.actions), Termination(self.layout, settings.hidden)
+        has_state = isinstance(self.reward, DeclaredReward) and self.layout.structure.user_values
+        self.landing = Landing(self.layout, task.actions) if has_state else None
         self.register_buffer("crowd_extent", torch.ones(()))
         self.feature_shape = FeatureShape(FEATURES, per_action=True)
         self.refresh()
@@ -88,13 +98,30 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         self.gains.choose_terms()
         self.lattice = Lattice(self.layout, self.moves.effects)
         self.zones.refresh(self.lattice)
-        self.refusals = Refusals(self.lattice) if self.gains.sharp and self.zones.declared else None
-        if self.refusals:
-            self.gains.also_carry(*REFUSED, (self.refusals.size,))
+        meets_walls = self.zones.declared and (self.gains.sharp or self.landing)
+        self.refusals = refusals = Refusals(self.lattice) if meets_walls else None
+        if refusals:
+            self.gains.also_carry(REFUSED[0], lambda _: {REFUSED[1]: (refusals.size,)})
+        self.tours = self._tours()
+        if self.tours:
+            self.gains.also_carry(PLAN, partial(Plan.shapes, vehicles=self.vehicles))
         parts = self.gains, self.reward, self.zones, self.termination, self.lattice
         self.lookahead = Lookahead(*parts, self.reward_scale.deviation, self.settings.links.optimism)
         self.gains.refresh(Motion(self.moves.effects, self.moves.stride, (self.lookahead.rays, self.lookahead.knots)))
         self.memory_size = self.memory_size_for(self.task.observation_size)
+
+    def _tours(self) -> Tours | None:
+        """The planner for a reward that has a state, once the moves are known."""
+        if not (self.landing and isinstance(self.reward, DeclaredReward)) or min(self.lattice.nodes[:2]) == 1:
+            return None
+        if max(self.lattice.nodes[:2]) > MAX_SIDE:
+            warnings.warn(
+                f"the area is over {MAX_SIDE} moves wide, so the agent plans on the next reward alone, and not the "
+                "order of its visits. Longer moves would let it",
+                stacklevel=1,
+            )
+            return None
+        return Tours(Ground(self.lattice), self.gains, self.reward, self.zones, self.refusals, self.landing)
 
     # Acting.
 
@@ -120,7 +147,21 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         if self.refusals:  # only real flights keep this, since only they plan
             name, part = REFUSED
             state.memory.terms[name] = {part: self.refusals.update(states[name][part], self.layout.split(observation))}
+        if self.tours:
+            state.memory.terms[PLAN] = states[PLAN]
         return state
+
+    def tour(self, state: State, allowed: Tensor, flights: int) -> tuple[Tensor, State]:
+        """The actions, (decisions,), by `Tours`, and the state with its plan. A dream begins with none."""
+        assert self.tours
+        seen, belief = self.layout.split(state.observation), state.memory
+        terms = belief.terms if PLAN in belief.terms else self.blank(belief.time, seen.signals.shape[2]) | belief.terms
+        refused = terms[REFUSED[0]][REFUSED[1]] if self.refusals and not self.zones.told else None
+        known = Known(
+            seen, belief.time, {name: terms[name] for name in self.gains.in_flight}, refused, Plan(**terms[PLAN])
+        )
+        actions, plan = self.tours.choose(known, allowed.unflatten(0, (-1, self.vehicles)), flights)
+        return actions.flatten(), state._replace(memory=belief._replace(terms=terms | {PLAN: plan}))
 
     def reseat(self, memory: Tensor, earlier: list[int]) -> Tensor:
         """The memory for other users: `earlier` is the number that each had, or −1 for a newcomer.
@@ -202,6 +243,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
     def forget_site(self) -> None:
         """What was learned of places among some buildings says nothing of others."""
         self.zones.forget()
+        if self.landing:
+            self.landing.forget()
         for term in self.gains.terms.values():
             if isinstance(term, EachLink):
                 term.masts.forget()
@@ -274,7 +317,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
 
         # A vehicle is credited with what its own move makes of the team's reward, had the others stayed.
         alone = together = self.reward.expected(gains, seen, belief.teammates)[0]
-        if (teammates := self.reward.teammates(gain_db)) is not None:
+        if (teammates := self._teammates(gain_db, before)) is not None:
             together = self.reward.expected(gains, seen, teammates)[0]
         teammates_share = (together + cost) - (alone + own_cost)
 
@@ -376,7 +419,10 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         """The zones, then the gains' terms, and then the reward and the episodes' ends."""
         runs, age = self.layout.split(batch.observation), batch.age[:, -1]
         before, after = each(lambda part: part[:, -2], runs), each(lambda part: part[:, -1], runs)
-        self.zones.update(self.lattice, before, age[:, None] < self.termination.longest / 2)
+        if self.landing:
+            self.landing.fit(batch, self.lattice, self.termination.longest)
+        spare = self.landing.has_time_to_spare(before, age[:, None] + 1, self.lattice) if self.landing else None
+        self.zones.update(self.lattice, before, age[:, None] < self.termination.longest / 2, spare)
         moves = self.lattice.in_strides(runs.own.diff(dim=1))
         if (heard := ~after.measured.isnan().flatten(1).all(1)).any():
             time, episode = age[heard, None] + 2.0, batch.episode[heard, -1]
@@ -391,7 +437,12 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         links = Links.measured(each(lambda part: part.flatten(0, 1), after), batch.age.reshape(-1, 1) + 2.0)
         gain_db = self.gains.denoised(links).view_as(after.signals)
         # An episode's last reward may hold a bonus or a penalty that the gains do not explain.
-        usable = (~after.measured.isnan()).any(-1).all(-1) & batch.valid & (batch.terminated == 0)
+        heard = (~runs.measured.isnan()).any(-1)
+        usable = heard[:, 1:].all(-1)
+        if self.vehicles > 1 and isinstance(self.reward, ScheduledReward):  # some may be down, if none has just landed
+            usable = heard[:, 1:].any(-1) & (heard[:, 1:] == heard[:, :-1]).all(-1)
+            gain_db = gain_db.masked_fill(~heard[:, 1:, :, None], LANDED_DB)
+        usable = usable & batch.valid & (batch.terminated == 0)
         values = None if after.values is None else after.values[:, :, 0]
         present, episode = after.present.float(), batch.episode[:, -1]
         self.reward.fit(RewardSteps(gain_db, present, moves, batch.reward, usable, episode, values, after.own))
@@ -443,7 +494,8 @@ def _reward_model(task: Task, settings: RewardSettings) -> RewardModel:
             f"the objective {settings.plugin or name} keeps {objective.user_values} values for each user, "
             f"but the agent observes {user_values}"
         )
-    return DeclaredReward(objective)
+    own = objective.unchecked if isinstance(objective, CheckedObjective) else objective
+    return ScheduledReward(objective) if isinstance(own, Scheduled) else DeclaredReward(objective)
 
 
 def _start_time(batch: Episodes) -> Tensor:

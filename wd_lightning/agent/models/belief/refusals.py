@@ -5,7 +5,7 @@ from torch import Tensor
 
 from wd_lightning.agent.layout import Observation
 from wd_lightning.agent.models.belief.lattice import Lattice
-from wd_lightning.agent.models.belief.zones import MAP_CELLS
+from wd_lightning.agent.models.belief.zones import MAP_CELLS, nearest_cell, tells_of_place
 
 
 class Refusals:
@@ -21,7 +21,7 @@ class Refusals:
         self.size = self.width * self.height + 1
 
     def _cell(self, position: Tensor) -> Tensor:
-        x, y = ((position - self.low) / self.pitch).round().long().unbind(-1)
+        x, y = nearest_cell(position - self.low, self.pitch).unbind(-1)
         return x.clamp(0, self.width - 1) * self.height + y.clamp(0, self.height - 1)
 
     def update(self, refused: Tensor, seen: Observation) -> Tensor:
@@ -31,7 +31,8 @@ class Refusals:
         cell = torch.where(self.lattice.contains(there) & planar.any(-1), self._cell(there), self.size - 1).flatten(1)
         # Where two vehicles disagree about a cell, it is open.
         is_refused = (seen.allowed <= 0.5).flatten(1)
-        closed, opened = cell.masked_fill(~is_refused, self.size - 1), cell.masked_fill(is_refused, self.size - 1)
+        closed = cell.masked_fill(~(is_refused & tells_of_place(seen, self.lattice).flatten(1)), self.size - 1)
+        opened = cell.masked_fill(is_refused, self.size - 1)
         return refused.scatter(1, closed, torch.ones_like(seen.allowed.flatten(1))).scatter(
             1, opened, 0 * is_refused.float()
         )

@@ -13,6 +13,21 @@ MAP_CELLS = 128
 UNKNOWN, REFUSED, ALLOWED = range(3)
 
 
+def nearest_cell(offset: Tensor, pitch: Tensor) -> Tensor:
+    """The whole number of pitches in each offset. A half goes down, for vehicles that fly over the cells' middles."""
+    return (offset / pitch.clamp(min=1e-6) + 0.45).floor().long()
+
+
+def tells_of_place(seen: Observation, lattice: Lattice) -> Tensor:
+    """(n, vehicles, actions): true for the moves that, if the mask refuses them, lead to a place that is closed."""
+    planar, moving = lattice.steps[:, :2], lattice.steps.any(-1)
+    allowed, there = seen.allowed > 0.5, seen.position[:, :, None] + planar * lattice.strides[:2]
+    # Where even staying is refused, the time or the battery is the reason. Where all moves are, the vehicle is down.
+    unhurried = ((allowed & ~moving).any(-1) | moving.all()) & (allowed & moving).any(-1)
+    apart = (there[:, :, :, None] - seen.position[:, None, None]).abs() > lattice.strides[:2] / 2
+    return unhurried[..., None] & lattice.contains(there) & apart.any(-1).all(-1)
+
+
 class Zones(nn.Module):
     """Call `refresh` before use, and after any change."""
 
@@ -62,10 +77,11 @@ class Zones(nn.Module):
         """(..., actions): true for the moves that are closed at each position, (..., 2)."""
         return self.closed[self._cell(position - self.layout.low[:2])]
 
-    def update(self, lattice: Lattice, seen: Observation, early: Tensor) -> None:
+    def update(self, lattice: Lattice, seen: Observation, early: Tensor, spare: Tensor | None = None) -> None:
         """Take in the masks of recent steps, (n, vehicles, ...), which replace older evidence.
 
-        `early`, (n, 1), is true in an episode's first half.
+        `early`, (n, 1), is true in an episode's first half. `spare`, (n, vehicles), is true where the way home is known
+        not to be a reason for any refusal.
         """
         if not self.declared or min(lattice.nodes[:2]) == 1:
             return
@@ -73,18 +89,17 @@ class Zones(nn.Module):
         if not torch.allclose(pitch, self.pitch, rtol=0.1):
             self.pitch.copy_(pitch)
             self.evidence.zero_()
-        allowed, planar, staying = seen.allowed > 0.5, lattice.steps[:, :2], ~lattice.steps.any(-1)
-        # Where even staying is refused, the time or the battery is the reason, and not the place.
-        unhurried = allowed[..., staying].all(-1) if staying.any() else early
-        inside = lattice.contains(seen.position[..., None, :] + planar * lattice.strides[:2])
-        found = torch.where(allowed, ALLOWED, REFUSED * (unhurried[..., None] & inside & planar.any(-1))).to(
-            torch.uint8
-        )
+        telling = tells_of_place(seen, lattice)
+        if spare is not None:
+            telling = telling & spare[..., None]
+        elif lattice.steps.any(-1).all():  # with no action that stays, there is no other sign of a hurry
+            telling = telling & early[..., None]
+        found = torch.where(seen.allowed > 0.5, ALLOWED, REFUSED * telling).to(torch.uint8)
         cells, found = self._cell(seen.position - self.layout.low[:2]).flatten(), found.flatten(0, 1)
         found = torch.zeros_like(self.evidence).scatter_reduce(0, cells[:, None].expand_as(found), found, "amax")
         self.evidence.copy_(found.where(found != UNKNOWN, self.evidence))
 
     def _cell(self, offset: Tensor) -> Tensor:
         """The map's cell at an offset from the area's corner."""
-        x, y = (offset / self.pitch.clamp(min=1e-6)).round().clamp(0, MAP_CELLS - 1).long().unbind(-1)
+        x, y = nearest_cell(offset, self.pitch).clamp(0, MAP_CELLS - 1).unbind(-1)
         return x * MAP_CELLS + y

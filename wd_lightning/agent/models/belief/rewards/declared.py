@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,10 @@ from torch.nn import functional as F
 
 from wd_lightning.agent import runtime
 from wd_lightning.agent.layout import Observation
+from wd_lightning.agent.models.belief.links import Gains
 from wd_lightning.agent.models.belief.rewards import serving
 from wd_lightning.agent.models.belief.rewards.base import RewardModel, RewardSteps, efforts, over_places
-from wd_lightning.agent.models.belief.rewards.serving import NEPERS_PER_DB, Teammates
+from wd_lightning.agent.models.belief.rewards.serving import LANDED_DB, NEPERS_PER_DB, Teammates
 from wd_lightning.agent.records import each
 from wd_lightning.objectives import Objective
 from wd_lightning.objectives.checked import CheckedObjective
@@ -67,6 +68,9 @@ class DeclaredReward(RewardModel):
     curve: Tensor
     """(5,): a `RateCurve`."""
     constant: Tensor
+    scaled = False
+    """Whether the reward may be a multiple of the objective's, which `scale` then is."""
+    scale: Tensor
 
     def __init__(self, objective: Objective) -> None:
         super().__init__()
@@ -75,6 +79,10 @@ class DeclaredReward(RewardModel):
         """For an export, which has no values to check, and for the search, which tries absurd rates too."""
         self.register_buffer("curve", torch.tensor([0.0, 0.0, 0.0, 1.0, 0.0]))
         self.register_buffer("constant", torch.zeros(()))
+        self.register_buffer("scale", torch.ones(()), persistent=self.scaled)
+
+    def _objective(self, checked: bool) -> Any:
+        return self.objective if checked and runtime.has_values() else self.unchecked
 
     def _power(self, gain_db: Tensor) -> Tensor:
         return serving.relative_power(gain_db, RateCurve(*self.curve.unbind()).knee / NEPERS_PER_DB)
@@ -96,33 +104,71 @@ class DeclaredReward(RewardModel):
         return efficiency * ((curve.log_scale - curve.sharing * log_load).exp() * over_places(present, gain_db))
 
     def _step(
-        self, rates_mbps: Tensor, present: Tensor, values: Tensor | None, checked: bool = True
+        self,
+        rates_mbps: Tensor,
+        present: Tensor,
+        values: Tensor | None,
+        teammates: Teammates | None,
+        checked: bool = True,
     ) -> tuple[Tensor, Tensor]:
         """The objective's `step` at each place, for which the users' axis is moved from the third to the last."""
         places = (None,) * (rates_mbps.ndim - 3)
         rates_mbps = rates_mbps.movedim(2, -1)
         values = rates_mbps[..., None][..., :0] if values is None else values[:, :, *places]
         present = present[:, :, *places].expand_as(rates_mbps)
-        objective = self.objective if checked and runtime.has_values() else self.unchecked
-        return objective.step(rates_mbps, values.expand(*rates_mbps.shape, -1), present)
+        return self._objective(checked).step(rates_mbps, values.expand(*rates_mbps.shape, -1), present)
 
     def forward(self, gain_db: Tensor, seen: Observation, teammates: Teammates | None) -> Tensor:
         """The objective's reward at each place, with the users' values as they are now."""
-        rates_mbps = self.rates(gain_db, seen.present, teammates, serving.TIE_DB)
-        return self._step(rates_mbps, seen.present, seen.values)[0].float() + self.constant
+        earned, _ = self._step(self._rates_seen(gain_db, seen, teammates), seen.present, seen.values, teammates)
+        return self.scale * earned.float() + self.constant
+
+    def _rates_seen(self, gain_db: Tensor, seen: Observation, teammates: Teammates | None) -> Tensor:
+        """In a fleet, a vehicle that has measured no gain is taken to have landed."""
+        if teammates is not None:
+            gain_db = gain_db.masked_fill(over_places(seen.signals.isnan().all(-1, keepdim=True), gain_db), LANDED_DB)
+        return self.rates(gain_db, seen.present, teammates, serving.TIE_DB)
 
     def next_values(self, gain_db: Tensor, seen: Observation, teammates: Teammates | None) -> Tensor | None:
         """The values that the objective's `step` gives."""
         if seen.values is None:
             return None
-        rates_mbps = self.rates(gain_db, seen.present, teammates, serving.TIE_DB)
+        rates_mbps, first = self._rates_seen(gain_db, seen, teammates), teammates and serving.first_vehicle(teammates)
         # A user has one set of values, whichever vehicle observes it.
-        _, values = self._step(rates_mbps[:, :1], seen.present[:, :1], seen.values[:, :1])
+        _, values = self._step(rates_mbps[:, :1], seen.present[:, :1], seen.values[:, :1], first)
         return values.float().expand_as(seen.values)
+
+    # For whole imagined flights, which need each link's rate apart from the others.
+
+    def link_rates(self, gains: Gains, present: Tensor) -> Tensor:
+        """(n, 1, users, places): the mean rates of uncertain gains from a lone vehicle. `present` is (n, users)."""
+        mean_db, deviation_db = gains
+        shifts = [0.0] if deviation_db is None else [deviation_db, -deviation_db]
+        rates = [self.rates(mean_db + shift, present[:, None], None, serving.TIE_DB) for shift in shifts]
+        return torch.stack(rates).mean(0)
+
+    def step_of_links(self, links: Tensor, values: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """The objective's reward and values from `link_rates`, (..., vehicles, users).
+
+        A fleet is taken to split the users evenly, and not to interfere.
+        """
+        rates_mbps = links.amax(-2) * links.shape[-2] ** RateCurve(*self.curve.unbind()).sharing
+        earned, values = self.unchecked.step(rates_mbps, values, present.expand_as(rates_mbps))
+        return earned.float(), values.float()
+
+    def waiting(self, values: Tensor) -> Tensor:
+        """See `Objective.waiting`."""
+        return self.unchecked.waiting(values)
+
+    # Learning.
+
+    def _telling(self, steps: RewardSteps) -> Tensor:
+        """(n,): the steps that it is fitted to."""
+        return steps.usable[:, -1]
 
     def fit(self, steps: RewardSteps) -> None:
         """By nonlinear least squares in the curve. The moves' weights and the constant are solved for in each trial."""
-        (usable,) = steps.usable[:, -1].nonzero().T
+        (usable,) = self._telling(steps).nonzero().T
         if not len(usable):
             return
         every = -(-len(usable) * steps.gain_db[0, 0].numel() // FITTED_LINKS)
@@ -141,8 +187,10 @@ class DeclaredReward(RewardModel):
             teammates = teammates and serving.first_vehicle(teammates)
             rates_mbps = self.rates(gain_db[:, :1], present, teammates, serving.EXACT_TIE_DB)
             rates_mbps = rates_mbps[..., None] * rates_mbps.new_tensor(RATE_ERRORS)
-            earned, values = self._step(rates_mbps, present, before, checked=False)
-            unexplained = (reward[:, None] - earned[:, 0]).cpu().double()
+            earned, values = self._step(rates_mbps, present, before, teammates, checked=False)
+            if self.scaled:
+                self.scale.copy_(_slope(earned[:, 0].mean(1), reward))
+            unexplained = (reward[:, None] - self.scale * earned[:, 0]).cpu().double()
             linear = solver @ unexplained.mean(1)
             self.move_weights.copy_(linear[:3])
             self.constant.copy_(linear[3])
@@ -177,6 +225,13 @@ def _best_start(misfit: Callable[[np.ndarray], float], last: np.ndarray, usual: 
 
     rates_mbps = sorted(RATES_MBPS, key=lambda rate: misfit(through(rate, SINRS_DB[0])))[:BEST_RATES]
     return min([last, *itertools.starmap(through, itertools.product(rates_mbps, SINRS_DB))], key=misfit)
+
+
+def _slope(earned: Tensor, reward: Tensor) -> Tensor:
+    """The ratio of their deviations. Unlike a regression's slope, it does not shrink while `earned` is far off."""
+    return torch.where(
+        (earned.std(correction=0) > 0) & (reward.std(correction=0) > 0), reward.std() / earned.std(), 1.0
+    )
 
 
 def _bounded(error: Tensor, target: Tensor, bound: float) -> Tensor:

@@ -12,6 +12,8 @@ TIE_DB = 0.5
 EXACT_TIE_DB = 1e-3
 """For gains that were measured."""
 LLOYD_STEPS = 4
+LANDED_DB = -1e4
+"""The gain of a vehicle that is down."""
 
 
 class Teammates(NamedTuple):
@@ -23,6 +25,8 @@ class Teammates(NamedTuple):
     """(n, vehicles, users): the sum from all but that."""
     server: Tensor
     """(n, vehicles, users, vehicles): one-hot, for the strongest."""
+    each: Tensor
+    """(n, vehicles, users, vehicles): from each of them, and 0 from the one."""
 
 
 def relative_power(gain_db: Tensor, knee_db: Tensor) -> Tensor:
@@ -35,7 +39,7 @@ def teammates_of(power: Tensor) -> Teammates:
     numbers = torch.arange(power.shape[1], device=power.device)
     others = power.mT[:, None] * (numbers[:, None, None] != numbers)
     best, server = others.max(-1)
-    return Teammates(best, others.sum(-1) - best, (server[..., None] == numbers).float())
+    return Teammates(best, others.sum(-1) - best, (server[..., None] == numbers).float(), others)
 
 
 def first_vehicle(teammates: Teammates) -> Teammates:

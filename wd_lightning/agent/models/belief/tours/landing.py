@@ -1,0 +1,128 @@
+"""How long a vehicle may still fly, where its flight may safely end, and which action ends it. All are learned."""
+
+import torch
+from torch import Tensor, nn
+
+from wd_lightning.agent.layout import Layout, Observation
+from wd_lightning.agent.models.belief.lattice import Lattice
+from wd_lightning.agent.records import Episodes, each
+
+MOST_PADS = 64
+STEADY_SHARE, STEADY_ERROR = 0.8, 0.1
+"""A status value is a clock if, in this share of the moves, it changes as usual to within this share."""
+CRASH_DEVIATIONS = 2.0
+"""An end is a crash if it earns so many deviations less than any ordinary step."""
+MOST_SCATTERED = 0.3
+"""If a greater share of the safe ends were each far from all others, flights are taken to end anywhere."""
+DETOUR_STEPS = 14
+"""The way home may be so much longer than over open ground."""
+UNLIMITED = 1e6
+
+
+def is_flying(seen: Observation, lattice: Lattice) -> Tensor:
+    """(..., vehicles): false for one that its mask lets make no move, and in a fleet for one that hears nothing."""
+    flying = torch.ones_like(seen.own[..., 0], dtype=torch.bool)
+    if seen.allowed.shape[-1]:
+        flying = ((seen.allowed > 0.5) & lattice.steps.any(-1)).any(-1)
+    return flying & ~seen.signals.isnan().all(-1) if seen.own.shape[-2] > 1 else flying
+
+
+class Landing(nn.Module):
+    drain: Tensor
+    """(status,): the most that a move changes each value that runs down or up like a clock, and 0 for the others."""
+    pads: Tensor
+    """(MOST_PADS, 2): the x and y at which flights have safely ended. The first `pad_count` hold."""
+    pad_count: Tensor
+    lands: Tensor
+    """(actions,): true for one that ends the flight."""
+    has_crashed: Tensor
+    """Whether a flight has ever ended with a penalty. If none has, the mask sees to the way home."""
+    steps: Tensor
+    """How long an episode lasts, where no status value tells."""
+
+    def __init__(self, layout: Layout, actions: int) -> None:
+        super().__init__()
+        self.layout = layout
+        self.register_buffer("drain", torch.zeros(layout.structure.status_size))
+        self.register_buffer("pads", torch.zeros(MOST_PADS, 2))
+        self.register_buffer("pad_count", torch.tensor(0))
+        self.register_buffer("lands", torch.zeros(actions, dtype=torch.bool))
+        self.register_buffer("has_crashed", torch.tensor(False))
+        self.register_buffer("steps", torch.tensor(UNLIMITED))
+
+    def forget(self) -> None:
+        """Another town has other pads."""
+        self.pad_count.zero_()
+
+    def known_pads(self) -> Tensor:
+        """(pads, 2): the declared goal, or else those that were learned."""
+        goal = self.layout.structure.goal
+        return self.pads.new_tensor([goal]) if goal else self.pads[: int(self.pad_count)]
+
+    def steps_left(self, own: Tensor, time: Tensor) -> Tensor:
+        """(n, vehicles), from x, y and status, (n, vehicles, 2 + status), and the observation's number, (n, 1)."""
+        bound = torch.where(self.drain < 0, self.layout.low[2:], self.layout.high[2:])
+        by_clock = torch.where(self.drain != 0, (bound - own[..., 2:]) / self.drain, UNLIMITED)
+        by_time = (self.steps - time + 1).clamp(min=1).expand_as(own[..., 0])
+        return (torch.cat([by_clock, by_time[..., None]], -1).amin(-1) + 0.25).floor()
+
+    def has_time_to_spare(self, seen: Observation, time: Tensor, lattice: Lattice) -> Tensor:
+        """(n, vehicles): whether a move that the mask refuses is surely refused for its place, and not for the time."""
+        pads = self.known_pads()
+        away = ((seen.position[..., None, :] - pads) / lattice.strides[:2]).abs().sum(-1)
+        needed = away.amin(-1) + DETOUR_STEPS if len(pads) else sum(lattice.nodes[:2])
+        return self.steps_left(seen.own, time) > needed
+
+    def fit(self, batch: Episodes, lattice: Lattice, longest: Tensor) -> None:
+        """To the last step of each run. `longest` is the most steps that an episode has had."""
+        runs = self.layout.split(batch.observation[:, -2:])
+        before, after = each(lambda part: part[:, 0], runs), each(lambda part: part[:, 1], runs)
+        action, reward, age = batch.action[:, -1].view(len(batch.age), -1), batch.reward[:, -1], batch.age[:, -1:]
+        flew = is_flying(before, lattice)
+        ended = flew & ~(is_flying(after, lattice) & (batch.terminated[:, -1:] == 0))
+        self._fit_clocks((after.own - before.own)[flew], action[flew], lattice)
+        timed = self.drain.any() or len(batch.episode.unique()) == 1
+        self.steps.fill_(UNLIMITED if timed else float(longest))
+
+        if not (ordinary := reward[~ended.any(1)]).numel():
+            return
+        crash = (reward < ordinary.min() - CRASH_DEVIATIONS * ordinary.std(correction=0))[:, None]
+        self.has_crashed |= (ended & crash).any()
+        safe = ended & ~crash
+        self._fit_pads(after.position[safe], before.position[flew & (age == 0)], lattice)
+
+        # Any action ends a flight whose time is up, so only those with time to spare tell of it.
+        at_pad = (before.position[..., None, :] - self.known_pads()).abs().lt(lattice.strides[:2] / 2).all(-1).any(-1)
+        telling = flew & at_pad & (self.steps_left(before.own, age + 1) > 2)
+        taken = (action[..., None] == torch.arange(len(self.lands), device=action.device)) & telling[..., None]
+        tries, ends = taken.sum((0, 1)), (taken & ended[..., None]).sum((0, 1))
+        self.lands.copy_(torch.where(tries > 0, 2 * ends > tries, self.lands) & ~lattice.steps[:, :2].any(-1))
+
+    def _fit_clocks(self, change: Tensor, action: Tensor, lattice: Lattice) -> None:
+        """From what (steps,) actions did to the vehicles, (steps, 2 + status)."""
+        moving = lattice.steps[:, :2].any(-1)
+        if not (moved := moving[action]).any():
+            return
+        usual, effects = lattice.effects[action[moved], 2:], lattice.effects[moving, 2:]
+        steady = ((change[moved, 2:] - usual).abs() <= STEADY_ERROR * usual.abs()).float().mean(0) >= STEADY_SHARE
+        most = effects.amin(0) * (effects < 0).all(0) + effects.amax(0) * (effects > 0).all(0)
+        self.drain.copy_(most * steady)
+
+    def _fit_pads(self, ends: Tensor, starts: Tensor, lattice: Lattice) -> None:
+        """From where flights safely ended, and where they began, each (flights, 2)."""
+        stride = lattice.strides[:2]
+        if not len(ends):
+            if self.has_crashed and not len(self.known_pads()):  # a flight may be meant to end where it began
+                self._keep_pads(starts)
+            return
+        neighbours = ((ends[:, None] - torch.cat([ends, starts])).abs() < 1.5 * stride).all(-1).sum(1) - 1
+        self.forget()
+        if self.has_crashed or (neighbours == 0).float().mean() <= MOST_SCATTERED:
+            self._keep_pads(ends)
+
+    def _keep_pads(self, places: Tensor) -> None:
+        """The commonest of the places, (flights, 2)."""
+        places, counts = places.cpu().unique(dim=0, return_counts=True)
+        places = places[counts.argsort(descending=True, stable=True)][:MOST_PADS]
+        self.pads[: len(places)] = places
+        self.pad_count.fill_(len(places))
