@@ -18,8 +18,8 @@ scenario:
     antenna_gain_db: 0
   flight:
     altitude_m: 30
-    start: [20, 16]
-    landing: [20, 16]
+    start: [2, 2]
+    landing: [2, 2]
   reward:
     objective: collect
   sensors:
