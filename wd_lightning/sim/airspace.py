@@ -203,6 +203,18 @@ class Airspace:
         in_time = self.steps_home.take(place) <= self.scenario.steps - step
         return in_time & (self.energy_home_j.take(place) <= battery_j + ROUNDING_J)
 
+    def places_along(self, start: int, actions: list[int]) -> Array:
+        """(steps,): where the actions lead. A flight that ends early stays at its last place."""
+        places = [start]
+        for action in actions:
+            places.append(self.destination[action, places[-1]])
+        return np.pad(places, (0, self.scenario.steps - len(actions)), "edge")[1:]
+
+    def actions_along(self, start: int, places: Array) -> list[int]:
+        """The actions that lead through these places, (steps,), each a move from the last."""
+        made = self.made[:, before := np.r_[start, places[:-1]]]
+        return made[(self.destination[:, before] == places).argmax(axis=0), np.arange(len(places))].tolist()
+
     def steps_home_after(self, place: Array) -> Array:
         """(actions, ...): from where each move leads. Infinite for one that is blocked."""
         return np.where(self.blocked[:, place], np.inf, self.steps_home[self.destination[:, place]])

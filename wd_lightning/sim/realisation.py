@@ -64,6 +64,11 @@ class Realisation(NamedTuple):
         """The same episodes, cut after so many steps."""
         return self._replace(positions=self.positions[: steps + 1], weather=self.weather[: steps + 1])
 
+    def since(self, step: int) -> "Realisation":
+        """The same episodes, with the users and the weather as they are from this step on."""
+        positions = self.positions[min(step, len(self.positions) - 1) :]
+        return self._replace(positions=positions, weather=self.weather[step:])
+
     def users_at(self, step: Array) -> UserState:
         """`step` is one number, or one for each episode."""
         x, y = _at(self.positions, step)

@@ -10,8 +10,8 @@ import numpy as np
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.baselines.simple import best_allowed
 from wd_lightning.evaluation.baselines.survivor_search import SurvivorSearch
+from wd_lightning.evaluation.baselines.visits.search import best_visits
 from wd_lightning.evaluation.rollout import Controller
-from wd_lightning.sim.airspace import Airspace
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.optimum import Hindsight, places_in, reachable_box
 from wd_lightning.sim.realisation import Realisation
@@ -22,6 +22,7 @@ ROUNDS = 3
 """At most so many times, each UAV has its turn."""
 MAX_LINKS = 250_000_000
 """Users × places × steps, whose gains are held at once."""
+MAX_VISITED, MAX_VISITED_PLACES = 500, 256**2
 
 
 def require_room(world: World) -> None:
@@ -31,10 +32,20 @@ def require_room(world: World) -> None:
             f"users × cells × levels × steps is {links:,}; the limit for the scores of a fleet, or of an objective "
             f"that keeps values, is {MAX_LINKS:,}"
         )
+    if world.scheduled and (world.crowd.count > MAX_VISITED or world.airspace.x.size > MAX_VISITED_PLACES):
+        raise UserError(
+            f"scenario: has {world.crowd.count:,} users and {world.airspace.x.size:,} cells × levels; the limits for "
+            f"the scores of an order of visits are {MAX_VISITED:,} and {MAX_VISITED_PLACES:,}"
+        )
 
 
 def best_response(world: World, drawn: Realisation, places: np.ndarray) -> np.ndarray:
-    """(steps, UAVs): the places of one episode's flights, improved from those given."""
+    """(steps, UAVs): the places of one episode's flights, improved from those given.
+
+    Where a UAV hears one user at a time, they are improved from a search over orders of visits instead.
+    """
+    if world.scheduled:
+        return best_visits(world, drawn)
     cells, count = range(world.scenario.grid_size), world.formation.count
     gains = over_box(world, drawn, (cells, cells), lambda gains, _: gains.astype(np.float32))
     respond = _by_search if world.objective.user_values else _by_induction
@@ -42,7 +53,7 @@ def best_response(world: World, drawn: Realisation, places: np.ndarray) -> np.nd
     for turn in range(ROUNDS * count):
         own = turn % count
         actions = respond(world, drawn, gains, own, np.delete(places, own, axis=1).T)
-        better = _places_along(world.formation.airspaces[own], drawn.start[own], actions)
+        better = world.formation.airspaces[own].places_along(drawn.start[own], actions)
         settled = settled + 1 if (better == places[:, own]).all() else 1
         places[:, own] = better
         if settled == count:
@@ -77,16 +88,13 @@ def _by_induction(world: World, drawn: Realisation, gains: np.ndarray, own: int,
 def _by_search(world: World, drawn: Realisation, gains: np.ndarray, own: int, others: np.ndarray) -> list[int]:
     """One UAV's best actions that a search finds, where a reward depends on the users' values too."""
     rates_mbps = np.concatenate([rates for rates, _ in _rates_beside(world, gains, others)], axis=1)
-    search = SurvivorSearch(world, world.formation.airspaces[own], rates_mbps, others)
+
+    def earn(step: int, place: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        there = rates_mbps[:, step].take(place, axis=1).astype(float)
+        return world.reward(there, ~np.isnan(there[:, :1]), values)
+
+    search = SurvivorSearch(world.formation.airspaces[own], earn, others)
     return search.best_actions(drawn.start[own], drawn.user_values)
-
-
-def _places_along(air: Airspace, start: int, actions: list[int]) -> np.ndarray:
-    """(steps,): where the actions lead. A flight that ends early stays at its last place."""
-    places = [start]
-    for action in actions:
-        places.append(air.destination[action, places[-1]])
-    return np.pad(places, (0, air.scenario.steps - len(actions)), "edge")[1:]
 
 
 def retrace(places: np.ndarray) -> Controller:

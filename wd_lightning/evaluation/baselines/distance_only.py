@@ -10,10 +10,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from wd_lightning.evaluation.baselines.simple import planned
 from wd_lightning.evaluation.rollout import Controller, playback
 from wd_lightning.sim.channel import Links
-from wd_lightning.sim.flight import Flight
-from wd_lightning.sim.optimum import Hindsight, has_optimum, reachable_box
+from wd_lightning.sim.optimum import Hindsight, reachable_box
 from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.reward_maps import over_box, takes_float32
 from wd_lightning.sim.world import World
@@ -27,21 +27,13 @@ SURVEY_SEED = 36777
 
 
 def has_own_links(world: World) -> bool:
-    """Whether links of one length differ by their places, and there is an optimum to plan by."""
-    return has_optimum(world) and bool(world.scenario.buildings.present or world.scenario.channel.file)
+    """Whether links of one length differ by their places."""
+    return bool(world.scenario.buildings.present or world.scenario.channel.file)
 
 
 def distance_only(world: World, seeds: Sequence[int]) -> Controller:
     """It plans each episode at its first step."""
-    plans: list[Controller] = []
-
-    def controller(flight: Flight) -> np.ndarray:
-        if not plans:
-            actions = [plan(world, flight.drawn.select(episode)) for episode in range(len(seeds))]
-            plans.append(playback(np.transpose(actions)[..., None]))
-        return plans[0](flight)
-
-    return controller
+    return planned(lambda drawn: np.array(plan(world, drawn))[:, None], playback)
 
 
 def plan(world: World, drawn: Realisation) -> list[int]:
@@ -60,12 +52,12 @@ def plan(world: World, drawn: Realisation) -> list[int]:
 
     unshadowed = drawn._replace(shadow_waves=drawn.shadow_waves[:, :0])
     dtype = np.float32 if takes_float32(world.scenario) else np.float64
-    rewards = over_box(_blind(world), unshadowed, reachable_box(air, start), expected_reward, dtype)
+    rewards = over_box(blind_world(world), unshadowed, reachable_box(air, start), expected_reward, dtype)
     return Hindsight(air, start, rewards.astype(float)).actions()
 
 
 @lru_cache(maxsize=1)
-def _blind(world: World) -> World:
+def blind_world(world: World) -> World:
     """The same world, with no building in any link, and path losses by distance."""
     blind = copy(world)
     blind.channel, blind.obstructed = LossByDistance(world), False

@@ -1,12 +1,13 @@
-"""Baselines that know nothing of the signals, and the two ways in which all baselines pick a move."""
+"""Baselines that know nothing of the signals, and the ways in which all baselines pick a move."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from wd_lightning.evaluation.rollout import Controller
 from wd_lightning.sim.airspace import HOVER
 from wd_lightning.sim.flight import Flight
+from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.world import World
 
 CIRCLE_LEAD_CELLS = 1.2
@@ -25,6 +26,19 @@ def towards(flight: Flight, x: np.ndarray, y: np.ndarray, level: np.ndarray | No
     air, there = flight.airspace, flight.world.formation.destinations(flight.place)
     climb = 0 if level is None else 2 * air.shape[0] * np.abs(air.level[there] - level)
     return best_allowed(flight, -((air.x[there] - x) ** 2) - (air.y[there] - y) ** 2 - climb)
+
+
+def planned(plan: Callable[[Realisation], np.ndarray], follow: Callable[[np.ndarray], Controller]) -> Controller:
+    """Plans each episode at its first step, as (steps, UAVs), and then follows the plans, (steps, episodes, UAVs)."""
+    following: list[Controller] = []
+
+    def controller(flight: Flight) -> np.ndarray:
+        if not following:
+            plans = [plan(flight.drawn.select(episode)) for episode in range(len(flight.live))]
+            following.append(follow(np.stack(plans, axis=1)))
+        return following[0](flight)
+
+    return controller
 
 
 def random_moves(world: World, seeds: Sequence[int]) -> Controller:

@@ -5,16 +5,19 @@ users' values and its own battery. So every step is planned with the values as t
 exact if they made no difference; as they do, a flight that is behind now can be dropped though it would have won.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from wd_lightning.sim.airspace import Airspace
-from wd_lightning.sim.world import World
 
+Passes = tuple[tuple[float, int], ...]
 PASSES = ((0.0, 0), (0.0, 4), (0.0, 16), (0.2, 8), (0.4, 0), (0.5, 8), (0.7, 2))
 """For each pass: the share of the best flight so far that it keeps, and its lookahead."""
 COLLISION_COST = 1e9
+Earn = Callable[[int, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From a step, places (flights,) and the values before, (values, users, flights), to the rewards and those after."""
 
 
 class Survivors(NamedTuple):
@@ -29,32 +32,40 @@ class Survivors(NamedTuple):
 
 
 class SurvivorSearch:
-    def __init__(self, world: World, air: Airspace, rates_mbps: np.ndarray, taken: np.ndarray) -> None:
+    def __init__(self, air: Airspace, earn: Earn, taken: np.ndarray, passes: Passes = PASSES) -> None:
         """
         Args:
             air: the UAV's own airspace.
-            rates_mbps: (users, steps, places), with the UAV at each place. NaN for a user who is away.
+            earn: the objective, with this UAV at some places and the others where they are.
             taken: (other UAVs, steps), places to keep out of.
         """
-        self.world, self.air, self.rates_mbps, self.taken, self.steps = world, air, rates_mbps, taken, taken.shape[1]
+        self.air, self.earn, self.taken, self.steps = air, earn, taken, taken.shape[1]
+        self.passes = passes
 
-    def best_actions(self, start: int, values: np.ndarray) -> list[int]:
+    def best_actions(self, start: int, values: np.ndarray, to_beat: Sequence[int] = ()) -> list[int]:
         """Of the best flight found from a place, with the users' first values, (values, users). It may end early.
 
         Each pass keeps the beginning of the best flight so far, and plans the rest anew from the values there.
+        `to_beat` is the actions of a flight that is known already.
         """
         zero = np.zeros(1)
         first = Survivors(np.array([start]), zero, zero, zero + self.air.scenario.flight.full_j, values[..., None])
-        best: list[int] = []
-        best_return = -np.inf
-        for share, lookahead in PASSES:
-            kept, flight = best[: int(share * len(best))], first
-            for step, action in enumerate(kept):
-                flight = self._advance(flight, step, np.array([action]), np.array([0]))
-            earned, rest = self._search(flight, len(kept), lookahead)
+        best = list(to_beat)
+        best_return = self._follow(first, best).earned[0] if best else -np.inf
+        for share, lookahead in self.passes:
+            kept = best[: int(share * len(best))]
+            earned, rest = self._search(self._follow(first, kept), len(kept), lookahead)
             if earned > best_return:
                 best_return, best = earned, kept + rest
         return best
+
+    def _follow(self, flight: Survivors, actions: Sequence[int]) -> Survivors:
+        """One flight from its start through these actions, or for as many as it is allowed."""
+        for step, action in enumerate(actions):
+            if not self.air.allowed(flight.place, step, flight.battery_j).any():
+                break
+            flight = self._advance(flight, step, np.array([action]), np.array([0]))
+        return flight
 
     def _search(self, flights: Survivors, first_step: int, lookahead: int) -> tuple[float, list[int]]:
         """The best return, and the actions from `first_step` on that earn it.
@@ -80,9 +91,7 @@ class SurvivorSearch:
         """The flights in which each `parent`, by its number, takes its `action`."""
         air, before = self.air, flights.place[parent]
         place, made = air.destination[action, before], air.made[action, before]
-        rates_mbps = self.rates_mbps[:, step].take(place, axis=1).astype(float)
-        present = ~np.isnan(rates_mbps[:, :1])
-        reward, values = self.world.reward(rates_mbps, present, flights.values.take(parent, axis=-1))
+        reward, values = self.earn(step, place, flights.values.take(parent, axis=-1))
         cost = air.cost[made] + COLLISION_COST * (place == self.taken[:, step, None]).any(axis=0)
         battery_j = flights.battery_j[parent] - air.energy_j[made]
         return Survivors(place, flights.earned[parent] + reward - cost, reward, battery_j, values)
