@@ -72,10 +72,10 @@ class World:
         self.objective = objective_of(scenario.reward, self.crowd.count)
         self.scheduled = isinstance(self.objective, Scheduled)
         """Whether each UAV hears one user at a time, so that the reward is `earn`'s."""
+        self.serves_all = not (self.scheduled or scenario.connected)
+        """Whether the UAVs serve all users at once, so that the users' rates are what counts."""
         self.allocation: Allocation = (
-            WholeBand(scenario, self.channel)
-            if self.scheduled or scenario.connected
-            else allocation_of(scenario, self.channel, self.crowd)
+            allocation_of(scenario, self.channel, self.crowd) if self.serves_all else WholeBand(scenario, self.channel)
         )
         if scenario.connected:
             require_time_to_arrive(self.airspace, self.crowd)

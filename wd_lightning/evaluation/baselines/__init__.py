@@ -59,7 +59,7 @@ def alone(world: World) -> bool:
 
 
 def serves_all(world: World) -> bool:
-    return not (world.scheduled or world.scenario.connected)
+    return world.serves_all
 
 
 def under(objective: str) -> Callable[[World], bool]:

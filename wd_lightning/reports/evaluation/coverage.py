@@ -61,7 +61,10 @@ def _rewards(flight: Flight) -> np.ndarray:
     for x, y in np.array_split(
         places, min(places[0].size, 1 + places[0].size * world.crowd.count // LINKS_AT_ONCE), -1
     ):
-        gains = world.losses(users, field, x, y, altitude_m).gains()
-        rates_mbps = world.allocation.rates_beside(gains, flight.gains[:, 1:, None], users.present)
+        losses = world.losses(users, field, x, y, altitude_m)
+        if flight.scenario.connected:
+            rewards.append(world.crossing_reward(world.outage(users, losses, x, y, altitude_m))[0])
+            continue
+        rates_mbps = world.allocation.rates_beside(losses.gains(), flight.gains[:, 1:, None], users.present)
         rewards.append(world.reward(rates_mbps, users.present, flight.user_values[..., None, None])[0][0])
     return np.concatenate(rewards).reshape(len(cells), -1)

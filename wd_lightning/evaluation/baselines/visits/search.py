@@ -47,7 +47,7 @@ def _earn(
 
 
 def evolve(trial: Trial) -> np.ndarray:
-    """(steps, UAVs): the places of the best tour. In each generation the best few stay, and the rest are their changes."""
+    """(steps, UAVs): the places of the best tour. A generation is the best few of the last, and changes of them."""
     generator, tours = np.random.default_rng(0), rounds(trial)
     for _ in range(GENERATIONS):
         _, distinct = np.unique(trial.fly(tours)[0], return_index=True)
