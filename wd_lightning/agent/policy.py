@@ -137,16 +137,27 @@ class Policy:
             not planner.least_trust or self.world_model.trust.value >= planner.least_trust
         )
 
+    @property
+    def routed(self) -> bool:
+        """Whether the plan runs all the way to a goal, which leaves Q nothing to add."""
+        goal = self.model.goal if isinstance(self.model, BeliefModel) else None
+        return goal is not None and goal.leads and self.plans and self.settings.planner.kind == "value_iteration"
+
     def decide(self, state: State, planned: bool, allowed: Tensor | None = None) -> Tensor:
         """(decisions,): the best of the `allowed` actions, (decisions, actions), or of those that the model allows."""
         return self.choose(state, planned, allowed)[0]
 
-    def choose(self, state: State, planned: bool, allowed: Tensor | None = None) -> tuple[Tensor, State]:
+    def choose(
+        self, state: State, planned: bool, allowed: Tensor | None = None, learning: bool = False
+    ) -> tuple[Tensor, State]:
         """What `decide` gives, and the state to be remembered, which holds any plan that the actions belong to."""
         model, planner = self.model, self.settings.planner
         allowed = model.allowed(state) if allowed is None else allowed
         if not planned:
             return restrict(self.q_learner.acting(model.features(state)), allowed).argmax(-1), state
+        if self.routed:
+            assert isinstance(model, BeliefModel) and allowed is not None
+            return model.route(state, allowed, learning), state
         if planner.kind == "value_iteration" and planner.flights and isinstance(model, BeliefModel) and model.tours:
             assert allowed is not None
             return model.tour(state, allowed, planner.flights)
@@ -170,7 +181,7 @@ class Policy:
         state, actions = self.observe(observations, memory), np.array(forced)
         if GREEDY in forced:
             acting = self if learning else self.acting
-            chosen, state = acting.choose(state, acting.plans)
+            chosen, state = acting.choose(state, acting.plans, learning=learning)
             greedy = chosen.cpu().numpy()
             actions = greedy if max(forced) == GREEDY else np.where(actions == GREEDY, greedy, actions)
         return actions.reshape(len(observations), *self.fleet_shape), state

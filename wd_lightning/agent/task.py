@@ -198,13 +198,15 @@ class Task:
         low, high = (*low[:2], *self.structure.low[2:]), (*high[:2], *self.structure.high[2:])
         if (low, high) == (self.structure.low, self.structure.high):
             return self
-        return replace(self, structure=replace(self.structure, low=low, high=high, buildings=None))
+        goal = self.structure.goal and tuple(np.clip(self.structure.goal, low[:2], high[:2]))
+        return replace(self, structure=replace(self.structure, low=low, high=high, buildings=None, goal=goal))
 
     def in_place_of(self, other: Structure) -> "Task":
-        """The same task, over the area and among the buildings that another structure declares."""
+        """The same task, over the area, among the buildings and to the goal that another structure declares."""
         moved = self.in_area(other.low, other.high)
         assert moved.structure
-        structure = replace(moved.structure, buildings=other.buildings, altitude=other.altitude)
+        goal = moved.structure.goal and (other.goal or moved.structure.goal)
+        structure = replace(moved.structure, buildings=other.buildings, altitude=other.altitude, goal=goal)
         if not (added := self._mask_added_in(other)):
             return replace(moved, structure=structure)
         observed = spaces.Box(-np.inf, np.inf, (*self.fleet_shape, self.row_size + added))

@@ -23,6 +23,8 @@ class RewardMap(NamedTuple):
     """(n,): the vehicle's node."""
     continuation: Tensor | None = None
     """(n, nodes): the probability that the episode goes on after arriving at each node. None stands for 1."""
+    final: Tensor | None = None
+    """(n, nodes): the worth of being at each node when the plan ends. None stands for a stay there for ever."""
 
 
 def action_values(rewards: RewardMap, horizon: int, gamma: float) -> Tensor:
@@ -31,8 +33,11 @@ def action_values(rewards: RewardMap, horizon: int, gamma: float) -> Tensor:
     now, change = moves.arranged(rewards.now), moves.arranged(rewards.later - rewards.now)
     continuation = None if rewards.continuation is None else moves.arranged(rewards.continuation)
 
-    # V_H(s) = r_H(s) / (1 − γ)
-    value = (now + min(1, horizon / rewards.lead) * change) / (1 - gamma)
+    if rewards.final is None:
+        # V_H(s) = r_H(s) / (1 − γ)
+        value = (now + min(1, horizon / rewards.lead) * change) / (1 - gamma)
+    else:
+        value = moves.arranged(rewards.final)
     for move in reversed(range(horizon)):
         # Arriving at s with move t is worth W_t(s) = r_t(s) + γ continuation(s) V_t+1(s).
         if continuation is not None:

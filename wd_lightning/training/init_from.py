@@ -1,6 +1,7 @@
 """Starting a new run from the weights of a checkpoint."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -15,6 +16,7 @@ from wd_lightning.errors import UserError
 from wd_lightning.training.resume import SHAPES
 
 TERMS = "world_model.model.gains.terms."
+GOAL = "world_model.model.goal."
 REWARD = ("world_model.model.reward.", "world_model.model.reward_scale.")
 WORLD = tuple(
     f"scenario.{name}"
@@ -78,6 +80,9 @@ def _belief_weights(source: Checkpoint, policy: Policy) -> dict[str, Tensor]:
     if _declares_objective(source.task) != _declares_objective(policy.task):
         weights |= _within(policy, *REWARD)
         replaced += REWARD
+    if not _same_crossing(source, policy):
+        weights |= _within(policy, GOAL)
+        replaced += (GOAL,)
     return {name: values for name, values in learned.items() if not name.startswith(replaced)} | weights
 
 
@@ -85,6 +90,18 @@ def _within(policy: Policy, *prefixes: str) -> dict[str, Tensor]:
     return {name: values for name, values in policy.modules().state_dict().items() if name.startswith(prefixes)}
 
 
+def _same_crossing(source: Checkpoint, policy: Policy) -> bool:
+    """Whether both have a goal, and one world around it. Only then do the rewards that were mapped still hold."""
+    old, new = source.task.structure, policy.task.structure
+    if not (old and new and old.goal and new.goal):
+        return False
+    changes = differences(source.settings.tree(), policy.settings.tree()).keys() - {
+        "scenario.flight.goal_m",
+        "env.count",
+    }
+    return replace(old, goal=new.goal) == new and not any(name.startswith(("scenario.", "env.")) for name in changes)
+
+
 def _declares_objective(task: Task) -> bool:
     """If so, its reward is learned as rates for that objective, and if not, as curves of the gains."""
-    return bool(task.structure and task.structure.objective)
+    return bool(task.structure and task.structure.objective not in (None, "connected"))

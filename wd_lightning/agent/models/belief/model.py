@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wd_lightning.agent.layers import normal
+from wd_lightning.agent.layers import normal, restrict
 from wd_lightning.agent.layout import Observation
 from wd_lightning.agent.models.belief.gains import GainModel, States
+from wd_lightning.agent.models.belief.goal.goal import Goal, first_best
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import Links
 from wd_lightning.agent.models.belief.lookahead import FEATURES, Belief, Lookahead
@@ -57,6 +58,8 @@ REFUSED = "refusals", "cells"
 """The names under which a flight's `Refusals` lie among the terms' states."""
 PLAN = "plan"
 """Likewise of its `Plan`."""
+TRAIL = "goal", "trail"
+"""Likewise, of its last steps on the way to a goal."""
 
 
 class Expected(NamedTuple):
@@ -86,6 +89,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         self.zones, self.termination = Zones(self.layout, task.actions), Termination(self.layout, settings.hidden)
         has_state = isinstance(self.reward, DeclaredReward) and self.layout.structure.user_values
         self.landing = Landing(self.layout, task.actions) if has_state else None
+        self.goal = Goal(self.layout, task.actions) if self.layout.structure.goal else None
         self.register_buffer("crowd_extent", torch.ones(()))
         self.feature_shape = FeatureShape(FEATURES, per_action=True)
         self.refresh()
@@ -105,6 +109,9 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         self.tours = self._tours()
         if self.tours:
             self.gains.also_carry(PLAN, partial(Plan.shapes, vehicles=self.vehicles))
+        if goal := self.goal:
+            goal.refresh()
+            self.gains.also_carry(TRAIL[0], lambda _: {TRAIL[1]: goal.trail_shape})
         parts = self.gains, self.reward, self.zones, self.termination, self.lattice
         self.lookahead = Lookahead(*parts, self.reward_scale.deviation, self.settings.links.optimism)
         self.gains.refresh(Motion(self.moves.effects, self.moves.stride, (self.lookahead.rays, self.lookahead.knots)))
@@ -149,6 +156,9 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
             state.memory.terms[name] = {part: self.refusals.update(states[name][part], self.layout.split(observation))}
         if self.tours:
             state.memory.terms[PLAN] = states[PLAN]
+        if self.goal:
+            name, part = TRAIL
+            state.memory.terms[name] = {part: self.goal.extend(states[name][part], self.layout.split(observation))}
         return state
 
     def tour(self, state: State, allowed: Tensor, flights: int) -> tuple[Tensor, State]:
@@ -218,7 +228,17 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         if self.zones.declared:
             declared = seen.allowed > 0.5
             allowed = declared & (allowed | ~(declared & allowed).any(-1, keepdim=True))
+        if self.goal and not self.goal.leads:
+            allowed = self.goal.keep_time(seen.own, state.memory.time, allowed)
         return allowed.flatten(0, 1)
+
+    def route(self, state: State, allowed: Tensor, exploring: bool) -> Tensor:
+        """(decisions,): of the `allowed` actions, that which begins the best route to the goal."""
+        assert self.goal
+        (name, part), belief = TRAIL, state.memory
+        trail = belief.terms[name][part] if name in belief.terms else None
+        values = self.goal.action_values(self.layout.split(state.observation).own, belief.time, trail, exploring)
+        return first_best(restrict(values, allowed))
 
     def reward_map(self, state: State, gamma: float) -> RewardMap:
         """Over the window around each vehicle, with the others taken to stay."""
@@ -245,6 +265,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         self.zones.forget()
         if self.landing:
             self.landing.forget()
+        if self.goal:
+            self.goal.forget()
         for term in self.gains.terms.values():
             if isinstance(term, EachLink):
                 term.masts.forget()
@@ -412,6 +434,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
     def update_statistics(self, batch: Episodes) -> None:
         """Also of the longest episode, and of how far out users stand."""
         super().update_statistics(batch)
+        if self.goal:
+            self.goal.record(batch)
         self.termination.longest.clamp_(min=batch.age.max() + 1)
         self.crowd_extent.clamp_(min=self.layout.extent(self.layout.split(batch.observation[:, -1]).users))
 
@@ -430,6 +454,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
             self.gains.fit(links, after.present[heard])
             self.refresh()
         self._fit_reward(batch, runs, moves)
+        if self.goal:
+            self.goal.fit()
 
     def _fit_reward(self, batch: Episodes, runs: Observation, moves: Tensor) -> None:
         """`runs` are the batch's observations, (n, 3, vehicles, ...), and `moves` those between them."""
@@ -482,7 +508,7 @@ def _reward_model(task: Task, settings: RewardSettings) -> RewardModel:
     """The objective that the task declares, or else learned curves."""
     assert task.structure
     name, user_values = task.structure.objective, task.structure.user_values
-    if name is None:
+    if name in (None, "connected"):
         return TeamReward() if task.vehicles > 1 else LoneReward()
     if name in BUILT_IN:
         settings = settings.model_copy(update={"objective": name, "plugin": None})

@@ -1,0 +1,151 @@
+"""The real steps of a task with a goal, and what they show of its moves, its obstacles, its rewards and its ends."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.linalg import lstsq
+from torch import Tensor
+from torch.nn import functional as F
+
+from wd_lightning.agent.models.belief.lattice import Lattice
+from wd_lightning.agent.models.belief.place_map import Grid
+from wd_lightning.agent.models.belief.rewards.base import efforts
+from wd_lightning.agent.records import each
+
+LEAST_MOVING = 0.2
+"""An action that moved the vehicle in a smaller share of its steps is a hover."""
+LEAST_SIGNIFICANCE = 4.0
+"""A part of the reward that is due to the move is kept if its weight is so many standard errors."""
+
+
+class RewardForm(NamedTuple):
+    """reward = scale(action) × place's reward + extra(action) + a multiple of the progress toward the goal.
+
+    The last is the same over any route, so a plan leaves it out.
+    """
+
+    scales: Tensor
+    """(actions,): 1, or else the move's length in strides."""
+    extras: Tensor
+    """(actions,)"""
+    progress: float
+
+
+class Steps(NamedTuple):
+    """n steps of single vehicles, in the order flown and on the CPU. Each is (n,) or as noted."""
+
+    before: Tensor
+    """(n, 3): the vehicle's x, y and level."""
+    after: Tensor
+    """(n, 3)"""
+    distances: Tensor
+    """(n, 2): from the goal, before the step and after it."""
+    action: Tensor
+    reward: Tensor
+    terminated: Tensor
+    number: Tensor
+    """Of the step in its episode, from 1."""
+    episode: Tensor
+    allowed: Tensor
+    """(n, actions): before the step."""
+
+    def packed(self) -> Tensor:
+        """(n, 13 + actions)"""
+        return torch.cat([part.float().view(len(part), -1) for part in self], 1)
+
+    @classmethod
+    def unpacked(cls, rows: Tensor) -> "Steps":
+        action, reward, terminated, number, episode = rows[:, 8:13].T
+        before, after, distances, allowed = rows[:, :3], rows[:, 3:6], rows[:, 6:8], rows[:, 13:] > 0
+        return cls(before, after, distances, action.long(), reward, terminated > 0, number, episode.long(), allowed)
+
+    def where(self, chosen: Tensor | slice) -> "Steps":
+        return each(lambda part: part[chosen], self)
+
+    # Moves and obstacles.
+
+    def effects(self) -> Tensor:
+        """(actions, 3): each action's move. A median, since steps into a wall or an obstacle would shorten a mean."""
+        change, effects = self.after - self.before, torch.zeros(self.allowed.shape[1], 3)
+        for action in self.action.unique():
+            taken = change[self.action == action]
+            if (moved := taken.any(1)).float().mean() > LEAST_MOVING:
+                effects[action] = taken[moved].median(0).values
+        return effects
+
+    def closed(self, grid: Grid, lattice: Lattice, crashed: Tensor) -> Tensor:
+        """(nodes,): true where moves were refused, were stopped or `crashed`, (n,), and none has got in."""
+        effects, taken = lattice.effects, F.one_hot(self.action, len(lattice.effects)).bool()
+        failed = taken & (crashed | (self.after == self.before).all(1))[:, None]
+        # Late in a flight a mask may keep the way home, so only early refusals are put down to the place.
+        refused = ~self.allowed & (self.number <= self.number.max() / 2)[:, None]
+        there = self.before[:, None] + effects
+        tried = effects.any(1) & lattice.contains(there)
+        closed = torch.zeros(grid.shape, dtype=torch.bool).flatten()
+        closed[grid.nearest(there[tried & (failed | refused)])] = True
+        closed[grid.nearest(torch.cat([self.before, self.after[~crashed]]))] = False
+        return closed
+
+    # Ends.
+
+    def arrived(self, stride: float) -> Tensor:
+        """(n,): true for the ends that lay about as near to the goal as any flight has come without ending."""
+        passed = self.distances[:, 1].where(~self.terminated, self.distances[:, 0]).min()
+        return self.terminated & (self.distances[:, 1] <= 1.5 * passed + stride / 2)
+
+    def radius(self) -> float:
+        """The distance from the goal within which flights are known to end."""
+        ends, passed = self.distances[self.terminated, 1], self.distances[:, 0].min()
+        return float(F.pad(ends[ends < passed], (0, 1)).max())
+
+    def time_limit(self, arrived: Tensor) -> float:
+        """The steps that an episode may last, or 0 if none has run out of time."""
+        longest = (self.number == self.number.max()) & ~arrived
+        if len(self.episode[longest & self.terminated].unique()) > 1:  # one such end may have been a crash
+            return float(self.number.max())
+        # Environments step in turn. So an episode is over if it has had no turn between another's last two steps.
+        rows = torch.arange(len(self.number))
+        last = (rows * (self.number > 1)).argmax()
+        turn_before = (rows * ((self.episode == self.episode[last]) & (self.number < self.number[last]))).max()
+        return float(self.number.max()) if (longest & ~self.terminated & (rows < turn_before)).any() else 0.0
+
+    # Rewards.
+
+    def place_rewards(self, form: RewardForm) -> Tensor:
+        """(n,): the part of each reward that is due to the place."""
+        progress = form.progress * (self.distances[:, 0] - self.distances[:, 1])
+        return (self.reward - form.extras[self.action] - progress) / form.scales[self.action]
+
+    def reward_form(self, grid: Grid, lattice: Lattice) -> RewardForm:
+        """By least squares on the differences between steps to one node, in which the place's reward cancels."""
+        lengths = lattice.coordinates(lattice.effects)[:, :2].norm(dim=1)
+        lengths = (lengths / lengths.where(lengths > 0, torch.inf).min()).clamp(min=1)
+        moves, progress = efforts(lattice.steps.float()), self.distances[:, :1] - self.distances[:, 1:]
+        rows = torch.cat([moves[self.action], progress, self.reward[:, None]], 1).double()
+        nodes, group = grid.nearest(self.after).unique(return_inverse=True)
+        forms = []
+        for scales in (torch.ones_like(lengths), lengths):
+            scale = scales[self.action, None].double()
+            sums = rows.new_zeros(len(nodes), rows.shape[1]).index_add(0, group, scale * rows)
+            left = rows - scale * (sums / group.bincount(scale[:, 0] ** 2)[:, None])[group]
+            weights, error = _significant_weights(left[:, :-1].numpy(), left[:, -1].numpy(), len(rows) - len(nodes))
+            forms.append((error, RewardForm(scales, moves @ torch.tensor(weights[:-1]).float(), float(weights[-1]))))
+        (plain_error, plain), (scaled_error, scaled) = forms
+        return scaled if scaled_error < plain_error / 2 else plain
+
+
+def _significant_weights(inputs: np.ndarray, targets: np.ndarray, repeats: int) -> tuple[np.ndarray, float]:
+    """A regression on the inputs, (n, k), that each explain more than chance would; and its squared error."""
+    weights, error = np.zeros(inputs.shape[1]), float(targets @ targets)
+    kept: list[int] = []
+    while len(kept) < min(len(weights), repeats):
+        fits = {new: lstsq(inputs[:, [*kept, new]], targets, 1e-6)[0] for new in range(len(weights)) if new not in kept}
+        errors = {new: float(np.square(inputs[:, [*kept, new]] @ fit - targets).sum()) for new, fit in fits.items()}
+        best = min(errors, key=errors.__getitem__)
+        # t² = the fall in the squared error / the variance that is left
+        if (error - errors[best]) * (repeats - len(kept) - 1) <= LEAST_SIGNIFICANCE**2 * errors[best] + 1e-6:
+            break
+        kept.append(best)
+        weights[kept], error = fits[best], errors[best]
+    return weights, error
