@@ -128,7 +128,7 @@ class WithoutMask(gym.Wrapper):
 class FlatEnv(gym.Wrapper):
     """An environment as the agent sees it. It stops at the first value that cannot be used.
 
-    `raw` and `mask` are the latest observation and `info["action_mask"]`, as the environment gave them.
+    `raw`, `info` and `mask` are the latest observation, info and `info["action_mask"]`, as the environment gave them.
     """
 
     opened: ClassVar[WeakSet["FlatEnv"]] = WeakSet()
@@ -182,7 +182,7 @@ class FlatEnv(gym.Wrapper):
 
     def _flat(self, observation: Any, info: dict) -> np.ndarray:
         """Flatten and check an observation, with any action mask at its end."""
-        self.raw, self.mask = observation, info.get("action_mask")
+        self.raw, self.info, self.mask = observation, info, info.get("action_mask")
         flat = self.task.flatten(observation)
         if self.task.info_mask:  # a last step may have none
             flat = np.hstack([flat, info.get("action_mask", np.ones(self.task.actions))], dtype=np.float32)

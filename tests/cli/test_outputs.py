@@ -245,7 +245,14 @@ def test_an_evaluation_removes_its_stale_files_but_not_what_a_run_needs(command,
     data = {"scenario.users.file": str(OUT / "survey/flight_02.csv"), "scenario.steps": 3}
     fit(TINY, data, episodes=1, run_dir="run")
     cli("eval", "--policy", "random", "--env.id", "CartPole-v1", "--episodes", 1, "--out", OUT)
-    assert contents().keys() == {"summary.json", "report.html", "episodes.csv", "steps.csv", "survey/flight_02.csv"}
+    assert contents().keys() == {
+        "summary.json",
+        "report.html",
+        "episodes.csv",
+        "steps.csv",
+        "table.tex",
+        "survey/flight_02.csv",
+    }
     assert not (OUT / "logs").exists() and fit(ckpt_path="run", episodes=2).episodes == 2
 
 

@@ -16,8 +16,8 @@ from wd_lightning import fit
 from wd_lightning.config.loading import load_settings
 from wd_lightning.experiments.arms import parse_arms
 from wd_lightning.experiments.compare import compare
-from wd_lightning.reports.comparison import tables as comparison_tables
 from wd_lightning.reports.comparison.seed_statistics import ArmRuns, chance_to_beat, estimate
+from wd_lightning.reports.markup import as_latex
 
 SETTINGS = [*flags(SMALL), "--episodes", 3, "--eval_episodes", 4]
 NASTY = "=1&<img src=x onerror=alert(1)>$_%.yaml"
@@ -82,7 +82,7 @@ def test_statistics_by_hand():
     assert estimate([0, 1, 2, 100])[0] == 1.5 and estimate([1, 2])[1:] == (None, None)
     assert estimate([5, 5, 5]) == (5, 5, 5)
     assert chance_to_beat([1, 3], [1, 2]) == 2.5 / 4
-    assert r"{[}a]" in comparison_tables.as_latex([["arm"], ["[a]"]])
+    assert r"{[}a]" in as_latex([["arm"], ["[a]"]])
 
 
 @pytest.mark.usefixtures("in_this_process")

@@ -68,7 +68,7 @@ def test_the_page_plays_pauses_and_scrubs_and_names_stay_text(written):
         assert float(page.inner_text("tr.policy >> nth=1 >> td >> nth=2")) == round(results.returns()[MARKUP][0], 2)
         page.get_by_label(MARKUP).uncheck()
         assert len({*pictures, page.evaluate("document.getElementById('map').toDataURL()")}) == 3
-        assert page.inner_text(".failed h3") == f"<b>{MARKUP}" and page.title() == "wd_lightning: Evaluation"
+        assert page.inner_text(".failed h3") == f"<b>{MARKUP}" and page.title() == "wd_lightning: Evaluation of default"
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert not errors and [url for url in fetched if not url.startswith("data:")] == [page.url]
 

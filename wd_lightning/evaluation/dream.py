@@ -37,6 +37,16 @@ class Dream(NamedTuple):
     """[y, x]: the deviation of a link's gain from there, as a mean over the users."""
 
 
+class BelievedMap(NamedTuple):
+    """What is expected with the vehicle, or a fleet's first, at each place. Each is [y, x], from edge to edge."""
+
+    reward: np.ndarray
+    strongest_gain_db: np.ndarray
+    """The greatest of the users' gains, and NaN while no user is there."""
+    link_std_db: np.ndarray
+    """The deviation of a link's gain, as a mean over the users."""
+
+
 @torch.inference_mode()
 def dreams(
     policy: Policy,
@@ -59,9 +69,8 @@ def dreams(
         weather = radio_map.weather(state, places)
         dream = Dream(_image(weather.loss_db), _image(weather.std_db), weather.along, *imagined)
         if with_coverage:
-            own = _vehicle_at_pixels(radio_map, state)
-            link_std_db = radio_map.gains(state, own)[1].nanmean(1).nan_to_num()
-            dream = dream._replace(coverage=_image(radio_map.rewards(state, own)), link_std_db=_image(link_std_db))
+            believed = _believed_map(radio_map, state)
+            dream = dream._replace(coverage=believed.reward, link_std_db=believed.link_std_db)
         found.append(dream)
     return found
 
@@ -72,6 +81,20 @@ def believed_coverage(policy: Policy, observations: np.ndarray, moments: Sequenc
     radio_map, states = policy.radio_map, _states_at(policy, observations, moments)
     assert radio_map
     return np.array([_image(radio_map.rewards(state, _vehicle_at_pixels(radio_map, state))) for state in states])
+
+
+@torch.inference_mode()
+def believed_maps(policy: Policy, observations: np.ndarray, moments: Sequence[int]) -> list[BelievedMap]:
+    """One for each of the `moments`, which index an episode's flat observations."""
+    assert policy.radio_map
+    return [_believed_map(policy.radio_map, state) for state in _states_at(policy, observations, moments)]
+
+
+def _believed_map(radio_map: RadioMap, state: State) -> BelievedMap:
+    own, present = _vehicle_at_pixels(radio_map, state), radio_map.layout.split(state.observation).present[0, 0]
+    gain_db, std_db = (part[:, present] for part in radio_map.gains(state, own))
+    strongest_db = gain_db.amax(1) if present.any() else own.new_full([len(own)], torch.nan)
+    return BelievedMap(*map(_image, (radio_map.rewards(state, own), strongest_db, std_db.nanmean(1).nan_to_num())))
 
 
 def _states_at(policy: Policy, observations: np.ndarray, moments: Sequence[int]) -> list[State]:

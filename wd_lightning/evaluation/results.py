@@ -12,7 +12,9 @@ from wd_lightning.evaluation import scores
 from wd_lightning.evaluation.agent import Forecasts
 from wd_lightning.evaluation.baselines import BASELINES, OPTIMUM, floor_of
 from wd_lightning.evaluation.episode_set import EpisodeSet
+from wd_lightning.evaluation.info import over_episodes
 from wd_lightning.evaluation.measures import episode_measures
+from wd_lightning.evaluation.observer import Track
 from wd_lightning.evaluation.rollout import Record
 
 QUANTILES = np.linspace(0, 1, 201)
@@ -51,6 +53,10 @@ class Results:
     """What was scored, and where."""
     whole_returns: dict[str, np.ndarray] = field(default_factory=dict)
     """(episodes,), for each whose record may lack some."""
+    info: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    """By policy, and then for each number in the environment's `info`: its mean and its last value, (2, episodes)."""
+    tracks: dict[str, Track] = field(default_factory=dict)
+    """The first episode of each policy that played in a Gymnasium environment with a structure."""
 
     @property
     def optimum(self) -> np.ndarray | None:
@@ -117,6 +123,10 @@ class Results:
                 row["difference"], row["difference_interval"] = float(paired.mean()), scores.mean_interval(paired)
             if name in rates:
                 row["p5_rate_mbps"] = float(np.nanpercentile(rates[name], 5))
-            row |= {key: float(measure.mean()) for key, measure in self.measures(name).items()}
+            if measures := self.measures(name):
+                row |= {key: float(values.mean()) for key, values in measures.items()}
+                row["intervals"] = {key: scores.mean_interval(values) for key, values in measures.items()}
+            if name in self.info:
+                row["info"] = over_episodes(self.info[name])
             rows[name] = row | self.diagnostics.get(name, {})
         return rows

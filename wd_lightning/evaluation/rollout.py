@@ -1,6 +1,6 @@
 """The one loop that plays a batch of episodes, in the simulator or in any Gymnasium environment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -39,7 +39,8 @@ class Record(NamedTuple):
     reward: np.ndarray
     """(steps, episodes)"""
     measures: dict[str, np.ndarray]
-    """Taken after each step, by name: (steps, episodes), or with a last axis for the vehicles."""
+    """Taken after each step, by name: (steps, episodes), or with a last axis for the vehicles. NaN where a step
+    did not give one, as may happen to a number in `info`."""
     user_mbps: np.ndarray | None = None
     """(episodes, users), in the simulator: each one's mean rate while there, or NaN for one who never came."""
 
@@ -63,7 +64,7 @@ class Record(NamedTuple):
             side_by_side([part.live for part in parts]),
             side_by_side([part.action for part in parts]),
             side_by_side([part.reward for part in parts]),
-            {name: side_by_side([part.measures[name] for part in parts], "edge") for name in parts[0].measures},
+            joined([part.measures for part in parts], [part.live.shape for part in parts]),
             np.concatenate(rates) if rates else None,
         )
 
@@ -91,7 +92,8 @@ def rollout(
         measured.append(measure(batch, live) if measure else {})
         if on_step:
             on_step(int(live.sum()))
-    measures = {name: np.array([step[name] for step in measured]) for name in measured[0]}
+    names, lacking = dict.fromkeys(name for step in measured for name in step), np.full(len(batch.live), np.nan)
+    measures = {name: np.array([step.get(name, lacking) for step in measured]) for name in names}
     return Record(np.array(lives), np.array(actions), np.array(rewards), measures)
 
 
@@ -109,6 +111,15 @@ def playback(actions: np.ndarray) -> Controller:
     """Takes these actions, (steps, episodes, vehicles), and action 0 after the last."""
     remaining = iter(actions)
     return lambda _: next(remaining, np.zeros_like(actions[0]))
+
+
+def joined(parts: Sequence[Mapping[str, np.ndarray]], shapes: Sequence[tuple[int, ...]]) -> dict[str, np.ndarray]:
+    """Batches' measures as one. A batch that lacks a measure has NaN for it, in its own shape, (steps, episodes)."""
+    lacking = [np.broadcast_to(np.nan, shape) for shape in shapes]
+    return {
+        name: side_by_side([part.get(name, blank) for part, blank in zip(parts, lacking, strict=True)], "edge")
+        for name in dict.fromkeys(name for part in parts for name in part)
+    }
 
 
 def side_by_side(parts: Sequence[np.ndarray], mode: Any = "constant") -> np.ndarray:

@@ -19,20 +19,25 @@ from wd_lightning.evaluation.baselines import baseline_names
 from wd_lightning.evaluation.episode_set import EpisodeSet
 from wd_lightning.evaluation.external import External, Failure
 from wd_lightning.evaluation.gym_batch import ENVS_AT_ONCE, GymBatch, at_random
-from wd_lightning.evaluation.progress import Tick, progress_bar
+from wd_lightning.evaluation.info import PREFIX, STATISTICS, InfoReader, summarised
+from wd_lightning.evaluation.observer import Observer, Track
+from wd_lightning.evaluation.progress import Tick, progress_bar, silent
 from wd_lightning.evaluation.results import Experience, Results
-from wd_lightning.evaluation.rollout import Controller, Observing, Record, rollout, side_by_side
+from wd_lightning.evaluation.rollout import Controller, Observing, Record, joined, playback, rollout, side_by_side
 from wd_lightning.evaluation.wrapped import (
     episodes_within,
     scored_env,
     simulator_in,
     simulator_of,
+    simulators_keys,
     warn_of_other_rewards,
 )
 from wd_lightning.sim.world import World
 
 Scorable = Policy | External | str
 """A text is a baseline's name."""
+MEASURES_IN_A_STEP = 10
+"""Against the limit on the steps that are kept, a step with more measures than this counts for more."""
 
 
 class Rollouts(NamedTuple):
@@ -46,6 +51,16 @@ class Rollouts(NamedTuple):
     """The simulator's own record of the same flights, if there is one and its returns are the same."""
     controllers: list[Any]
     """Of each batch that is in `record`."""
+    info: dict[str, np.ndarray]
+    """Of all the episodes, as `info.summarised` gives it."""
+    track: Track | None = None
+
+    def with_info(self, simulated: Record) -> Record:
+        """The simulator's record, with what the wrappers added to `info` if their steps are the simulator's."""
+        if not np.array_equal(self.record.live, simulated.live):
+            return simulated
+        added = {name: values for name, values in self.record.measures.items() if name.startswith(PREFIX)}
+        return simulated._replace(measures=simulated.measures | added)
 
 
 @lru_cache(maxsize=4)
@@ -88,12 +103,17 @@ class Scorer:
         results = Results(self.seeds, list(policies), {}, self.make_env, chosen=chosen)
         with progress_bar(len({*policies, *names}) * len(self.seeds), progress) as tick:
             rollouts = self._roll_out(policies, results, forecast, tick)
-            simulated = {name: each.simulated for name, each in rollouts.items() if each.simulated}
+            simulated = {name: each.with_info(each.simulated) for name, each in rollouts.items() if each.simulated}
             if self.episodes and len(simulated) == len(rollouts):
                 results.simulated, records = self.episodes, simulated | self.episodes.baselines(names, tick)
                 first = rollouts.get(results.policies[0])
                 if first and first.record.live.sum() != records[results.policies[0]].live.sum():
                     results.forecasts = None  # a wrapper's step is several of the simulator's
+                may_add_info = any(each.info for each in rollouts.values()) or not (rollouts or self.plain_simulator)
+                if may_add_info and (baselines is None or chosen):
+                    again = self._through_wrappers({name: records[name] for name in names if name in records}, tick)
+                    records |= {name: each.with_info(records[name]) for name, each in again.items()}
+                    rollouts |= again
             else:
                 if self.episodes:
                     warn_of_other_rewards()
@@ -101,6 +121,8 @@ class Scorer:
                     rollouts["random"] = self._random(tick)
                 records = {name: each.record for name, each in rollouts.items()}
                 results.whole_returns = {name: each.returns for name, each in rollouts.items()}
+        results.info = {name: each.info for name, each in rollouts.items() if each.info}
+        results.tracks = {name: each.track for name, each in rollouts.items() if each.track}
         results.records = {name: records[name] for name in policies if name in records} | records
         return results
 
@@ -143,7 +165,7 @@ class Scorer:
             return controllers[-1]
 
         record = self.episodes.fly(controller, name, tick)
-        return Rollouts(record, record.returns, record, controllers)
+        return Rollouts(record, record.returns, record, controllers, {})
 
     def _theirs(self, external: External, tick: Tick) -> Rollouts:
         def controller(env: FlatEnv, _: int) -> Controller:
@@ -162,6 +184,20 @@ class Scorer:
         generator = np.random.default_rng([self.seeds[0], 1])  # the seed alone would repeat the environment's numbers
         return self._play("random", self.make_env, lambda env, _: at_random(env, generator), tick)
 
+    def _through_wrappers(self, baselines: Mapping[str, Record], tick: Tick) -> dict[str, Rollouts]:
+        """The baselines' flights once more, for what the wrappers add to `info`. Those that they alter are left out."""
+        with closing(self.make_env()) as env:
+            if env.action_space != env.unwrapped.action_space:
+                return {}
+        flown = {}
+        for name, record in baselines.items():
+            tick(name, 0)
+            parts = iter(np.split(record.action, range(ENVS_AT_ONCE, len(self.seeds), ENVS_AT_ONCE), axis=1))
+            again = self._play(name, self.make_env, lambda *_: playback(next(parts)), silent)  # noqa: B023
+            if np.allclose(again.returns, record.returns):
+                flown[name] = again
+        return flown
+
     def _play(
         self,
         name: str,
@@ -176,23 +212,30 @@ class Scorer:
         """
         most_steps = inf if self.episodes else MAX_SCORED_STEPS  # the simulator's episodes are few enough
         records: list[Record] = []
-        controllers, returns, inner_actions, longest = [], [], [], 0
+        controllers, returns, inner_actions, summaries, shapes, longest, track = [], [], [], [], [], 0, None
         with ExitStack() as stack:
             envs = [stack.enter_context(closing(scored_env(make_env))) for _ in self.seeds[:at_once]]
+            read_info = InfoReader(simulators_keys(envs[0]) if self.episodes else ())
             for first in range(0, len(self.seeds), len(envs)):
                 seeds = self.seeds[first : first + len(envs)]
                 tick(name, 0)
                 controller = make_controller(envs[0], len(seeds))
-                record = rollout(GymBatch(envs, seeds), controller, self.max_steps)
+                batch = GymBatch(envs, seeds)
+                observer = Observer(batch, read_info)
+                record = rollout(batch, controller, self.max_steps, observer)
+                track = track or observer.track()
                 returns += record.returns.tolist()
-                longest = max(longest, len(record.live))
+                summaries.append(summarised(record.measures))
+                shapes.append((len(STATISTICS), len(seeds)))
+                longest = max(longest, len(record.live) * max(1, len(read_info.names) // MEASURES_IN_A_STEP))
                 if not records or longest * len(returns) <= most_steps:
                     records.append(record)
                     controllers.append(controller)
                 if self.episodes:
                     inner_actions += [simulator_of(env).actions_taken for env in envs[: len(seeds)]]
                 tick(name, len(seeds))
-        return Rollouts(Record.join(records), np.array(returns), self._confirmed(inner_actions, returns), controllers)
+        simulated, info = self._confirmed(inner_actions, returns), joined(summaries, shapes)
+        return Rollouts(Record.join(records), np.array(returns), simulated, controllers, info, track)
 
     def _confirmed(self, actions: Sequence[Sequence], returns: Sequence[float]) -> Record | None:
         """The plain simulator's record of the actions that reached it, if the wrappers changed no length or return."""

@@ -13,6 +13,7 @@ from wd_lightning.evaluation.episode_set import EpisodeSet
 from wd_lightning.evaluation.gym_batch import GymBatch, at_random
 from wd_lightning.evaluation.rollout import rollout
 from wd_lightning.sim.env import WeatherAwareUAVEnv
+from wd_lightning.sim.env.views import info_of
 from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.world import World
 
@@ -27,6 +28,11 @@ def simulator_of(env: gym.Env) -> WeatherAwareUAVEnv:
     """Under the wrappers of an environment that is known to be ours."""
     assert isinstance(env.unwrapped, WeatherAwareUAVEnv)
     return env.unwrapped
+
+
+def simulators_keys(env: FlatEnv) -> set[str]:
+    """The keys of `info` that are the simulator's, and no wrapper's. Our own measures already tell what they do."""
+    return set(info_of(simulator_of(env).flight))
 
 
 def scored_env(make_env: Factory) -> FlatEnv:

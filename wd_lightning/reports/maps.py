@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
+from matplotlib.patheffects import withStroke
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.sim.flight import Flight
@@ -20,6 +21,9 @@ KILOMETRES_FROM_M = 2000
 ZONE_TINT, CLEAR_LINK = "#e8c2d7", "#444444"
 RAIN = LinearSegmentedColormap.from_list("rain", ["#ffffff", "#c3d3de", "#7896ad"])
 """Pale and greyish, so that routes of any colour show on it."""
+VALUES = LinearSegmentedColormap.from_list("values", ["#ffffff", "#fdc086", "#d6456b", "#4a1259"])
+"""Of the users' values. One who has nothing left to give is white."""
+GOAL = "#F0E442"
 LEAST_MM_H, LEAST_DB = 20.0, 5.0
 """A scale reaches at least this far, so that drizzle stays pale."""
 
@@ -115,10 +119,38 @@ def draw_users(axes: Axes, world: World, users: np.ndarray) -> Any:
         axes.plot(
             *at_m, "P", color="white", markeredgecolor="black", markeredgewidth=0.6, markersize=5, label="landing site"
         )
-    size = float(np.clip(12 / world.crowd.count**0.5, 0.8, 2.8))
+    size = user_size(world.crowd.count)
     return axes.plot(
         *users * world.scenario.cell_m, "o", color="0.2", markersize=size, markeredgewidth=0, label="users"
     )[0]
+
+
+def user_size(count: int) -> float:
+    """The width of a user's mark in points, which is less in a crowd."""
+    return float(np.clip(12 / count**0.5, 0.8, 2.8))
+
+
+def draw_values(axes: Axes, users: np.ndarray, values: np.ndarray, least: float, most: float) -> Any:
+    """Mark the `users`, (2, users), each in the colour of its value. Return the marks, for a colour bar."""
+    size, top = (2.2 * user_size(len(values))) ** 2, most if most > least else least + 1
+    return axes.scatter(*users, size, values, cmap=VALUES, vmin=least, vmax=top, edgecolors="0.2", lw=0.4, zorder=2.6)
+
+
+def draw_goal(axes: Axes, place: Any) -> None:
+    """Mark the place, (2,), where episodes end."""
+    axes.plot(*place, "*", color=GOAL, markeredgecolor="black", markeredgewidth=0.5, ms=10, zorder=2.7, label="goal")
+
+
+def draw_vehicles(axes: Axes, places: np.ndarray, colour: str, size: float = 5, numbered: bool = True) -> list[Any]:
+    """Mark the vehicles, (2, vehicles). A fleet's are numbered as in steps.csv. Return the marks, then the numbers."""
+    edge: dict[str, Any] = {"markeredgecolor": "white", "markeredgewidth": 0.4}
+    drawn: list[Any] = axes.plot(*places, "^", color=colour, markersize=size, zorder=3, clip_on=False, **edge)
+    if numbered and places.shape[1] > 1:
+        style: dict[str, Any] = {"size": 7, "color": colour, "path_effects": [withStroke(linewidth=2, foreground="w")]}
+        for number, place in enumerate(places.T, 1):
+            drawn.append(axes.annotate(str(number), place, (3, 2), textcoords="offset points", **style))
+            drawn[-1].set_in_layout(False)
+    return drawn
 
 
 class Links:

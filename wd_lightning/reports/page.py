@@ -1,10 +1,14 @@
 """Pages that hold all they show. Jinja escapes every text."""
 
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
+from io import BytesIO
 from typing import Any
 
 from jinja2 import Environment, PackageLoader
+from PIL import Image
+
+WIDE_PIXELS = 1000
 
 
 def data_url(data: bytes, kind: str = "png") -> str:
@@ -17,7 +21,14 @@ def embedded(files: Mapping[str, bytes], kind: str = "png") -> dict[str, str]:
     return {name.removesuffix(f".{kind}"): data_url(data, kind) for name, data in files.items() if name.endswith(kind)}
 
 
+def _is_wide(url: str) -> bool:
+    """Whether the picture in a data URL is wider than one column of a paper."""
+    return Image.open(BytesIO(b64decode(url.partition(",")[2]))).width > WIDE_PIXELS
+
+
 def page(template: str, **values: Any) -> bytes:
     """Fill a template from reports/pages with the `values`, and return its HTML."""
     loader = PackageLoader("wd_lightning.reports", "pages")
-    return Environment(loader=loader, autoescape=True).get_template(template).render(values).encode(errors="replace")
+    templates = Environment(loader=loader, autoescape=True)
+    templates.tests["wide"] = _is_wide
+    return templates.get_template(template).render(values).encode(errors="replace")

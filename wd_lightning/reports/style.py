@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from wd_lightning.evaluation.baselines import REFERENCE
@@ -22,7 +23,11 @@ COLOURS = (
     "#E69F00",
     "#56B4E9",
     "#882255",
-)  # Okabe and Ito's, and Tol's wine
+    "#332288",
+    "#999933",
+    "#44AA99",
+    "#AA4499",
+)  # Okabe and Ito's, and then some of Tol's
 DASHES = ("-", "--", "-.", ":")
 BEST = {"color": "#000000", "linestyle": (0, (4, 1.5)), "linewidth": 0.8}
 ENDS: dict[str, dict[str, Any]] = {
@@ -48,6 +53,12 @@ def line(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
 
 
+def pale(name: str) -> Any:
+    """A colour map from white, without the dark end on which routes would not show. Its few bands suit a GIF."""
+    colours = ["white", *matplotlib.colormaps[name](np.linspace(0.1, 0.7, 7))]
+    return LinearSegmentedColormap.from_list(name, colours, N=12)
+
+
 @contextmanager
 def canvas(height_in: float, width_in: float = COLUMN_IN) -> Iterator[Figure]:
     """Yield a figure of this size in inches, in our style. It needs no screen and leaves pyplot's state alone."""
@@ -58,7 +69,8 @@ def canvas(height_in: float, width_in: float = COLUMN_IN) -> Iterator[Figure]:
 def legend_below(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
     """Put a legend under a figure, in as many columns as fit. The figure grows, so that the plot is not squeezed."""
     names = [shortened(name) for name in names]
-    columns = max(1, min(4, 62 // (max(map(len, names)) + 7)))
+    share = figure.get_figwidth() / COLUMN_IN
+    columns = max(1, int(share * min(4, 62 / (max(map(len, names)) + 7))))
     figure.set_figheight(figure.get_figheight() + 0.15 * -(-len(names) // columns))
     figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1, handletextpad=0.5)
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from wd_lightning.evaluation.baselines import OPTIMUM, REFERENCE
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -20,11 +22,12 @@ class SweepPoint(NamedTuple):
 
 
 class Measure(NamedTuple):
-    """How a measure is shown: its `header` in a table, its `label` on an axis, and its number format."""
+    """How a measure is shown: its `header` in a table, its `label` on an axis, its number format, and its meaning."""
 
     header: str
     label: str
     form: str
+    meaning: str = ""
 
     @property
     def factor(self) -> int:
@@ -33,11 +36,31 @@ class Measure(NamedTuple):
 
 
 SERVICE = {
-    "rate_mbps": Measure("Mbit/s", "mean rate (Mbit/s)", ".2f"),
-    "p5_rate_mbps": Measure("5th pct", "5th-percentile rate (Mbit/s)", ".2f"),
-    "coverage": Measure("coverage", "coverage (%)", ".0%"),
-    "fairness": Measure("Jain", "Jain's index", ".3f"),
-    "energy_kj": Measure("kJ", "propulsion energy (kJ)", ".1f"),
+    "rate_mbps": Measure(
+        "Mbit/s", "mean rate (Mbit/s)", ".2f", "a user's rate, as a mean over the users and the steps"
+    ),
+    "p5_rate_mbps": Measure(
+        "5th pct",
+        "5th-percentile rate (Mbit/s)",
+        ".2f",
+        "the mean rate, in Mbit/s, that one user in twenty stays below",
+    ),
+    "coverage": Measure(
+        "coverage", "coverage (%)", ".0%", "the share of users whose rate is above scenario.reward.coverage_mbps"
+    ),
+    "fairness": Measure(
+        "Jain", "Jain's index", ".3f", "Jain's index of fairness, which is 1 if all users have one rate"
+    ),
+    "energy_kj": Measure("kJ", "propulsion energy (kJ)", ".1f", "the energy of propulsion in an episode, of all UAVs"),
+    "landed": Measure(
+        "landed",
+        "episodes with all landed (%)",
+        ".0%",
+        "the share of episodes that ended with every UAV at its landing site",
+    ),
+    "held": Measure(
+        "held", "moves held back (%)", ".1%", "the share of moves that were stopped, to keep two UAVs apart"
+    ),
 }
 MEASURES = {
     "mean_return": Measure("return", "return", ".2f"),
@@ -84,8 +107,22 @@ WORDS = {
 
 
 def row_name(name: str, summary: Mapping[str, Any]) -> str:
-    """Return a policy's name in a table. The optimum is called "upper bound" where the summary says that it is one."""
-    return "upper bound" if name == "optimum" and summary.get("optimum_is_bound") else name
+    """Return a policy's name in a table or a legend. What is only a bound or a reference is called so."""
+    if name == REFERENCE:
+        return f"{name} (reference)"
+    return "upper bound" if name == OPTIMUM and summary.get("optimum_is_bound") else name
+
+
+def top_of_gap(summary: Mapping[str, Any]) -> str:
+    """Return the words for what closes the whole gap in an evaluation."""
+    if OPTIMUM not in summary["baselines"]:
+        return "the reference"
+    return "an upper bound" if summary.get("optimum_is_bound") else "the optimum"
+
+
+def value_words(objective: str | None) -> str:
+    """Return what a user's first value is under an objective."""
+    return {"collect": "data left", "freshness": "age (steps)"}.get(objective or "", "user value")
 
 
 def in_words(setting: str) -> str:
@@ -107,18 +144,32 @@ def shortened(name: str) -> str:
 def cell(value: Any, form: str) -> str:
     """Format a number or an interval by `form`, or None as a dash.
 
-    A fixed-point number under 0.1 keeps two significant digits.
+    A fixed-point number that would have fewer than two significant digits keeps two, and zero has no minus sign.
     """
     if value is None:
         return "-"
     values = value if isinstance(value, tuple | list) else [value]
-    texts = []
+    texts, sign, digits = [], "+" * form.startswith("+"), form.partition(".")[2]
     for number in values:
-        if form.endswith("f") and 0 < abs(number) < 0.1:
-            texts.append(format(number, form.strip(".0123456789f") + ".2g"))
+        if form.endswith("f") and 0 < abs(number) < min(0.1, 10.0 ** (1 - int(digits[:-1]))):
+            texts.append(format(number, f"{sign}.2g"))
         else:
-            texts.append(format(number, form))
+            texts.append(format(number, f"{sign}z{form.lstrip('+')}" if digits else form))
     return " to ".join(texts)
+
+
+def info_table(by_policy: Mapping[str, Mapping[str, Mapping[str, float | None]]]) -> Cells:
+    """Make a table of the summaries of `info`, with a column for each policy, from each one's by key and statistic."""
+    rows = dict.fromkeys((key, name) for info in by_policy.values() for key in info for name in info[key])
+    body = [
+        [f"{shortened(key)}, {name}", *(_in_any_unit(info.get(key, {}).get(name)) for info in by_policy.values())]
+        for key, name in rows
+    ]
+    return [["info", *by_policy], *body]
+
+
+def _in_any_unit(number: float | None) -> str:
+    return cell(number, ",.0f" if number and 1e4 <= abs(number) < 1e12 else ".4g")
 
 
 def inert(names: "pd.Series") -> "pd.Series":

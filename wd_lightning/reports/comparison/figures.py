@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 from wd_lightning.config.names import full_name
 from wd_lightning.evaluation.baselines import REFERENCE
@@ -16,7 +17,7 @@ from wd_lightning.reports.comparison.seed_statistics import ArmRuns, estimate
 from wd_lightning.reports.comparison.tables import same_task
 from wd_lightning.reports.evaluation.flight_figures import rate_cdf
 from wd_lightning.reports.style import ENDS, canvas, legend_below, line, styles
-from wd_lightning.reports.words import MEASURES, in_words, row_name
+from wd_lightning.reports.words import MEASURES, in_words, row_name, top_of_gap
 
 SMOOTHING_EPISODES = 20
 MAX_POINTS = 200
@@ -99,7 +100,7 @@ def _learning(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
     by_gap = all(arm.scores("gap_closed") for arm in arms)
     first = arms[0].results[0]["evaluation"]
     upper = "optimum" if "optimum" in first["baselines"] else REFERENCE
-    best = row_name(upper, first)
+    best = top_of_gap(first).partition(" ")[2]
     returns = {"random": first["baselines"]["random"]} | ({best: first["baselines"][upper]} if by_gap else {})
     returns = returns if same_task(*arms) else {}
     # Episodes of other tasks differ in length, so there the real steps are the cost.
@@ -137,15 +138,24 @@ def _sweep(arms: Sequence[ArmRuns], key: str) -> Figure:
     for (arm, _, _, value), end in product(points, ENDS):
         if paired and key in (row := arm.results[0]["evaluation"]["policies"].get(end, {})):
             curves[end].setdefault(value if numeric else str(value), (row[key], None, None))
+    # Each arm is set aside by a few points, so that no interval hides another.
+    names = [name for name in curves if name not in ENDS]
+    sideways = {name: min(3.5, 14 / len(names)) * (i - (len(names) - 1) / 2) for i, name in enumerate(names)}
     with canvas(2.3) as figure:
         axes, handles, looks = figure.subplots(), [], styles(list(curves))
         for i, (name, curve) in enumerate(curves.items()):
             x = sorted(curve) if numeric else list(curve)
             centre, low, high = MEASURES[key].factor * np.array([curve[value] for value in x], float).T
-            handles += axes.plot(
-                x, centre, marker="" if name in ENDS and x[1:] else "os^vD"[i % 5], markersize=3, **looks[name]
-            )
-            axes.vlines(x, low, high, color=looks[name]["color"], linewidth=0.8)
+            marker = "" if name in ENDS and x[1:] else "os^vD"[i % 5]
+            (handle,) = axes.plot(x, centre, marker=marker, markersize=3, **looks[name])
+            errors = np.abs([centre - low, high - centre])
+            _, caps, bars = axes.errorbar(x, centre, errors, fmt="none", color=handle.get_color(), lw=0.8, capsize=1.5)
+            if name in sideways:
+                for artist in (handle, *caps, *bars):
+                    artist.set_transform(
+                        axes.transData + ScaledTranslation(sideways[name] / 72, 0, figure.dpi_scale_trans)
+                    )
+            handles.append(handle)
         axes.set(xlabel=in_words(full_name(points[0][2])), ylabel=MEASURES[key].label)
         if numeric and len(values := sorted({value for *_, value in points})) <= 7:
             axes.set_xticks(values, [f"{value:g}" for value in values])

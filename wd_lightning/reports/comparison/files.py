@@ -8,8 +8,11 @@ from wd_lightning.reports.comparison import tables as tabular
 from wd_lightning.reports.comparison.figures import comparison_figures
 from wd_lightning.reports.comparison.seed_statistics import MIN_SEEDS, ArmRuns
 from wd_lightning.reports.comparison.worlds import worlds_of
+from wd_lightning.reports.glossary import explained
+from wd_lightning.reports.markup import as_latex, as_markdown
 from wd_lightning.reports.page import embedded, page
 from wd_lightning.reports.style import encodings
+from wd_lightning.reports.words import top_of_gap
 
 
 def _settings(arm: ArmRuns) -> str:
@@ -40,27 +43,37 @@ def comparison_files(
         notes: Warnings, which the report shows beneath its tables.
     """
     rows, seeds, worlds = tabular.figures(arms, threshold), tabular.seed_rows(arms), worlds_of(arms)
-    tables, curves = tabular.tables(rows), encodings(comparison_figures(arms))
+    tables, curves = tabular.tables(arms, rows), encodings(comparison_figures(arms))
     if worlds:
         rows, seeds = tabular.rows_with_worlds(rows, worlds), tabular.rows_with_worlds(seeds, worlds)
         tables = tabular.tables_with_worlds(tables, worlds)
+    tables += tabular.info_tables(arms)
+    summaries = [arm.results[0]["evaluation"] for arm in arms]
+    tops = dict.fromkeys(top_of_gap(summary) for summary in summaries if "gap_closed" in summary)
     report = page(
         "comparison.html",
-        tables=tables,
+        names=list(dict.fromkeys(arm.sweep.arm if arm.sweep else arm.name for arm in arms)),
+        swept=arms[0].sweep and arms[0].sweep.setting,
+        episodes=sorted({summary["episodes"] for summary in summaries}),
+        tables=explained(tables, " or ".join(tops)),
+        leaders=tabular.leaders(rows),
+        links=["table.csv", "seeds.csv", "table.md", "table.tex"],
         curves=embedded(curves),
         seeds=seeds,
         failures=failures,
         notes=notes,
         worlds=worlds,
         fixed=[arm.name for arm in arms if arm.results[0]["scenario"]["layout_seed"] is not None],
+        over_seeds=any(arm.trained or len(arm.results) > 1 for arm in arms),
+        over_episodes=any(not arm.trained and len(arm.results) == 1 for arm in arms),
         min_seeds=MIN_SEEDS,
         arms=[(arm, embedded(arm.pictures), _settings(arm)) for arm in arms],
     )
     texts = {
         "table.csv": tabular.as_csv(rows),
         "seeds.csv": tabular.as_csv(seeds),
-        "table.md": "\n\n".join(map(tabular.as_markdown, tables)) + "\n",
-        "table.tex": "\n\n".join(map(tabular.as_latex, tables)) + "\n",
+        "table.md": "\n\n".join(map(as_markdown, tables)) + "\n",
+        "table.tex": as_latex(*tables),
     }
     figures = curves | {f"{arm.slug}_{name}": data for arm in arms for name, data in arm.pictures.items()}
     files = {f"figures/{name}": data for name, data in figures.items()}

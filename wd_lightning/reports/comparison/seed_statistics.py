@@ -48,10 +48,22 @@ class ArmRuns:
             return None, None, None
         if self.trained or len(scores) > 1:
             return estimate(scores)
-        interval_key = {"mean_return": "return_interval", "gap_closed": "gap_interval"}.get(key)
-        interval = self.results[0]["evaluation"].get(interval_key)
-        low, high = interval or (None, None)
+        summary = self.results[0]["evaluation"]
+        intervals = {"mean_return": summary.get("return_interval"), "gap_closed": summary.get("gap_interval")}
+        low, high = (intervals | summary.get("intervals", {})).get(key) or (None, None)
         return scores[0], low, high
+
+    def info(self) -> dict[str, dict[str, float | None]]:
+        """Return the summaries of the environment's `info`, as interquartile means over the seeds that have each."""
+        found: dict[str, dict[str, list[float]]] = {}
+        for result in self.results:
+            for key, summaries in result["evaluation"].get("info", {}).items():
+                for kind, value in summaries.items():
+                    found.setdefault(key, {}).setdefault(kind, []).extend([] if value is None else [value])
+        return {
+            key: {kind: float(interquartile_mean(values)) if values else None for kind, values in own.items()}
+            for key, own in found.items()
+        }
 
     def returns(self) -> np.ndarray:
         """Return each evaluation episode's return, (episodes,), as a mean over the seeds."""

@@ -1,16 +1,17 @@
-"""A comparison's tables, and their forms as CSV, Markdown and LaTeX. Names stay text in each."""
+"""A comparison's tables, as cells and as CSV."""
 
-import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tabulate import tabulate
 
+from wd_lightning.evaluation.info import STATISTICS
 from wd_lightning.reports.comparison.seed_statistics import ArmRuns, chance_to_beat, episodes_to, interquartile_mean
 from wd_lightning.reports.comparison.worlds import World
-from wd_lightning.reports.words import SERVICE, Cells, cell, inert
+from wd_lightning.reports.words import SERVICE, Cells, cell, inert, info_table
 
 DEFAULT_GAP = 0.8
 
@@ -19,10 +20,10 @@ def figures(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, 
     """Compute a row of numbers for each arm, which is what table.csv holds.
 
     A row has the return and the gap closed with their intervals; the episodes and seeds that reached `threshold`; the
-    wall-clock time; and the `SERVICE` measures. Among arms with the same task, it has the difference in return from the
-    first, and the chance to beat each other one. What does not apply is None.
+    wall-clock time; the task's measures; and the numbers in `info`. Among arms with the same task, it has the
+    difference in return from the first, and the chance to beat each other one. What does not apply is None.
     """
-    rows = []
+    rows, measured = [], [key for key in SERVICE if any(arm.scores(key) for arm in arms)]
     for arm in arms:
         row: dict[str, Any] = {"arm": arm.name, "seeds": len(arm.results) if arm.seeded else None}
         for name, key in (("return", "mean_return"), ("gap_closed", "gap_closed")):
@@ -37,7 +38,8 @@ def figures(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, 
             "seeds_at_threshold": None if level is None or None in seconds else int(np.isfinite(episodes).sum()),
             "wall_clock_s": None if None in seconds else float(np.median(seconds)),
         }
-        row |= {key: float(interquartile_mean(arm.scores(key))) if arm.scores(key) else None for key in SERVICE}
+        row |= {key: float(interquartile_mean(arm.scores(key))) if arm.scores(key) else None for key in measured}
+        row |= {f"info.{key}_{kind}": own[kind] for key, own in arm.info().items() for kind in STATISTICS}
         peers = [other for other in arms if same_task(arm, other)]
         difference = (None,) * 3 if peers[0] is arm else arm.less(peers[0])
         beats = {
@@ -69,8 +71,8 @@ def _with_interval(row: dict[str, Any], name: str, form: str) -> str:
     low, high = row[f"{name}_low"], row[f"{name}_high"]
     if low is None:
         remark = " (too few seeds)" if row["seeds"] and name != "difference" else ""
-        return f"{row[name]:{form}}{remark}"
-    return f"{row[name]:{form}} [{low:{form}}, {high:{form}}]"
+        return f"{cell(row[name], form)}{remark}"
+    return f"{cell(row[name], form)} [{cell(low, form)}, {cell(high, form)}]"
 
 
 def _reached(row: dict[str, Any]) -> str:
@@ -86,13 +88,15 @@ def _reached(row: dict[str, Any]) -> str:
     return f"{median} ({row['seeds_at_threshold']} of {row['seeds']} reached {level})"
 
 
-def tables(rows: Sequence[dict[str, Any]]) -> list[Cells]:
-    """Format the rows of `figures` as up to three tables.
+def tables(arms: Sequence[ArmRuns], rows: Sequence[dict[str, Any]]) -> list[Cells]:
+    """Format the arms' rows of `figures` as up to three tables, without the columns that no arm has.
 
     They hold the scores; the chance that one arm beats another, for arms with several seeds; and the differences in
-    return with the users' service.
+    return with the task's measures. A sweep's rows go by the swept value.
     """
-    measures = {key: measure for key, measure in SERVICE.items() if any(row[key] is not None for row in rows)}
+    measures = {key: measure for key, measure in SERVICE.items() if key in rows[0]}
+    values = [str(arm.sweep and arm.sweep.value) for arm in arms]
+    rows = [row for value in dict.fromkeys(values) for own, row in zip(values, rows, strict=True) if own == value]
     scores = [["arm", "seeds", "final return", "gap closed", "episodes to threshold", "wall-clock (s)"]]
     service = [["arm", "compared with", "difference in return", *(measure.header for measure in measures.values())]]
     for row in rows:
@@ -112,7 +116,26 @@ def tables(rows: Sequence[dict[str, Any]]) -> list[Cells]:
         shown.append(chances)
     if measures or len(rows) > 1:
         shown.append(service)
-    return shown
+    return [_without_empty_columns(table) for table in shown]
+
+
+def _without_empty_columns(table: Cells) -> Cells:
+    kept = [column for column in zip(*table, strict=True) if set(column[1:]) != {"-"}]
+    return [list(row) for row in zip(*kept, strict=True)]
+
+
+def info_tables(arms: Sequence[ArmRuns]) -> list[Cells]:
+    """Return the table of the numbers in the environments' `info`, if they give any."""
+    by_arm = {arm.name: info for arm in arms if (info := arm.info())}
+    return [info_table(by_arm)] if by_arm else []
+
+
+def leaders(rows: Sequence[dict[str, Any]]) -> list[str]:
+    """Return the arm with the best return of each set of several arms that met the same episodes."""
+    rivals = defaultdict(list)
+    for row in rows:
+        rivals[row["difference_from"]].append(row)
+    return [max(own, key=itemgetter("return"))["arm"] for own in rivals.values() if len(own) > 1]
 
 
 def tables_with_worlds(shown: Sequence[Cells], worlds: Mapping[str, World]) -> list[Cells]:
@@ -153,24 +176,3 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     frame = pd.DataFrame(rows, dtype=object)
     names = frame.columns.intersection(["arm", "difference_from"])
     return frame.assign(**{name: inert(frame[name]) for name in names}).to_csv(index=False)
-
-
-def as_markdown(table: Cells) -> str:
-    """Return a table as GitHub's Markdown, with its special characters escaped."""
-    escaped = [
-        [re.sub(r"[\\`*<>|&$!]|\](?=\()|(?<![^\W_])_", r"\\\g<0>", " ".join(text.split())) for text in row]
-        for row in table
-    ]
-    return tabulate(escaped[1:], escaped[0], "github", disable_numparse=True)
-
-
-def as_latex(table: Cells) -> str:
-    """Return a table as a LaTeX tabular, with its special characters escaped."""
-    # After a row's \\, a [ or * would be read as its option; a | is a dash in the default font encoding.
-    rules = str.maketrans(
-        {sign: f"\\{sign}" for sign in "&%$#_{}"}
-        | {"^": r"\^{}", "~": r"\textasciitilde{}", "\\": r"\textbackslash{}"}
-        | {"<": r"\ensuremath{<}", ">": r"\ensuremath{>}", "[": "{[}", "*": "{*}", "|": r"\textbar{}"}
-    )
-    escaped = [[" ".join(text.split()).translate(rules) for text in row] for row in table]
-    return tabulate(escaped[1:], escaped[0], "latex_raw", disable_numparse=True)

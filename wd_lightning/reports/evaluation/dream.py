@@ -4,17 +4,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from wd_lightning.evaluation.dream import Dream, dreams
 from wd_lightning.evaluation.results import Experience, Results
 from wd_lightning.reports.evaluation.coverage import COVERAGE, LABEL, has_coverage, true_coverage
 from wd_lightning.reports.evaluation.scene import Scene
-from wd_lightning.reports.maps import Links, Rain, as_one_line, draw_area, draw_field, draw_users, rain_of, time_mark
-from wd_lightning.reports.style import COLOURS, canvas
+from wd_lightning.reports.maps import (
+    Links,
+    Rain,
+    as_one_line,
+    draw_area,
+    draw_field,
+    draw_users,
+    draw_vehicles,
+    rain_of,
+    time_mark,
+)
+from wd_lightning.reports.style import COLOURS, canvas, pale
 from wd_lightning.sim.channel import LineOfSightChannel
 from wd_lightning.sim.flight import Flight
 
@@ -111,9 +119,8 @@ class Stage:
                 scene.draw_town(axes)
                 self.crowds.append(draw_users(axes, scene.world, scene.users(0)))
                 self.trails += axes.plot([], [], color=FLOWN, linewidth=1.4, label="flown")
-                self.vehicles += axes.plot(
-                    [], [], "^", color=FLOWN, markersize=8, markeredgecolor="white", zorder=4, label="UAV"
-                )
+                self.vehicles.append(draw_vehicles(axes, self.route_m[:, 0], FLOWN, size=7))
+                self.vehicles[-1][0].set(label="UAV", clip_on=True)
                 draw_area(axes, scene.scenario)
                 axes.set_title(title, size=9, pad=4)
                 axes.label_outer()
@@ -131,24 +138,22 @@ class Stage:
     def show(self, index: int) -> list[Any]:
         """Show the moment with this number, and return the artists that lie within the maps."""
         step, cell_m = self.moments[index], self.scene.scenario.cell_m
-        for panel, field, trail, vehicle, crowd in zip(
+        for panel, field, trail, (vehicles, *numbers), crowd in zip(
             self.panels, self.fields, self.trails, self.vehicles, self.crowds, strict=True
         ):
             field.set_data(panel.maps[index])
             trail.set_data(*as_one_line(self.route_m[:, : step + 1]))
-            vehicle.set_data(*self.route_m[:, step])
+            vehicles.set_data(*self.route_m[:, step])
+            for number, place in zip(numbers, self.route_m[:, step].T, strict=False):
+                number.xy = place
             crowd.set_data(*self.scene.users(step) * cell_m)
         if self.links:
             self.links.show(self.flights[index])
         self.imagined.set_data(*as_one_line(_paths(self.dreams[index]) * cell_m))
         self.clock.set_text(time_mark(self.scene.scenario, step))
-        within = [artist for axes in self.axes for artist in (*axes.patches, *axes.lines, *axes.spines.values())]
-        return [*self.fields, *sorted(within, key=lambda artist: artist.zorder), self.clock]
-
-
-def pale(name: str) -> Any:
-    """A colour map from white, without the dark end on which routes would not show. Its few bands suit a GIF."""
-    return LinearSegmentedColormap.from_list(name, ["white", *colormaps[name](np.linspace(0.1, 0.7, 7))], N=12)
+        within = [artist for axes in self.axes for artist in (*axes.patches, *axes.lines, *axes.texts)]
+        within += [spine for axes in self.axes for spine in axes.spines.values()]
+        return [*self.fields, *sorted(within, key=lambda artist: artist.zorder)]
 
 
 def _paths(dream: Dream) -> np.ndarray:
@@ -178,6 +183,8 @@ def dream_frames(results: Results) -> Iterator[np.ndarray]:
     stage = Stage(results, experience, list(range(0, steps, -(-steps // frames))))
     stage.figure.set_dpi(120)
     screen = FigureCanvasAgg(stage.figure)
+    for label in (text for axes in stage.axes for text in axes.texts):  # one that moves may reach beyond its map
+        label.set_animated(True)
     screen.draw()
     background = screen.copy_from_bbox(stage.figure.bbox)
     for index in range(len(stage.moments)):

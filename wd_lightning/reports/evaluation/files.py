@@ -12,34 +12,45 @@ import pandas as pd
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.run import FIXED_ID, UAV_ID
 from wd_lightning.config.sources import Source, dump_yaml, lookup, stack
-from wd_lightning.evaluation.policy_names import kind_of
+from wd_lightning.environments import FACTORY_ID
+from wd_lightning.evaluation.info import PREFIX, STATISTICS, info_in
+from wd_lightning.evaluation.policy_names import AGENT, kind_of
 from wd_lightning.evaluation.results import Results
 from wd_lightning.evaluation.rollout import playback
 from wd_lightning.evaluation.simulated_logs import logs_of, survey_controller
 from wd_lightning.field.radio_map.scores import MAPS, LogResults
+from wd_lightning.files import LAST
 from wd_lightning.inputs import input_files
 from wd_lightning.outputs import check_outputs, write_outputs
 from wd_lightning.reports.evaluation.animation import animations
 from wd_lightning.reports.evaluation.dream import dream_still, dreamer
 from wd_lightning.reports.evaluation.flight_figures import episode_figures, rate_cdf
+from wd_lightning.reports.evaluation.own_figures import learned_map
 from wd_lightning.reports.evaluation.player import player_data
 from wd_lightning.reports.evaluation.scene import Scene
-from wd_lightning.reports.evaluation.text import tables
+from wd_lightning.reports.evaluation.text import headline, tables, world_in_words
+from wd_lightning.reports.glossary import explained
+from wd_lightning.reports.markup import as_latex
 from wd_lightning.reports.page import embedded, page
 from wd_lightning.reports.site.figures import log_figures
 from wd_lightning.reports.style import encodings
-from wd_lightning.reports.words import inert
+from wd_lightning.reports.words import inert, top_of_gap
 
 MOST_LOGS, MOST_LOGGED_ROWS = 50, 200_000
 GROUP = "eval"
 
 
 def episode_table(results: Results) -> pd.DataFrame:
-    """Make episodes.csv: a row for each policy and episode, with its seed, its return and its measures."""
-    episodes = {"episode": np.arange(len(results.seeds)) + 1, "seed": results.seeds}
-    return _by_policy(
-        {name: {**episodes, "return": r, **results.measures(name)} for name, r in results.returns().items()}
-    )
+    """Make episodes.csv: a row for each policy and episode, with its seed, its return and its measures.
+
+    Each number in the environment's `info` adds its mean over the steps and its last value, as KEY_mean and KEY_last.
+    """
+    episodes, columns = {"episode": np.arange(len(results.seeds)) + 1, "seed": results.seeds}, {}
+    for name, returns in results.returns().items():
+        columns[name] = {**episodes, "return": returns, **results.measures(name)}
+        for key, summaries in results.info.get(name, {}).items():
+            columns[name] |= {f"{key}_{kind}": own for kind, own in zip(STATISTICS, summaries, strict=True)}
+    return _by_policy(columns)
 
 
 def rate_table(results: Results) -> pd.DataFrame:
@@ -60,11 +71,13 @@ def step_table(results: Results) -> pd.DataFrame:
     """Make steps.csv: a row for each episode and step of the first policy.
 
     It has the action, the reward, the measures and any predicted rewards. A simulated flight adds x and y in cells, and
-    altitude_m. What each of a fleet's UAVs has is numbered, as x_1 and x_2.
+    altitude_m. What each of a fleet's UAVs has is numbered, as x_1 and x_2. The numbers in `info` come last, under
+    their own keys; one whose key is taken gets "info." before it.
     """
     record = results.records[results.shown]
     columns = {"action": record.action, "reward": record.reward}
-    columns |= {name: values for name, values in record.measures.items() if name not in ("place", "landed")}
+    ours = {name: values for name, values in record.measures.items() if not name.startswith(PREFIX)}
+    columns |= {name: values for name, values in ours.items() if name not in ("place", "landed")}
     if results.simulated:
         air, place = results.simulated.world.airspace, record.measures["place"]
         columns |= {"x": air.x[place], "y": air.y[place], "altitude_m": air.altitude_m[place]}
@@ -79,7 +92,13 @@ def step_table(results: Results) -> pd.DataFrame:
             plain[name] = each[0]
         else:
             numbered |= {f"{name}_{number}": own for number, own in enumerate(each, 1)}
-    return pd.DataFrame(plain | numbered)
+    table, info = plain | numbered, info_in(record.measures)
+    for key, values in info.items():
+        name = key
+        while name in table or (name != key and name in info):
+            name = PREFIX + name
+        table[name] = values[step, episode]
+    return pd.DataFrame(table)
 
 
 def log_table(links: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
@@ -128,13 +147,31 @@ def check_evaluation(folder: Path, policies: Iterable[Any], sources: Sequence[So
     if lookup(stack(sources), "logs.files"):
         names += ["map.csv", "forecast.csv", "radio_map.png", "radio_map.pdf", "signal.png", "signal.pdf"]
     else:
-        names += ["episodes.csv", "steps.csv"]
+        names += ["episodes.csv", "steps.csv", "table.tex"]
         if lookup(world, "env.id") in (None, UAV_ID, FIXED_ID):
             names += ["rates.csv", "rate_cdf.png", "rate_cdf.pdf", "flight.png", "flight.pdf", "flight.gif"]
             if lookup(world, "scenario.fleet.count") in (None, 1):
                 names += ["logs/flight_01.csv", "survey/flight_01.csv"]
     check_outputs(folder, names, GROUP, inputs)
     return inputs
+
+
+def _heading(results: Results | LogResults, summary: dict[str, Any]) -> dict[str, str]:
+    """What a page says first: what was scored, in which world, and with what result."""
+    if isinstance(results, LogResults):
+        return {"scored": "a model of a site", "world": f"Flight logs: {summary['flights']}"}
+    setup = summary["setup"]
+    if results.simulated:
+        world = f"The simulator: {world_in_words(results.simulated.world.scenario)}"
+    else:
+        world = "Your environment"
+    if setup.get("env", {}).get("id", FACTORY_ID) != FACTORY_ID:
+        world = f"{setup['env']['id']}. {world}"
+    scored = results.policies[0]
+    if scored == AGENT and setup.get("checkpoint"):
+        path = Path(setup["checkpoint"])
+        scored = path.resolve().parent.name if path.name == LAST else path.stem
+    return {"scored": scored, "world": world, "headline": headline(summary)}
 
 
 def write_evaluation(results: Results | LogResults, folder: Path, inputs: Iterable[Path] = ()) -> list[str]:
@@ -148,7 +185,7 @@ def write_evaluation(results: Results | LogResults, folder: Path, inputs: Iterab
     Returns:
         The names of the files and sub-folders that were written.
     """
-    summary, flight = results.summary(), None
+    summary, flight, still = results.summary(), None, None
     files, sheets = {"summary.json": json.dumps(summary, indent=2).encode()}, {}
     if isinstance(results, LogResults):
         sheets = {
@@ -164,20 +201,28 @@ def write_evaluation(results: Results | LogResults, folder: Path, inputs: Iterab
                 player_data(scene, dreamer(results)),
                 rate_cdf(results.rate_quantiles(), scene.styles),
             )
-            if scene.has_coverage and (still := dream_still(results)):
-                figures["coverage"] = still
-        files |= encodings(figures)
+            if dream := dream_still(results):
+                still = "coverage" if scene.has_coverage else "dream"
+                figures[still] = dream
+        if learned := learned_map(results):
+            figures["learned_map"], sheets["learned_map"] = learned.figure(), learned.table()
+        files |= encodings(figures) | {"table.tex": as_latex(*tables(summary)).encode(errors="replace")}
         if results.shown == results.policies[0]:  # these files do not name their policy, which is always the first
             sheets["steps"] = step_table(results)
             files |= animations(results) | flight_logs(results)
-    files |= {f"{name}.csv": sheet.to_csv(index=False).encode(errors="replace") for name, sheet in sheets.items()}
+    for name, sheet in sheets.items():
+        header = inert(pd.Series(sheet.columns)).tolist()
+        files[f"{name}.csv"] = sheet.to_csv(index=False, header=header).encode(errors="replace")
     files["report.html"] = page(
         "evaluation.html",
-        tables=tables(summary),
+        **_heading(results, summary),
+        tables=explained(tables(summary), top_of_gap(summary) if "baselines" in summary else ""),
+        links=[name for name in files if "/" not in name and not name.endswith((".png", ".pdf"))],
         failures=summary.get("failures"),
         flight=flight,
         setup="setup" in summary and dump_yaml(summary["setup"]),
         figures=embedded(files),
+        still=still,
         animations=embedded({name: data for name, data in files.items() if name != "flight.gif"}, "gif"),
     )
     settings = results.model.settings.tree() if isinstance(results, LogResults) else results.setup

@@ -11,9 +11,11 @@ from matplotlib.figure import Figure
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
 from wd_lightning.evaluation.results import QUANTILES, Results
 from wd_lightning.reports.evaluation.coverage import COVERAGE, LABEL, true_coverage
+from wd_lightning.reports.evaluation.own_figures import routes_figure
 from wd_lightning.reports.evaluation.scene import Scene
-from wd_lightning.reports.maps import RAIN, Links, draw_area, draw_field, draw_users, rain_of, time_mark
+from wd_lightning.reports.maps import RAIN, Links, draw_area, draw_field, draw_users, draw_vehicles, rain_of, time_mark
 from wd_lightning.reports.style import canvas, legend_below, line
+from wd_lightning.reports.words import row_name
 
 PROFILES_IN = 1.15
 
@@ -47,7 +49,10 @@ def flight_map(scene: Scene) -> Figure:
                 Links(axes, width=0.4).show(flights[number])
             draw_users(axes, scene.world, scene.users(now))
             # The first policy is drawn last, on top.
-            handles = [_route(axes, routes[name], since, now, scene.styles[name]) for name in reversed(routes)][::-1]
+            handles = [
+                _route(axes, routes[name], since, now, scene.styles[name], name == scene.routed[0])
+                for name in reversed(routes)
+            ][::-1]
             axes.plot(*routes[scene.routed[0]][:, 0], "s", color="black", markersize=2.5, label="start")
             axes.plot([], [], "^", color="0.4", markersize=4, label="UAV")
             draw_area(axes, scenario)
@@ -57,25 +62,15 @@ def flight_map(scene: Scene) -> Figure:
         if scale:
             above.colorbar(shade, ax=panels, label=scale, aspect=35, shrink=0.9, pad=0.03)
         marks, meanings = panels[0].get_legend_handles_labels()
-        legend_below(figure, handles + marks, [*routes, *meanings])
+        legend_below(figure, handles + marks, [*(row_name(name, {}) for name in routes), *meanings])
     return figure
 
 
-def _route(axes: Axes, route_m: np.ndarray, since: int, now: int, style: dict[str, Any]) -> Any:
+def _route(axes: Axes, route_m: np.ndarray, since: int, now: int, style: dict[str, Any], numbered: bool) -> Any:
     """Draw a route, (2, steps + 1, UAVs), faint up to step `since` and bold from there to `now`."""
     faint: dict[str, Any] = style | {"linewidth": 0.6, "alpha": 0.4}
     axes.plot(*route_m[:, : since + 1], **faint)
-    end = route_m[:, min(now, route_m.shape[1] - 1)]
-    axes.plot(
-        *end,
-        "^",
-        color=style["color"],
-        markersize=5,
-        markeredgecolor="white",
-        markeredgewidth=0.4,
-        zorder=3,
-        clip_on=False,
-    )
+    draw_vehicles(axes, route_m[:, min(now, route_m.shape[1] - 1)], style["color"], numbered=numbered)
     return axes.plot(*route_m[:, min(since, route_m.shape[1] - 1) : now + 1], **style)[0]
 
 
@@ -105,7 +100,7 @@ def rate_cdf(quantiles: Mapping[str, Any], styles: Mapping[str, dict[str, Any]])
             xlabel="a user's mean rate in an episode (Mbit/s)", ylabel="share of users at or below", ylim=(0, 1.01)
         )
         axes.grid(color="0.9", linewidth=0.5)
-        legend_below(figure, handles, list(quantiles))
+        legend_below(figure, handles, [row_name(name, {}) for name in quantiles])
     return figure
 
 
@@ -132,8 +127,9 @@ def reward_figure(results: Results) -> Figure | None:
 
 def episode_figures(results: Results) -> dict[str, Figure]:
     """Draw those figures of the first episode that apply, by name: its map, and its predicted rewards."""
-    figures = {
-        "flight": results.simulated and flight_map(Scene(results)),
-        "reward_prediction": reward_figure(results),
-    }
+    figures = {"flight": None, "reward_prediction": reward_figure(results)}
+    if results.simulated:
+        figures["flight"] = flight_map(Scene(results))
+    elif results.tracks:
+        figures["flight"] = routes_figure(results.tracks)
     return {name: figure for name, figure in figures.items() if figure}

@@ -11,10 +11,11 @@ from wd_lightning.evaluation.dream import believed_coverage
 from wd_lightning.evaluation.results import Experience
 from wd_lightning.reports.evaluation.coverage import LABEL, true_coverage
 from wd_lightning.reports.evaluation.scene import Scene
-from wd_lightning.reports.maps import RAIN, extent, rain_of, time_mark
+from wd_lightning.reports.maps import RAIN, ZONE_TINT, extent, rain_of, time_mark
 from wd_lightning.reports.page import data_url
+from wd_lightning.reports.words import row_name
 from wd_lightning.sim.geofence import geofence_of
-from wd_lightning.sim.picture import BUILDING, MOST_LINKS_DRAWN, roof_shade, serving_links
+from wd_lightning.sim.picture import BLOCKED, BUILDING, MOST_LINKS_DRAWN, roof_shade, serving_links
 
 MOST_FRAMES, MOST_USER_PLACES = 201, 50_000
 MOST_COVERAGE_MAPS, COVERAGE_USERS = 26, 1000
@@ -37,14 +38,13 @@ def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, An
         return ((np.asarray(metres) - low_m) / (high_m - low_m)).round(4).tolist()
 
     def policy(name: str) -> dict[str, Any]:
-        flight, reached = scene.flights[name], np.minimum(steps, len(scene.flights[name].reward))
+        reached = np.minimum(steps, len(scene.flights[name].reward))
         return {
-            "name": name,
+            "name": row_name(name, {}),
             "colour": to_hex(scene.styles[name]["color"]),
             "shown": name in scene.routed,
             "routes": shares(scene.route_m(name)[:, reached].T),
-            "earned": np.r_[0, flight.reward.cumsum()][reached].round(2).tolist(),
-            "mbps": np.r_[flight.measures["rate_mbps"][0], flight.measures["rate_mbps"]][reached].round(2).tolist(),
+            "cells": list(_columns(scene, name, steps).values()),
         }
 
     user_steps = steps if scene.world.crowd.moving else steps[:1]
@@ -55,8 +55,12 @@ def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, An
     else:
         maps, shade = _rain_maps(scene, steps)
     if scene.town:
-        shade += f" The higher a building, the darker it is. The links of “{followed}” are red where blocked."
+        shade += f" The links are those of “{followed}”."
+    if len(steps) <= last:
+        shade += f" Of the episode's {last:,} steps, {len(steps) - 1} are shown."
     return {
+        "columns": list(_columns(scene, followed, steps)),
+        "key": _key(scene),
         "marks": [f"step {step}, {time_mark(scenario, step)}" for step in steps],
         "maps": maps,
         "scale": scale + shade,
@@ -66,6 +70,51 @@ def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, An
         "users": [shares(crowd[~np.isnan(crowd[:, 0])]) for crowd in crowds],
         "policies": [policy(name) for name in scene.flights],
     }
+
+
+def _columns(scene: Scene, name: str, steps: np.ndarray) -> dict[str, list[str]]:
+    """Return what the table says of a policy at each of the steps, by the column's header."""
+    flight, settings = scene.flights[name], scene.scenario.flight
+    last, measures = len(flight.reward), flight.measures
+    reached = np.minimum(steps, last)
+    rates = [f"{rate:.2f}" for rate in measures["rate_mbps"][reached - 1]]
+    ending = _ending(scene, name)
+    columns = {
+        "Mbit/s": [
+            "-" if not step else ending if step > last else rate for step, rate in zip(steps, rates, strict=True)
+        ],
+        "return so far": [f"{total:.2f}" for total in np.r_[0, flight.reward.cumsum()][reached]],
+    }
+    if ending != "-" and steps[-1] == last:
+        columns["Mbit/s"][-1] = ending
+    if settings.levels > 1:
+        altitudes_m = scene.world.airspace.altitude_m[scene.places(name)[reached]]
+        columns["altitude (m)"] = [", ".join(f"{own:g}" for own in fleet) for fleet in altitudes_m]
+    if settings.battery_j:
+        shares = np.insert(measures["battery_j"] / settings.battery_j, 0, 1, axis=0)[reached].clip(min=0)
+        columns["battery"] = [", ".join(f"{own:.0%}" for own in fleet) for fleet in shares]
+    return columns
+
+
+def _ending(scene: Scene, name: str) -> str:
+    """Return a word for how a policy's flight ended, or a dash if its time just ran out."""
+    measures = scene.flights[name].measures
+    if "landed" in measures:
+        return "landed" if measures["landed"][-1] else "stranded"
+    return "battery spent" if len(scene.flights[name].reward) < scene.scenario.steps else "-"
+
+
+def _key(scene: Scene) -> list[tuple[str, str, str]]:
+    """Return the sign, the colour and the meaning of each mark on the maps."""
+    marks = [
+        ("▲", "#888888", "UAV", True),
+        ("●", "#333333", "user", True),
+        ("●", BLOCKED, "user whose link is blocked", scene.town),
+        ("○", "#000000", "landing site", scene.world.formation.pads),
+        ("■", ZONE_TINT, "no-fly zone", geofence_of(scene.scenario).outlines()),
+        ("■", BUILDING, "building, the darker the higher", scene.town),
+    ]
+    return [(sign, colour, meaning) for sign, colour, meaning, shown in marks if shown]
 
 
 def _rain_maps(scene: Scene, steps: np.ndarray) -> tuple[list[dict[str, Any]], str]:

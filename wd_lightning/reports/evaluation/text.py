@@ -5,10 +5,10 @@ from typing import Any
 
 from tabulate import tabulate
 
+from wd_lightning.config.scenario import Scenario
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
-from wd_lightning.evaluation.baselines import REFERENCE
 from wd_lightning.reports.site.text import log_scores
-from wd_lightning.reports.words import SERVICE, Cells, cell, row_name
+from wd_lightning.reports.words import SERVICE, Cells, cell, info_table, row_name, top_of_gap
 
 SCORE_COLUMNS = {
     "mean_return": ("return", ".2f"),
@@ -19,8 +19,6 @@ SCORE_COLUMNS = {
     "difference_interval": ("paired 95%", "+.1f"),
 }
 SERVICE_COLUMNS = {key: (measure.header, measure.form) for key, measure in SERVICE.items()} | {
-    "landed": ("landed", ".0%"),
-    "held": ("held", ".1%"),
     "forbidden": ("forbidden", ".1%"),
     "decision_ms": ("ms a decision", ".2f"),
 }
@@ -45,18 +43,37 @@ def _table(title: str, rows: Mapping[str, Mapping[str, Any]], columns: Mapping[s
 
 
 def tables(summary: Mapping[str, Any]) -> list[Cells]:
-    """Format an evaluation's summary as tables: the scores, the users' service, and the model's errors."""
+    """Format an evaluation's summary as tables: the scores, the task's measures, `info`, and the model's errors."""
     if "map" in summary:
         return [log_scores(summary)]
-    policies = {
-        f"{name} (reference)" if name == REFERENCE else row_name(name, summary): row
-        for name, row in summary["policies"].items()
-    }
+    policies = {row_name(name, summary): row for name, row in summary["policies"].items()}
     found = [_table(f"episodes: {summary['episodes']}", policies, SCORE_COLUMNS), _table("", policies, SERVICE_COLUMNS)]
+    found.append(info_table({name: row["info"] for name, row in policies.items() if "info" in row}))
     if errors := summary["reward_error"]:
         rows = {"one step ahead": errors["one_step"], f"open loop, {OPEN_LOOP_STEPS} steps": errors["open_loop"]}
         found.append(_table("model's reward error", rows, ERROR_COLUMNS))
     return [table for table in found if table[1:]]
+
+
+def headline(summary: Mapping[str, Any]) -> str:
+    """Return the first policy's result as a sentence or two, or nothing if it has none."""
+    if summary.get("mean_return") is None:
+        return ""
+    episodes = f"{summary['episodes']:,} episodes" if summary["episodes"] > 1 else "one episode"
+    text = f"“{summary['policy']}” earned a mean return of {cell(summary['mean_return'], '.2f')} in {episodes}."
+    if summary.get("gap_closed") is not None:
+        return f"{text} That is {summary['gap_closed']:z.1%} of the way from a random flight to {top_of_gap(summary)}."
+    if "random" in summary["baselines"] and summary["policy"] != "random":
+        return f"{text} Random actions earned {cell(summary['baselines']['random'], '.2f')}."
+    return text
+
+
+def world_in_words(scenario: Scenario) -> str:
+    """Return the outline of a simulated world, such as "1 UAV, 640 m wide, 100 steps of 1 s, ..."."""
+    uavs, reward = scenario.fleet.count, scenario.reward
+    parts = [f"{uavs} UAVs" if uavs > 1 else "1 UAV", f"{scenario.grid_size * scenario.cell_m:,g} m wide"]
+    parts += ["a town"] * scenario.buildings.present + [f"{scenario.steps:,} steps of {scenario.step_s:g} s"]
+    return ", ".join([*parts, f"the objective {reward.plugin or reward.objective}"])
 
 
 def for_terminal(table: Cells) -> str:

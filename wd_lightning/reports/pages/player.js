@@ -17,13 +17,20 @@ function dot(pen, place, radius, colour) {
   pen.fill();
 }
 
-function drawRoute(pen, route, colour) {
+function drawRoute(pen, route, colour, label) {
   pen.beginPath();
   route.forEach((place) => pen.lineTo(...pixel(place)));
   Object.assign(pen, { strokeStyle: colour, lineWidth: 3, lineJoin: "round" });
   pen.stroke();
-  dot(pen, route.at(-1), 10, "white");
-  dot(pen, route.at(-1), 8, colour);
+  const [x, y] = pixel(route.at(-1));
+  pen.beginPath();
+  [[0, -14], [12, 9], [-12, 9]].forEach(([across, down]) => pen.lineTo(x + across, y + down));
+  pen.closePath();
+  Object.assign(pen, { strokeStyle: "white", fillStyle: colour, font: "bold 20px sans-serif" });
+  pen.stroke();
+  pen.fill();
+  pen.strokeText(label, x + 9, y - 6);
+  pen.fillText(label, x + 9, y - 6);
 }
 
 function drawLinks(pen, frame, users) {
@@ -58,7 +65,9 @@ function drawMap(pen, number, frame) {
   if (flight.town && number === 0 && ticked(flight.town.policy)) drawLinks(pen, frame, users);
   users.forEach((user) => dot(pen, user, users.length > 100 ? 2 : 5, "#333"));
   flight.policies.filter((_, policy) => ticked(policy)).reverse().forEach((policy) => {
-    policy.routes.forEach((route) => drawRoute(pen, route.slice(0, frame + 1), policy.colour));
+    policy.routes.forEach((route, vehicle) => {
+      drawRoute(pen, route.slice(0, frame + 1), policy.colour, policy.routes.length > 1 ? vehicle + 1 : "");
+    });
   });
 }
 
@@ -66,8 +75,7 @@ function draw() {
   const frame = byId("scrub").valueAsNumber;
   pens.forEach((pen, number) => drawMap(pen, number, frame));
   flight.policies.forEach((policy, i) => {
-    rows[i].cells[1].textContent = policy.mbps[frame].toFixed(2);
-    rows[i].cells[2].textContent = policy.earned[frame].toFixed(2);
+    policy.cells.forEach((texts, column) => { rows[i].cells[column + 1].textContent = texts[frame]; });
   });
   byId("mark").textContent = flight.marks[frame];
 }
@@ -86,6 +94,12 @@ function play(on) {
 Promise.all([...strips, ...buildings].map((image) => image.decode())).then(() => {
   byId("play").onclick = () => play(!timer);
   byId("scrub").oninput = () => { play(false); draw(); };
+  byId("scrub").onkeydown = (event) => {
+    if (event.key !== " ") return;
+    event.preventDefault();
+    play(!timer);
+  };
+  byId("player").hidden = false;
   rows.forEach((row) => { row.onchange = draw; });
   draw();
   play(!matchMedia("(prefers-reduced-motion: reduce)").matches);

@@ -8,6 +8,7 @@ from lightning.pytorch import Trainer
 
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, episode_seeds
+from wd_lightning.evaluation.info import over_episodes
 from wd_lightning.evaluation.policy_names import AGENT
 from wd_lightning.evaluation.scorer import Scorer
 from wd_lightning.evaluation.scores import gap_closed
@@ -51,11 +52,20 @@ class Validation(RoundCallback):
         row = dict(zip(COLUMNS, (actor.episodes, actor.steps, float(returns[AGENT].mean()), gap), strict=True))
         self.rows.append(row)
         self.board.scalars({"validation/return": row["return"], "validation/gap_closed": gap}, actor.steps)
+        measures: dict[str, float | None] = {
+            key: float(values.mean()) for key, values in results.measures(AGENT).items()
+        }
+        for key, summaries in over_episodes(results.info.get(AGENT, {})).items():
+            measures |= {f"info/{key}_{kind}": value for kind, value in summaries.items()}
+        self.board.scalars({f"validation/{key}": value for key, value in measures.items()}, actor.steps)
         if drawn:
             from wd_lightning.reports.evaluation.dream import dream_still
             from wd_lightning.reports.evaluation.flight_figures import episode_figures
+            from wd_lightning.reports.evaluation.own_figures import learned_map
 
             figures = episode_figures(results) | {"dream": dream_still(results)}
+            if learned := learned_map(results):
+                figures["learned_map"] = learned.figure()
             for name, figure in figures.items():
                 if figure:
                     self._show(f"validation/{name}", figure, actor.steps)

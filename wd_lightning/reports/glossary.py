@@ -1,0 +1,58 @@
+"""What a page says of each column and each baseline, beneath the first table that has it."""
+
+from collections.abc import Mapping, Sequence
+
+from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
+from wd_lightning.reports.words import SERVICE, Cells
+
+COLUMNS = {
+    "return": "the sum of an episode's rewards, as a mean over the episodes",
+    "95% interval": "of the column before it, over the episodes",
+    "minus first": "this row's return less the first row's, in the same episodes",
+    "paired 95%": "the interval of that difference. If it spans 0, these episodes do not tell the two apart",
+    "final return": "the sum of an episode's rewards, as a mean over the evaluation's episodes",
+    "episodes to threshold": "the real episodes of training until a validation reached it, as a median over the seeds",
+    "wall-clock (s)": "of training, as a median over the seeds",
+    "difference in return": "from the arm that it is compared with, in the same episodes",
+    "chance that the row beats": "the share of all pairs of seeds in which the row's final return is the higher",
+    "forbidden": "the share of a policy's actions that the mask did not allow",
+    "ms a decision": "the mean time of a call to the policy's predict",
+    "info": "each number in the environment's info: its mean over an episode's steps, and its last value in the "
+    "episode. Both are means over the episodes that gave one, and true counts as 1",
+    "model's reward error": "the size of the difference between a step's predicted reward and its real one. "
+    "“Relative” is the mean error over the reward's mean size. R² is 1 for a perfect model, and below 0 for one that "
+    "is worse than guessing the mean",
+} | {measure.header: measure.meaning for measure in SERVICE.values()}
+ROWS = {
+    "one step ahead": "the model has seen all until that step",
+    f"open loop, {OPEN_LOOP_STEPS} steps": f"it sees a real step once in {OPEN_LOOP_STEPS}, and imagines the rest",
+    "random": "takes any allowed action",
+    "hover": "stays where it is",
+    "centroid": "flies to the mean of the users' places",
+    "circle": "circles the middle of the area",
+    "k_means": "flies each UAV to a centre of the users",
+    "storm_blind_greedy": "takes the move with the best next reward, by the true channel under a clear sky",
+    "storm_aware_greedy": "does so knowing the next step's weather too, which no agent is told",
+    "particle_filter": "knows the true physics, and infers the storm from the observations",
+    "distance_only": "plans on what a link of each length is expected to carry, blind to which links are blocked",
+    "mpc": "plans ahead with the true physics and the true future, which no agent is told",
+    "optimum": "the best flight in hindsight. No policy can do better",
+    "upper bound": "the best return in hindsight if the battery's limit is relaxed. It is no flight, and may be out of "
+    "any policy's reach",
+    "best_response (reference)": "the best flight that a search with the true physics found. It is not an optimum, and "
+    "a policy may beat it",
+}
+
+
+def explained(tables: Sequence[Cells], top: str) -> list[tuple[Cells, Mapping[str, str]]]:
+    """Pair each table with the meanings of its headers and rows, less those that an earlier table has given.
+
+    `top` names what closes the whole gap, such as "the optimum".
+    """
+    columns = COLUMNS | {"gap closed": f"the share of the way from the return of a random flight to that of {top}"}
+    rows, found = dict(ROWS), []
+    for table in tables:
+        meanings = {header: columns.pop(header) for header in table[0] if header in columns}
+        meanings |= {name: rows.pop(name) for name, *_ in table[1:] if name in rows}
+        found.append((table, meanings))
+    return found
