@@ -199,7 +199,7 @@ def test_no_command_changes_a_file_that_it_did_not_write(name, command, monkeypa
     own = sorted(file for file in contents().keys() - foreign.keys() if "events.out" not in file)
     for work in ("training.fit.Board", "evaluation.scorer.Scorer.score", "deployment.export.to_onnx"):
         monkeypatch.setattr(f"wd_lightning.{work}", lambda *_: pytest.fail("the work began"))
-    early = [file for file in own if name != "eval" or "reward_prediction" not in file]  # only some policies predict
+    early = [file for file in own if not file.startswith(("reward_prediction", "dream"))]  # only some policies predict
     for number, file in enumerate(random.sample(early, min(len(early), 6))):
         folder = Path(f"out-{number}")
         plant(folder / file)

@@ -1,6 +1,6 @@
 """What a page says of each column and each baseline, beneath the first table that has it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
 from wd_lightning.reports.words import SERVICE, Cells
@@ -44,7 +44,7 @@ ROWS = {
 }
 
 
-def explained(tables: Sequence[Cells], top: str) -> list[tuple[Cells, Mapping[str, str]]]:
+def explained(tables: Sequence[Cells], top: str) -> list[tuple[Cells, dict[str, str]]]:
     """Pair each table with the meanings of its headers and rows, less those that an earlier table has given.
 
     `top` names what closes the whole gap, such as "the optimum".

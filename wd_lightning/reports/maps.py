@@ -133,7 +133,9 @@ def user_size(count: int) -> float:
 def draw_values(axes: Axes, users: np.ndarray, values: np.ndarray, least: float, most: float) -> Any:
     """Mark the `users`, (2, users), each in the colour of its value. Return the marks, for a colour bar."""
     size, top = (2.2 * user_size(len(values))) ** 2, most if most > least else least + 1
-    return axes.scatter(*users, size, values, cmap=VALUES, vmin=least, vmax=top, edgecolors="0.2", lw=0.4, zorder=2.6)
+    return axes.scatter(
+        users[0], users[1], size, values, cmap=VALUES, vmin=least, vmax=top, edgecolors="0.2", lw=0.4, zorder=2.6
+    )
 
 
 def draw_goal(axes: Axes, place: Any) -> None:
