@@ -6,7 +6,7 @@ from wd_lightning.config.fields import Natural, Positive, Section, setting
 
 
 class BuildingSettings(Section):
-    file: str | None = setting(None, "footprints and heights: GeoJSON, OSM, a shapefile or GeoPackage")
+    file: str | None = setting(None, "footprints and heights: GeoJSON, OSM, a shapefile or GeoPackage; or a PNG map")
     height_column: str | None = setting(None, "the file's column of heights; null: by its name")
     height_unit: Literal["m", "ft"] | None = setting(None, "of heights that name none; null: by its column, or m")
     floor_m: Positive = setting(3.0, "the height of a floor, for a building that gives only their number", le=100)

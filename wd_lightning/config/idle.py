@@ -10,6 +10,7 @@ from wd_lightning.config.fields import Section, flatten, leaves
 from wd_lightning.config.logs import Logs
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import presets, read
+from wd_lightning.map_picture import is_picture
 
 Rule = tuple[bool, str, str, str]
 """Whether it applies, the settings' group, their names, and the circumstance."""
@@ -91,6 +92,7 @@ def _scenario_rules(s: Scenario) -> Iterator[Rule]:
     yield bool(weather.file), "weather", STORM, "under a rain file"
     buildings, drawn = s.buildings, "seed built_share highest_m"
     yield not buildings.file, "buildings", "height_column height_unit floor_m usual_height_m", "with no file"
+    yield is_picture(buildings.file), "buildings", "height_column height_unit floor_m", "with a picture"
     yield bool(buildings.file), "buildings", f"surroundings {drawn}", "with a file, which takes a drawn town's place"
     yield not buildings.present, "buildings", drawn, "with no buildings"
     yield not (buildings.present or channel.file), "buildings", "known", "with no buildings"

@@ -6,6 +6,7 @@ from typing import Any
 
 from wd_lightning.config.fields import leaves
 from wd_lightning.config.idle import warn_of_idle
+from wd_lightning.config.picture_area import settings_of_picture
 from wd_lightning.config.run import FIXED_ID, UAV_ID, Settings
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import DATA_FILES, Source, Tree, lookup, merge, overlay, parse_yaml, stack, validate
@@ -48,7 +49,8 @@ def settings_over(base: Tree, own: Tree) -> Settings:
     uncounted = {"scenario.users.count": None} if any(other_users) and not lookup(own, "scenario.users.count") else {}
     if lookup(own, "model.plugin") and lookup(own, "model.kind") not in (None, "plugin"):
         raise UserError(f"model.plugin takes the place of model.kind {lookup(own, 'model.kind')}; give one of them")
-    settings = validate(Settings, overlay(merge([base, uncounted, settings_of_table(base, own)]), own))
+    of_files = settings_of_table(base, own) | settings_of_picture(base, own)
+    settings = validate(Settings, overlay(merge([base, uncounted, of_files]), own))
     warn_of_idle(settings, own)
     return settings
 

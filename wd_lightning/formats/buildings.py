@@ -16,6 +16,7 @@ from wd_lightning.formats import shapes
 from wd_lightning.formats.building_heights import SECTION, stated_heights
 from wd_lightning.formats.building_layers import read_layer
 from wd_lightning.formats.projection import Degrees, LocalMap
+from wd_lightning.map_picture import is_picture
 from wd_lightning.shapefiles import is_sidecar, with_sidecars
 
 NEARBY_M = 200.0
@@ -52,6 +53,8 @@ def read_buildings(
         side_m: The side of the area.
         nearby_m: How far beyond the area a building is still kept.
     """
+    if is_picture(settings.file):
+        raise UserError(f"{SECTION}.file: {settings.file} is a picture, whose buildings stand nowhere on Earth")
     paths = [path for path in matching(settings.file or (), f"{SECTION}.file") if not is_sidecar(path)]
     if len(paths) != 1:
         raise UserError(f"{SECTION}.file: should be one file of buildings, and {settings.file} is not")

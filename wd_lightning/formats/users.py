@@ -15,6 +15,7 @@ from wd_lightning.formats.fixes import SETTING, Fixes, read_fixes
 from wd_lightning.formats.projection import Degrees, LocalMap
 from wd_lightning.formats.table import folded
 from wd_lightning.formats.tracks import sample_tracks
+from wd_lightning.map_picture import is_picture
 
 MAX_POSITIONS = 20_000_000
 """Users × steps, of all that a file offers to an episode."""
@@ -37,7 +38,8 @@ def origin_of(scenario: Scenario) -> Degrees | None:
     It is as set, or else it centres the area on the users' file, or else on the file of buildings.
     """
     origin_deg = _origin_without_buildings(scenario)
-    return buildings_of(scenario).origin_deg if origin_deg is None and scenario.buildings.file else origin_deg
+    on_earth = scenario.buildings.file and not is_picture(scenario.buildings.file)
+    return buildings_of(scenario).origin_deg if origin_deg is None and on_earth else origin_deg
 
 
 def buildings_of(scenario: Scenario) -> Buildings:

@@ -1,6 +1,6 @@
 """Where the UAV can go, what each move costs, and the way home."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import ndimage
@@ -11,6 +11,7 @@ from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.geofence import Geofence, closed_cells, geofence_of
 from wd_lightning.sim.propulsion import energy_j
 from wd_lightning.sim.town import Town, fixed_town
+from wd_lightning.sim.town.painted import picture_of
 
 PLANAR_MOVES = ((0, 0), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
 HOVER = 0
@@ -47,13 +48,16 @@ def places_by_roofs(scenario: Scenario) -> Array:
 class Airspace:
     """Tables over (action, place). A place is a flat index of (x, y, level)."""
 
-    def __init__(self, scenario: Scenario, taken: Array = (), spare_steps: int = 0, closed: Array = False) -> None:
+    def __init__(
+        self, scenario: Scenario, taken: Array = (), spare_steps: int = 0, closed: Array = False, pads: Array = ()
+    ) -> None:
         """
         Args:
             scenario: with the grid, the levels, the zones, the buildings, the battery and the landing site.
             taken: (cells, 2), other UAVs' pads.
             spare_steps: the way home is reckoned with so many to spare.
             closed: (x, y, level), the places that are closed beside those of the scenario's zones and roofs.
+            pads: (cells, 2), where this UAV of a fleet may land, in place of the scenario's site.
         """
         self.scenario, flight = scenario, scenario.flight
         self.shape = (scenario.grid_size, scenario.grid_size, flight.levels)
@@ -66,10 +70,13 @@ class Airspace:
         self.by_roofs = places_by_roofs(scenario)
         """(x, y, level): the places that a building closes."""
         self.open = ~(in_zones[..., None] | self.by_roofs | closed)
-        self.fenced = flight.fenced or bool(self.by_roofs.any())
+        self.fenced = flight.fenced or bool(in_zones.any() or self.by_roofs.any())
         """Whether zones, an allowed area or roofs close some of it."""
         self.free = self.open[..., 0]
         """(x, y): the cells that are open on the lowest level."""
+        picture = picture_of(scenario)
+        self.marked = self.free & (picture.marked if picture else False)
+        """(x, y): those of them that are blue in a picture."""
         self.taken = np.zeros_like(self.free)
         for x, y in taken:
             self.taken[x, y] = True
@@ -92,7 +99,8 @@ class Airspace:
         self.sure_steps = int((self._most_energy_j() <= flight.full_j).sum())
         """How many steps the battery pays for, whatever they are."""
         self.battery_binds = self.sure_steps < scenario.steps
-        self.site = None if flight.landing is None else self._free_place(flight.landing, "flight.landing")
+        self.site = self._site(pads)
+        """(pads,): the places at which a flight may end. None if it may end anywhere."""
         self.steps_home, self.energy_home_j = self.ways_to(self.site)
         away = self.steps_home > 0
         self.steps_home[away] += spare_steps
@@ -101,6 +109,23 @@ class Airspace:
         self.steps_to_goal, _ = self.ways_to(self._goal_places())
         """(places,): by the quickest way. It is 0 everywhere if there is no goal."""
         self.starts = self._starts()
+
+    def _site(self, pads: Array) -> Array:
+        """A landing site on one of a picture's blue cells is all of them."""
+        if (landing := self.scenario.flight.landing) is None:
+            return None
+        self._free_place(landing, "flight.landing")
+        if not len(pads):
+            pads = np.argwhere(self.marked) if self.marked[landing] else [landing]
+        x, y = np.transpose(pads)
+        return np.ravel_multi_index((x, y, 0), self.shape)
+
+    @cached_property
+    def nearest_pad(self) -> Array:
+        """(2, places): the x and y of the site's nearest cell."""
+        off_site = np.ones(self.free.shape, bool)
+        off_site[self.x[self.site], self.y[self.site]] = False
+        return ndimage.distance_transform_edt(off_site, return_distances=False, return_indices=True)[:, self.x, self.y]
 
     def _goal_places(self) -> Array:
         """Any level of the goal's cell will do."""
@@ -168,6 +193,8 @@ class Airspace:
                 start = open_cells[np.square(open_cells - middle).sum(axis=1).argmin()]
         if not isinstance(start, str):
             return np.array([self.start_place(start, "scenario.flight.start")])
+        if self.marked.any():
+            cells = self.marked
         places = np.flatnonzero((self.level == 0) & cells[self.x, self.y])
         places = places[self.can_return(places, 0, self.scenario.flight.full_j)]
         if self.goal:

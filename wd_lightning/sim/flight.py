@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wd_lightning.sim.airspace import HOVER, ROUNDING_J
-from wd_lightning.sim.arrays import NEPERS_PER_DB, Array, leading
+from wd_lightning.sim.arrays import NEPERS_PER_DB, Array
 from wd_lightning.sim.formation import held_back
 from wd_lightning.sim.observation import VehicleState
 from wd_lightning.sim.realisation import Realisation
@@ -207,5 +207,5 @@ class Flight:
     def _vehicle_state(self) -> VehicleState:
         pad_dx = pad_dy = None
         if (formation := self.world.formation).pads:
-            pad_dx, pad_dy = leading(formation.pad_x, self.x) - self.x, leading(formation.pad_y, self.y) - self.y
+            pad_dx, pad_dy = formation.nearest_pads(self.place) - (self.x, self.y)
         return VehicleState(self.airspace.level[self.place], self.steps_flown, self.battery_j, pad_dx, pad_dy)

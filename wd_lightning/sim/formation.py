@@ -1,5 +1,7 @@
 """Where the UAVs start and land, and how they keep apart."""
 
+from contextlib import suppress
+
 import numpy as np
 from scipy import ndimage
 
@@ -25,18 +27,38 @@ class Formation:
         self.scenario, self.shared, self.count = scenario, airspace, scenario.fleet.count
         self.airspaces = [airspace] * self.count
         self.pads: list[Cell] = []
-        """Where each UAV lands, if it must."""
-        if site := scenario.flight.landing:
-            self.pads = _cells(around(airspace.free, site, self.count))
-        self.pad_x, self.pad_y = np.reshape(self.pads, (-1, 2)).T
-        self.shares_site = len(self.pads) > 1
+        """Where each UAV lands, if it must. On a picture, they have such a set of pads in each blue patch."""
+        site = scenario.flight.landing
+        self.on_marks = bool(site and airspace.marked[site])
+        if site:
+            self.pads = self._marked_pads() if self.on_marks else _cells(around(airspace.free, site, self.count))
+        self.shares_site = bool(site) and self.count > 1
         if self.shares_site:
-            self.airspaces = [self._airspace_around(pad) for pad in self.pads]
+            self.airspaces = [self._airspace_around(self.pads[own :: self.count]) for own in range(self.count)]
 
-    def _airspace_around(self, pad: Cell) -> Airspace:
-        flight = self.scenario.flight.model_copy(update={"landing": pad, "start": "random"})
-        others = [other for other in self.pads if other != pad]
-        return Airspace(self.scenario.model_copy(update={"flight": flight}), others, SPARE_STEPS * self.count)
+    def _marked_pads(self) -> list[Cell]:
+        """A pad for each UAV in each blue patch that has room for all."""
+        patches, count = ndimage.label(self.shared.marked)
+        pads = []
+        for patch in (patches == number + 1 for number in range(count)):
+            with suppress(UserError):
+                pads += _cells(around(patch, np.argwhere(patch)[0], self.count))
+        if not pads:
+            raise UserError(
+                f"scenario.fleet.count: no blue patch of {self.scenario.buildings.file} has room for {self.count} "
+                f"UAVs, {SPACING} cells apart"
+            )
+        return pads
+
+    def _airspace_around(self, pads: list[Cell]) -> Airspace:
+        flight = self.scenario.flight.model_copy(update={"landing": pads[0], "start": "random"})
+        others = [other for other in self.pads if other not in pads]
+        scenario = self.scenario.model_copy(update={"flight": flight})
+        return Airspace(scenario, others, SPARE_STEPS * self.count, pads=pads)
+
+    def nearest_pads(self, place: Array) -> Array:
+        """(2, UAVs, ...): the x and y of each UAV's own pad, or of the nearest if it has several."""
+        return np.array([air.nearest_pad[:, place[own]] for own, air in enumerate(self.airspaces)]).swapaxes(0, 1)
 
     def starts(self, centres: Array) -> Array:
         """(UAVs, episodes): the places to start from, given the scenario's start in each episode, (episodes,)."""
@@ -47,14 +69,17 @@ class Formation:
 
     def _starts_around(self, centre: int) -> list[int]:
         air, flight = self.shared, self.scenario.flight
+        if self.on_marks and air.marked[air.x[centre], air.y[centre]]:
+            x, y = self.nearest_pads(np.full(self.count, centre))
+            return np.ravel_multi_index((x, y, 0), air.shape).tolist()
         cells = _cells(around(air.free, (air.x[centre], air.y[centre]), self.count))
         if self.pads:  # a start that is a pad goes to that pad's UAV
             spare = (cell for cell in list(cells) if cell not in self.pads)
-            cells = [pad if pad in cells else next(spare) for pad in self.pads]
+            cells = [pad if pad in cells else next(spare) for pad in self.pads[: self.count]]
         places = np.ravel_multi_index((*np.transpose(cells), 0), air.shape)
         in_reach = all(own.can_return(at, 0, flight.full_j) for own, at in zip(self.airspaces, places, strict=True))
         if flight.start == "random" and not in_reach:
-            cells = self.pads  # a lone UAV would get home from there, but a fleet needs more time
+            cells = self.pads[: self.count]  # a lone UAV would get home from there, but a fleet needs more time
         return [own.start_place(at, "scenario.flight.start") for own, at in zip(self.airspaces, cells, strict=True)]
 
     def move(self, actions: Array, place: Array) -> tuple[Array, Array]:

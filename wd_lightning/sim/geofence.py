@@ -21,7 +21,10 @@ from wd_lightning.files import matching
 from wd_lightning.formats.projection import Degrees, LocalMap
 from wd_lightning.formats.users import origin_of
 from wd_lightning.formats.zones import polygons_in, read_polygons
+from wd_lightning.map_picture import SETTING as PICTURE
+from wd_lightning.map_picture import MapPicture
 from wd_lightning.shapefiles import is_sidecar, with_sidecars
+from wd_lightning.sim.town.painted import painted_zones, picture_of
 
 RECTANGLES = "scenario.flight.no_fly_m"
 ZONE_SETTINGS = (RECTANGLES, ZONE_FILE, AREA_FILE, "scenario.flight.clearance_m")
@@ -67,7 +70,8 @@ def geofence_of(scenario: Scenario) -> Geofence:
     origin_deg = origin_of(scenario) if zone_files or area_files else scenario.origin_deg
     statuses = [path.stat() for path in with_sidecars(zone_files + area_files)]
     versions = tuple((status.st_ino, status.st_size, status.st_ctime_ns) for status in statuses)
-    return _geofence(flight.no_fly_m, zone_files, area_files, origin_deg, scenario.grid_size, scenario.cell_m, versions)
+    sources = flight.no_fly_m, zone_files, area_files, picture_of(scenario)
+    return _geofence(*sources, origin_deg, scenario.grid_size, scenario.cell_m, versions)
 
 
 @lru_cache(maxsize=2)
@@ -75,6 +79,7 @@ def _geofence(
     rectangles: tuple[tuple[float, float, float, float], ...],
     zone_files: tuple[Path, ...],
     area_files: tuple[Path, ...],
+    picture: MapPicture | None,
     origin_deg: Degrees | None,
     grid_size: int,
     cell_m: float,
@@ -83,7 +88,7 @@ def _geofence(
     side_m, beyond_m = grid_size * cell_m, 2 * MAX_CLEARANCE_M + cell_m
     square = shapely.box(-cell_m / 2, -cell_m / 2, side_m - cell_m / 2, side_m - cell_m / 2)
     surroundings = shapely.box(-beyond_m, -beyond_m, side_m + beyond_m, side_m + beyond_m)
-    zones = []
+    zones = [Zone(PICTURE, polygon) for polygon in painted_zones(picture, cell_m)] if picture else []
     for number, bounds in enumerate(rectangles):
         source = f"{RECTANGLES}[{number}]"
         _check_rectangle(source, bounds, square, on_earth=origin_deg is not None)

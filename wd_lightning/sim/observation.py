@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from wd_lightning.config.scenario import Scenario
+from wd_lightning.map_picture import is_picture
 from wd_lightning.sim.airspace import Airspace
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.town import fixed_town, users_height_m
@@ -23,7 +24,7 @@ class VehicleState(NamedTuple):
     steps_flown: Array
     battery_j: Array
     pad_dx: Array
-    """From the UAV to its landing pad, in cells."""
+    """From the UAV to its nearest landing pad, in cells."""
     pad_dy: Array
 
 
@@ -46,7 +47,7 @@ def statuses(scenario: Scenario) -> list[Status]:
         shown.append(Status(0, 1, lambda vehicle: np.maximum(vehicle.battery_j, 0) / flight.full_j))
     if flight.landing:
         east, north = ((at - last, at) for at in flight.landing)
-        if scenario.fleet.count > 1:  # the bounds hold for any UAV's pad
+        if scenario.fleet.count > 1 or is_picture(scenario.buildings.file):  # the bounds hold for any pad
             east = north = (-last, last)
         shown += [Status(*east, lambda vehicle: vehicle.pad_dx), Status(*north, lambda vehicle: vehicle.pad_dy)]
     return shown
@@ -70,8 +71,8 @@ def is_symmetric(scenario: Scenario) -> bool:
     """
     given = scenario.users.file or scenario.users.positions_m or scenario.weather.centres or scenario.weather.file
     landmarks = scenario.flight.fenced or scenario.flight.landing or fixed_town(scenario) or scenario.channel.file
-    masts = scenario.connected or scenario.users.placement == "hexagonal"
-    return not (given or landmarks or masts or scenario.own_physics or scenario.layout_seed is not None)
+    laid_out = scenario.connected or scenario.users.placement == "hexagonal" or scenario.buildings.file
+    return not (given or landmarks or laid_out or scenario.own_physics or scenario.layout_seed is not None)
 
 
 def _declared_objective(scenario: Scenario) -> str | None:

@@ -10,6 +10,7 @@ from wd_lightning.sim.allocation import servers
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.geofence import geofence_of
+from wd_lightning.sim.task_measures import task_measures
 from wd_lightning.sim.town import Town
 from wd_lightning.sim.world import World
 
@@ -18,6 +19,7 @@ BAR = 24
 CLEAR, STORM = np.array([250, 250, 247]), np.array([70, 110, 170])
 COVERED, UNCOVERED, UAV, ZONE = "#009E73", "#555555", "#D55E00", "#CC79A7"
 BUILDING, BLOCKED = "#4A4038", "#B2182B"
+CAPTIONS = {"collected": "collected {:.0%}", "mean_age": "mean age {:.1f}", "outage": "outage {:.0%}"}
 MOST_LINKS_DRAWN = 40
 """In a larger crowd no link is drawn, and the users whose links are blocked are only marked."""
 
@@ -42,6 +44,15 @@ def serving_links(flight: Flight) -> tuple[Array, Array]:
     """(users, ...) each: the UAV that serves each user now, and whether a building blocks that link."""
     server, blocked = servers(flight.gains), np.broadcast_to(flight.losses.blocked, flight.gains.shape)
     return server, np.take_along_axis(blocked, server[:, None], 1)[:, 0] & flight.users.present
+
+
+def _served(flight: Flight) -> Array:
+    """(users, ...): those who are covered, or who need no visit for now; or the mast that serves the UAV."""
+    if flight.scenario.connected:
+        return flight.gains[:, 0] == flight.gains[:, 0].max(axis=0)
+    if flight.world.scheduled:
+        return ~flight.world.objective.waiting(flight.user_values.T).T
+    return flight.covered
 
 
 def render(flight: Flight, episode: int | None = None, trail: Sequence[Array] = ()) -> Array:
@@ -81,13 +92,19 @@ def render(flight: Flight, episode: int | None = None, trail: Sequence[Array] = 
             pen.circle(at, 6, BLOCKED)
             if len(blocked) <= MOST_LINKS_DRAWN:
                 pen.line([at, pixel(air.x[here], air.y[here])], BLOCKED)
-    for x, y, rate in np.transpose([user_x, user_y, rates])[~np.isnan(rates)]:
-        pen.circle(pixel(x, y), 4, COVERED if rate > scenario.reward.coverage_mbps else "white", UNCOVERED)
+    if air.goal:
+        pen.circle(pixel(*air.goal), 9, "white", "black")
+        pen.text(pixel(*air.goal), "G", "black", anchor="mm", font_size=12)
+    for x, y, filled in np.transpose([user_x, user_y, shown(_served(flight))])[~np.isnan(rates)]:
+        pen.circle(pixel(x, y), 4, COVERED if filled else "white", UNCOVERED)
     for own, here in enumerate(place):
         pen.line([pixel(air.x[past[own]], air.y[past[own]]) for past in trail], UAV, 2)
         pen.regular_polygon((pixel(air.x[here], air.y[here]), 9), 3, fill=UAV, outline="white")
-    mean_mbps = flight.world.mean(rates, ~np.isnan(rates))
-    caption = f"step {step}    {mean_mbps:.1f} Mbit/s    {air.altitude_m[place].mean():.0f} m"
+    progress = f"{flight.world.mean(rates, ~np.isnan(rates)):.1f} Mbit/s"
+    for name, read in task_measures(flight.world).items():
+        if name in CAPTIONS:
+            progress = CAPTIONS[name].format(shown(read(flight)))
+    caption = f"step {step}    {progress}    {air.altitude_m[place].mean():.0f} m"
     if scenario.flight.battery_j:
         caption += f"    battery {max(np.min(battery_j), 0) / scenario.flight.battery_j:.0%}"
     pen.rectangle((0, SIDE, SIDE, SIDE + BAR), "white")

@@ -16,6 +16,8 @@ def collected(flight: Flight) -> Array:
 
 def collected_landed(flight: Flight) -> Array:
     """That share once the episode has ended with every UAV on its pad, and otherwise 0."""
+    if flight.live.all():
+        return np.zeros(flight.live.shape)[()]
     return collected(flight) * (flight.landed.all(axis=0) & ~flight.live)
 
 

@@ -39,20 +39,24 @@ def observation_of(flight: Flight) -> Array:
     return flight.observation()[..., 0, :]
 
 
+def _service(flight: Flight) -> dict[str, Any]:
+    crowd, covered_users = flight.world.crowd, np.add.reduce(flight.covered)
+    users = np.maximum(flight.users.present.sum(axis=0), 1) if crowd.come_and_go else crowd.count
+    return {"rates_mbps": flight.rates_mbps.T, "covered_users": covered_users, "coverage": covered_users / users}
+
+
 def info_of(flight: Flight) -> dict[str, Any]:
     """A step's `info`, with the episodes of a batch along the first axis."""
     world, fleet = flight.world, flight.world.formation.count > 1
-    covered_users = np.add.reduce(flight.covered)
-    users = np.maximum(flight.users.present.sum(axis=0), 1) if world.crowd.come_and_go else world.crowd.count
-    info = {"rates_mbps": flight.rates_mbps.T, "covered_users": covered_users, "coverage": covered_users / users}
+    info = _service(flight) if world.serves_all else {}
+    info |= {name: read(flight) for name, read in task_measures(world).items()}
     if fleet:
         info["weather"] = flight.mean_weather
         info |= {"server": servers(flight.gains).T, "held": flight.held.T.copy(), "aloft": flight.aloft.T.copy()}
+    elif world.scenario.connected:
+        info["server"] = flight.gains[:, 0].argmax(axis=0)
     else:
         info["weather"] = flight.losses.weather[0]
-    if world.scenario.connected:
-        info = {"server": flight.gains[:, 0].argmax(axis=0)}
-    info |= {name: read(flight) for name, read in task_measures(world).items()}
     vehicles = slice(None) if fleet else 0
     if flight.allowed is not None:
         info["action_mask"] = flight.allowed[:, vehicles].T

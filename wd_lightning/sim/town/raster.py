@@ -15,6 +15,11 @@ def town_from_pixels(heights_m: Array, side_m: float, corner_m: float) -> Town:
         side_m: of that square, and of the area.
         corner_m: the x and the y at which the square begins.
     """
+    return Town(*patches_of(heights_m, side_m / len(heights_m), corner_m), side_m)
+
+
+def patches_of(heights_m: Array, pixel_m: float, corner_m: float) -> tuple[Array, Array]:
+    """The polygons of such patches in metres, and their heights: (patches,) each."""
     # A strip is a run of pixels of one height along y. It begins and ends where the height changes.
     padded = np.pad(np.ceil(heights_m), ((0, 0), (1, 1)))
     x, y = np.nonzero(np.diff(padded))
@@ -25,5 +30,4 @@ def town_from_pixels(heights_m: Array, side_m: float, corner_m: float) -> Town:
     roofs_m = np.unique(strip_m)
     merged = np.array([shapely.union_all(strips[strip_m == roof_m]) for roof_m in roofs_m], object)
     patches, roof = shapely.get_parts(shapely.simplify(merged, 0), return_index=True)
-    footprints = shapely.transform(patches, lambda pixels: corner_m + pixels * side_m / len(heights_m))
-    return Town(footprints, roofs_m[roof], side_m)
+    return shapely.transform(patches, lambda pixels: corner_m + pixels * pixel_m), roofs_m[roof]

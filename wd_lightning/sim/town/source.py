@@ -14,6 +14,7 @@ from wd_lightning.formats.gain_table import GainTable, read_gain_table
 from wd_lightning.formats.users import buildings_of
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.town.drawn import SURROUNDINGS, Statistics, draw_town
+from wd_lightning.sim.town.painted import painted_town, picture_of
 from wd_lightning.sim.town.raster import town_from_pixels
 from wd_lightning.sim.town.sight import ANTENNA_M
 from wd_lightning.sim.town.town import Town
@@ -32,7 +33,7 @@ class Towns:
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.settings, self.fixed = scenario, scenario.buildings, fixed_town(scenario)
-        self.renewed = self.settings.present and self.fixed is None
+        self.renewed = self.settings.present and self.fixed is None and not self.settings.file
         """Whether each episode draws a town of its own."""
         self.highest_m = scenario.flight.altitude_m - (scenario.flight.clearance_m or 0.0)
         """All episodes share one airspace, so a town that is drawn for one of them is cut off below it."""
@@ -89,10 +90,12 @@ def users_height_m(scenario: Scenario) -> float:
 def fixed_town(scenario: Scenario) -> Town | None:
     """The town of all of a scenario's episodes, or None if they have no buildings or each has its own.
 
-    It is from a file of buildings, or else from the roofs of a table of gains, or else drawn. A run's environments
-    share the town for as long as its file is unchanged.
+    It is from a picture or a file of buildings, or else from the roofs of a table of gains, or else drawn. A run's
+    environments share the town for as long as its file is unchanged.
     """
     settings = scenario.buildings
+    if picture := picture_of(scenario):
+        return painted_town(picture, scenario)
     if settings.file:
         return _town_of(buildings_of(scenario), scenario.side_m)
     if scenario.channel.file:
