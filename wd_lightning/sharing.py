@@ -58,6 +58,7 @@ def _anonymous(site: Site, station_names: bool) -> Site:
         digests=site.digests,
         home=site.home,
         flown=site.flown,
+        listened=site.listened,
         masts=site.masts,
         height_doubt=site.height_doubt and "the run's logs did not show their heights to be above home",
     )

@@ -27,7 +27,7 @@ APART_M = 0.05
 """Stations are told by their places, so those on one mast are set this far apart."""
 SEARCHED = 15
 """Places along each side of the grid on which a transmitter is sought."""
-TABLES = ("sample", "flown")
+TABLES = ("sample", "flown", "listened")
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,8 @@ class Site:
     """The take-off point that heights are measured from, if the logs give its altitude above the sea: x, y and that."""
     columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The names of the logs' columns that were taken for each role, such as "signal" and "user"."""
+    listened: pd.DataFrame | None = None
+    """Where the logs have rows, and where the link to the stations was lost, as `hearing.listened_places` gives it."""
 
     @property
     def heights(self) -> Home:

@@ -16,6 +16,7 @@ from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
 from wd_lightning.field.survey import heights, soundings
 from wd_lightning.field.survey.ground import flown_places
+from wd_lightning.field.survey.hearing import listened_places
 from wd_lightning.field.survey.masts import find_masts
 from wd_lightning.field.survey.site import MAX_STATIONS, Site, find_stations
 from wd_lightning.field.survey.soundings import PLACE, USER_PLACE, WIDEST_M
@@ -167,6 +168,10 @@ def _survey(reads: list[Read], settings: Logs, scenario: Scenario) -> Survey:
         limit = f"; only the {MAX_STATIONS} that were heard most are stations" if len(places) == MAX_STATIONS else ""
         warnings.warn(f"user {_some(unplaced)} is left out where its position is not known{limit}", stacklevel=1)
     flown = flown.dropna(subset="user_x")
+    if stations:
+        roaming = everything["user"].isin(flown["user"][flown["station"] < 0].unique())
+        aloft = everything[(everything["z"] > floor_m) & ~roaming].dropna(subset="x")
+        site = replace(site, listened=listened_places(aloft))
     visited = everything[["x", "y"]].agg(["min", "max"]).to_numpy()
     return Survey(_with_sample(site, flown), flown, visited, paths)
 

@@ -13,14 +13,12 @@ from matplotlib.patches import Patch
 from scipy.spatial import KDTree
 
 from wd_lightning.field.radio_map.site_model import SiteModel
+from wd_lightning.field.survey.holes import usual_hole_db
 from wd_lightning.field.survey.soundings import USER_PLACE, VELOCITY
-from wd_lightning.formats.logs.signals import kind_of
 from wd_lightning.reports.maps import draw_area, extent
 from wd_lightning.reports.style import COLOURS, canvas, legend_below
 
 PIXELS = 48
-HOLE_DB = {"rsrp": -110.0, "rssi": -90.0, "snr": 0.0, "sinr": 0.0}
-"""Unless logs.hole_db is given. With any other kind of signal, the weakest tenth of the map counts as holes."""
 MAPPED_M = 60.0
 """Further than this from every flight, and than two pixels, the maps would be a guess and are left blank."""
 UNMAPPED = "not flown"
@@ -77,8 +75,9 @@ def coverage_of(model: SiteModel, height_m: float) -> Coverage:
     best_db = np.where(np.isinf(signals_db.max(0)), np.nan, signals_db.max(0))
     hole_db = model.settings.logs.hole_db
     if hole_db is None:
-        kind = kind_of(site.columns.get("signal", ("",))[0])
-        hole_db = HOLE_DB.get(kind or "", float(np.nanquantile(best_db, 0.1)))
+        hole_db = usual_hole_db(site)
+    if hole_db is None:  # the weakest tenth of the map then counts as holes
+        hole_db = float(np.nanquantile(best_db, 0.1))
     return Coverage(signals_db.argmax(0), best_db, hole_db, height_m)
 
 
