@@ -35,7 +35,7 @@ class Logs(Columned):
     clock_offset_s: Real | None = setting(None, "added to a radio log's times, to join it to an autopilot's track")
     max_gap_s: Positive = setting(300.0, "a longer gap between rows in the air begins a new flight")
     objective: Literal["mean", "worst"] = setting("mean", "with no rewards: which of the users' signals in dB counts")
-    hole_db: Real | None = setting(None, "a best signal under this is a hole in coverage; null: by the signal's kind")
+    hole_db: Real | None = setting(None, "a best signal under this is a hole, and an outage; null: by its kind")
 
     @field_validator("user_column", mode="before")
     @classmethod

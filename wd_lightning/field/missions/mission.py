@@ -13,7 +13,9 @@ import shapely
 from scipy.spatial import KDTree
 
 from wd_lightning.errors import UserError
+from wd_lightning.field.missions.connected import LinkForecast
 from wd_lightning.field.missions.fence import Fence
+from wd_lightning.field.missions.link_map import COVERED_M
 from wd_lightning.field.missions.route import Route
 from wd_lightning.field.safety.field import Field
 from wd_lightning.field.survey.site import Site
@@ -23,8 +25,6 @@ from wd_lightning.formats.missions import WRITERS, Itinerary, Waypoint, paramete
 from wd_lightning.formats.projection import Degrees
 from wd_lightning.outputs import write_outputs
 
-COVERED_M = 30.0
-"""Airspace within this of a logged flight, or within two cells, counts as covered by the logs."""
 LEAST_HEADROOM_M = 5.0
 
 
@@ -43,6 +43,15 @@ class Mission:
     """(users, 2)"""
     inputs: Sequence[Path]
     """The files that it was planned from, which saving it never replaces."""
+    link: LinkForecast | None = None
+    """With the objective `connected`."""
+
+    @property
+    def merit(self) -> float:
+        """By which its altitude is chosen: its mean reward, or minus the cost of its time and its outage."""
+        if self.link is None:
+            return self.route.mean_reward
+        return -self.route.duration_s * (1 - self.link.price * self.route.mean_reward)
 
     @property
     def site(self) -> Site:
@@ -100,6 +109,7 @@ class Mission:
             "terrain_known": bool(self.field.ground and self.field.ground.knows_terrain),
             "fence": {"zones": len(self.fence.exclusions), "corners": self.fence.corners},
             "parameters": parameters_for(itinerary),
+            "link": self.link and self.link.summary(self.field.degrees),
         }
 
     def _buildings(self) -> dict[str, int] | None:
@@ -115,7 +125,7 @@ class Mission:
         from wd_lightning.reports.style import encode
 
         title = f"{self.altitude_m:g} m above the start, {self.speed_mps:.2g} m/s, {self.route.duration_s:.0f} s"
-        shown = self.rewards, self.users_m, self.uncovered(), title
+        shown = self.rewards, self.users_m, self.uncovered(), title, self.link
         return encode(mission_figure(self.field, self.fence, self.route, self.height_m, *shown))
 
     def save(self, path: str | Path) -> list[Path]:

@@ -3,14 +3,17 @@
 The rewards r do not change with time, so the best route flies to one place, waits there and flies on to the end. Beside
 waiting at the best place all the while, a way loses ∫ (r_best − r) dt, so the best ways to and from every place are
 shortest paths by that measure. Where time is short, a price on length favours shorter ways.
+
+A route that only has to arrive waits nowhere, and is one shortest path.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 from scipy import ndimage, sparse
-from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
 
 from wd_lightning.errors import UserError
@@ -23,8 +26,14 @@ FINE_ENOUGH_M = 5.0
 NEIGHBOURS = 8
 LENGTH_PRICES = (1e-4, 0.03, 0.1, 0.3, 1.0, 3.0, 1e4)
 """Of a metre flown, in units of the rewards' range. The first only breaks ties, and the last asks for the shortest."""
+LEG_TOLERANCE = 0.01
+"""A route that waits nowhere takes one leg for a run of the lattice, if that costs at most this share more."""
+PRICE_STEP, LEAST_PRICE = 2.0, 0.05
+"""Where such a route is too long for its limits, the rewards' price is divided by the first, down to the second."""
 START, END = 0, 1
 """Their numbers among the nodes."""
+Shortcut = Callable[[np.ndarray, float], bool]
+"""Whether one leg may stand for a run of (n, 2) points, given also how many metres the furthest lies off that leg."""
 
 
 class Route(NamedTuple):
@@ -71,12 +80,15 @@ class Router:
             within: holds all the places that are worth a node.
             ends: (2, 2), the start and the end, in metres. Both are clear of the obstacles.
         """
-        self.obstacles, self.cell_m = obstacles, cell_m
+        self.obstacles, self.cell_m, self.map = obstacles, cell_m, rewards
         best_cell = np.array(np.unravel_index(rewards.argmax(), rewards.shape)) * cell_m  # a coarse lattice may miss it
         places = np.unique(np.vstack([best_cell, _lattice(len(rewards), cell_m, within)]), axis=0)
         self.nodes = np.vstack([ends, places[obstacles.clear_around(places)]])
-        self.rewards = ndimage.map_coordinates(rewards, self.nodes.T / cell_m, order=1, mode="nearest")
+        self.rewards = self._rewards_at(self.nodes)
         self.edges = self._clear_edges()
+
+    def _rewards_at(self, points: np.ndarray) -> np.ndarray:
+        return ndimage.map_coordinates(self.map, points.T / self.cell_m, order=1, mode="nearest")
 
     def _clear_edges(self) -> np.ndarray:
         """(2, edges): the nodes that each joins."""
@@ -102,13 +114,7 @@ class Router:
         gains = (self.rewards - self.rewards.min()) / (np.ptp(self.rewards) or 1)
         most, found = -np.inf, None
         for price in LENGTH_PRICES:
-            costs = self._distances_m(*self.edges) * (1 - gains[self.edges].mean(0) + price) + 1e-12
-            graph = sparse.csr_array((costs, tuple(self.edges)), (len(self.nodes),) * 2)
-            totals, previous = dijkstra(graph, directed=False, indices=[START, END], return_predecessors=True)
-            if np.isinf(totals[START, END]):
-                raise UserError(
-                    "end: zones, masts, buildings or ground that the logs have not flown cut it off from the start"
-                )
+            totals, previous = self._cheapest_ways(1 - gains[self.edges].mean(0) + price)
 
             # For a wait at each node: the metres flown, and the gain in all, ∫ gain dt.
             reached = np.flatnonzero(np.isfinite(totals[START]))
@@ -125,12 +131,67 @@ class Router:
         route = self._route(previous, START, limits, np.inf)
         if route.holds_s.min() >= 0:
             return route
-        if route.duration_s > limits.time_s:
-            raise UserError(f"end: the shortest way takes {route.duration_s:,.0f} s, but time_s is {limits.time_s:g}")
-        raise UserError(
-            f"the shortest way takes {route.energy_j:,.0f} J with the climb and the descent, "
-            f"but scenario.flight.battery_j less mission.reserve is {limits.usable_j:,.0f}"
-        )
+        raise _too_long(route, limits)
+
+    def without_waiting(self, limits: Limits, price: float) -> Route:
+        """The route with the least ∫ (1 − price × reward) dt, where no reward is above 0.
+
+        If that is too long for the limits, the price is lowered until one fits. A `UserError` says why none does.
+        """
+        rewards = self._on_edges(np.mean)
+        while True:
+            _, previous = self._cheapest_ways(1 - price * rewards)
+            points = self._straightened(self.nodes[_way_to_root(previous[END], START)], self._no_dearer(price))
+            length_m, mean_reward = self._measured(points)
+            energy_j = float(limits.energy_j(length_m, 0))
+            route = Route(points, np.zeros(len(points)), length_m / limits.speed_mps, energy_j, mean_reward)
+            if limits.hold_s(length_m) >= 0:
+                return route
+            if price == 0:
+                raise _too_long(route, limits)
+            price = price / PRICE_STEP if price > LEAST_PRICE else 0
+
+    def joins(self, least_reward: float) -> bool:
+        """Whether any way from the start to the end keeps to places whose reward is above this."""
+        edges = self.edges[:, self._on_edges(np.min) > least_reward]
+        graph = sparse.csr_array((np.ones(edges.shape[1]), tuple(edges)), (len(self.nodes),) * 2)
+        _, parts = connected_components(graph, directed=False)
+        return bool(parts[START] == parts[END])
+
+    def _on_edges(self, reduce: Callable[..., np.ndarray]) -> np.ndarray:
+        """(edges,): the mean or the least reward along each. Only the edge from the start to the end can be long."""
+        rewards = reduce(self.rewards[self.edges], axis=0)
+        rewards[(self.edges.T == [START, END]).all(1)] = reduce(self._rewards_along(self.nodes[[START, END]]))
+        return rewards
+
+    def _cheapest_ways(self, costs_per_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From the start and from the end, each node's cost and the node before it, each (2, nodes).
+
+        `costs_per_m` is (edges,).
+        """
+        costs = self._distances_m(*self.edges) * costs_per_m + 1e-12
+        graph = sparse.csr_array((costs, tuple(self.edges)), (len(self.nodes),) * 2)
+        totals, previous = dijkstra(graph, directed=False, indices=[START, END], return_predecessors=True)
+        if np.isinf(totals[START, END]):
+            raise UserError(
+                "end: zones, masts, buildings or ground that the logs have not flown cut it off from the start"
+            )
+        return totals, previous
+
+    def _measured(self, corners: np.ndarray) -> tuple[float, float]:
+        """The length of the legs between (n, 2) corners, in metres, and the mean reward along them."""
+        return shapely.LineString(corners).length, float(self._rewards_along(corners).mean())
+
+    def _rewards_along(self, corners: np.ndarray) -> np.ndarray:
+        steps = 1 + int(4 * shapely.LineString(corners).length / self.cell_m)
+        return self._rewards_at(points_along(corners, (np.arange(steps) + 0.5) / steps))
+
+    def _no_dearer(self, price: float) -> Shortcut:
+        def cost(corners: np.ndarray) -> float:
+            length_m, mean_reward = self._measured(corners)
+            return length_m * (1 - price * mean_reward)
+
+        return lambda run, _: cost(run[[0, -1]]) <= (1 + LEG_TOLERANCE) * cost(run)
 
     def _lengths_along(self, previous: np.ndarray) -> np.ndarray:
         """(nodes,): the metres to the root of a tree of ways. Each pass doubles the edges that have been added up."""
@@ -144,19 +205,19 @@ class Router:
     def _route(self, previous: np.ndarray, waiting: int, limits: Limits, within_m: float) -> Route:
         """By the two trees of ways, with all spare time spent at the node `waiting`."""
         there, onward = _way_to_root(previous[START], waiting)[::-1], _way_to_root(previous[END], waiting)
-        out, back = (self._straightened(self.nodes[way], within_m) for way in (there, onward))
+        out, back = (self._straightened(self.nodes[way], lambda _, off_m: off_m <= within_m) for way in (there, onward))
         points = np.vstack([out, back[1:]])
         length_m = np.hypot(*np.diff(points, axis=0).T).sum()
         holds_s = np.where(np.arange(len(points)) == len(out) - 1, limits.hold_s(length_m), 0)
         if not holds_s.any():  # with no wait, the node may lie on a straight leg
-            points = self._straightened(points, 1e-6)
+            points = self._straightened(points, lambda _, off_m: off_m <= 1e-6)
             holds_s = np.zeros(len(points))
         flying_s, held_s = length_m / limits.speed_mps, max(holds_s.sum(), 0)
         rewards = self.rewards[there + onward].mean(), self.rewards[waiting]
         mean_reward = np.average(rewards, weights=[flying_s + 1e-9, held_s])
         return Route(points, holds_s, flying_s + held_s, float(limits.energy_j(length_m, held_s)), float(mean_reward))
 
-    def _straightened(self, points: np.ndarray, within_m: float) -> np.ndarray:
+    def _straightened(self, points: np.ndarray, may_replace: Shortcut) -> np.ndarray:
         """Douglas and Peucker's simplification, which here also splits a leg that is not clear of the obstacles."""
         points = points[np.r_[True, np.diff(points, axis=0).any(1)]]
         kept, waiting = [0], [len(points) - 1] if len(points) > 1 else []
@@ -165,11 +226,27 @@ class Router:
             leg, between = points[last] - points[first], points[first + 1 : last] - points[first]
             along = (between @ leg / max(leg @ leg, 1e-12)).clip(0, 1)
             off_m = np.hypot(*(between - along[:, None] * leg).T)
-            if not len(between) or (off_m.max() <= within_m and self.obstacles.clear(*points[[first, last], None])[0]):
+            run = points[first : last + 1]
+            if not len(between) or (may_replace(run, off_m.max()) and self.obstacles.clear(run[:1], run[-1:])[0]):
                 kept.append(waiting.pop())
             else:
                 waiting.append(first + 1 + int(off_m.argmax()) if off_m.max() > 1e-6 else (first + last) // 2)
         return points[kept]
+
+
+def points_along(corners: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """(shares, 2): the points at these shares of the length of the legs between (n, 2) corners."""
+    reached_m = np.r_[0, np.hypot(*np.diff(corners, axis=0).T).cumsum()]
+    return np.column_stack([np.interp(shares * reached_m[-1], reached_m, axis) for axis in corners.T])
+
+
+def _too_long(shortest: Route, limits: Limits) -> UserError:
+    if shortest.duration_s > limits.time_s:
+        return UserError(f"end: the shortest way takes {shortest.duration_s:,.0f} s, but time_s is {limits.time_s:g}")
+    return UserError(
+        f"the shortest way takes {shortest.energy_j:,.0f} J with the climb and the descent, "
+        f"but scenario.flight.battery_j less mission.reserve is {limits.usable_j:,.0f}"
+    )
 
 
 def _way_to_root(previous: np.ndarray, node: int) -> list[int]:

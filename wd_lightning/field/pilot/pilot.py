@@ -63,6 +63,11 @@ class Pilot:
             raise UserError(f"{saved.path}: a pilot needs the default agent, not model.kind {settings.model.kind}")
         if saved.task.structure.user_values:
             raise UserError(f"{saved.path}: a pilot cannot measure the users' values that this agent's objective keeps")
+        if trained.connected:
+            raise UserError(
+                f"{saved.path}: a pilot does not fly to a goal, as the objective connected asks. "
+                "For a way that keeps the link, use `plan` with a run of `fit --logs`"
+            )
         if saved.task.vehicles > 1:
             raise UserError(f"{saved.path}: load_pilot flies one UAV. For a fleet, use `plan`, or load_policy in cells")
         shown = {"battery_j": None, "landing": None} if saved.settings.logs.files else {}
