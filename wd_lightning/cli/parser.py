@@ -77,7 +77,9 @@ def build() -> Parser:
     export = commands.add_parser("export", help="write a policy as one ONNX file", epilog=adjustable)
     share = commands.add_parser("share", help="copy a policy without its replay, its users and its paths")
     plan = commands.add_parser(
-        "plan", help="write a mission for an autopilot", epilog="Also takes --scenario.*, --mission.* and --logs.hole_db."
+        "plan",
+        help="write a mission for an autopilot",
+        epilog="Also takes --scenario.*, --mission.* and --logs.hole_db.",
     )
     of_tracing = settings_help((*TABLE_SETTINGS, *PACE_SETTINGS), TRACED_TOWN)
     trace = commands.add_parser("trace", help="ray-trace a town's gains into a table", epilog=of_tracing)
@@ -138,7 +140,9 @@ def build() -> Parser:
     plan.add_argument("--start", type=lat_lon, required=True, metavar="LAT,LON", help="where it takes off")
     plan.add_argument("--end", type=lat_lon, metavar="LAT,LON", help="default: the landing site, or the start")
     plan.add_argument("--altitude_m", type=float, metavar="M", help="above the start (default: the best level)")
-    plan.add_argument("--time_s", type=float, metavar="S", help="at that altitude (default: an episode's; no limit for connected)")
+    plan.add_argument(
+        "--time_s", type=float, metavar="S", help="at that altitude (default: an episode's; no limit for connected)"
+    )
     plan.add_argument("--speed_mps", type=float, metavar="V", help="default: a cell in each step")
     plan.add_argument("--out", type=expand, required=True, metavar="FILE", help=".plan, .waypoints or .geojson")
     trace.add_argument("scene", metavar="SCENE", help="Sionna RT's, such as munich; a scene's .xml; or buildings")
