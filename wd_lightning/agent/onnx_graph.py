@@ -31,7 +31,9 @@ class Graph(nn.Module):
         model = self.policy.model
         if model.takes_missing:  # the file cannot refuse an input, and 10 log₁₀ 0 is a gain that was not heard
             observation = self._unmarked(observation.masked_fill(observation.isinf(), torch.nan))
-        chosen, known = self.policy.choose(model.observe(observation, state), self.planned)
+        # A loop's body is traced apart, and would otherwise take every size for a variable, not only the batch's.
+        with torch.compiler.config.patch(assume_static_by_default=True, automatic_dynamic_shapes=False):
+            chosen, known = self.policy.choose(model.observe(observation, state), self.planned)
         action = self.actions[chosen].unflatten(0, (-1, *self.policy.task.fleet_shape))
         return action, model.remember(known) if model.memory_size else state.clone()
 
@@ -68,7 +70,10 @@ def to_onnx(policy: Policy, observation_size: int) -> bytes:
     passes.DeduplicateInitializersPass(size_limit=2**20)(program.model)
     passes.CommonSubexpressionEliminationPass()(program.model)  # what the policy's caches save outside an export
     optimizer.remove_unused_nodes(program.model)
-    for node in program.model.graph:
+    for loop in program.model.graph.subgraphs():  # a runtime would warn of each constant that is left unused in one
+        for name in [name for name, value in loop.initializers.items() if not value.uses()]:
+            del loop.initializers[name]
+    for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
     program.model.ir_version = IR_VERSION
     return program.model_proto.SerializeToString()

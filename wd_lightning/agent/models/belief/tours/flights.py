@@ -123,8 +123,8 @@ class Flights:
         """Each vehicle's user, (n, k, vehicles), or the number after the last for home; and the same one-hot."""
         turn, away, targets, marks = now.served + IDLE * ~now.waiting, self._at(self.steps_away, now.node), [], []
         users = torch.arange(self.users, device=turn.device)
-        for vehicle, bias in enumerate(self.bias):
-            least, target = (turn + bias + away[:, :, vehicle]).min(-1)
+        for vehicle in range(self.bias.shape[0]):
+            least, target = (turn + self.bias[vehicle] + away[:, :, vehicle]).min(-1)
             targets.append(target.masked_fill((least > IDLE / 2) | ~flying[..., vehicle], self.users))
             marks.append(targets[-1][..., None] == users)
             turn = turn + TAKEN * marks[-1]
@@ -167,7 +167,7 @@ class Flights:
 
         def advance(now: _Flying) -> tuple[_Flying, Tensor]:
             after, _ = self._step(now)
-            return after, (after.going.amax() > 0) & (after.step < HORIZON)
+            return after, (after.going.max() > 0) & (after.step < HORIZON)
 
         return runtime.repeat(advance, self._begin()).total
 

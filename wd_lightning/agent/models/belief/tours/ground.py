@@ -75,6 +75,6 @@ class Ground:
             for shift, bar in moves:
                 onward = onward.minimum(self._shifted(padded, shift) + bar)
             lower = costs.minimum(onward + step_costs)
-            return lower, (costs - lower).amax() > 0
+            return lower, (costs - lower).max() > 0
 
         return runtime.repeat(relax, FAR * (~goals).float())

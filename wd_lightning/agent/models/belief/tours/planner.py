@@ -103,7 +103,9 @@ class Tours:
         holds = (holds | (start.steps_left <= 0)).all(1) & (waiting == self._waiting(start.values, start)).all(1)
         holds = holds & ((known.plan.time > 0) & (known.time < known.plan.time + KEPT_STEPS))[:, 0]
         size = max(1, CHARTED_LINKS // (self.ground.size * users))
-        plan = runtime.unless(holds, known.plan, partial(self._search, flights), _Due(known, start, corner), size)
+        # An ONNX file searches in every episode at every step, so those whose plan holds are given nothing to fly.
+        due = _Due(known, start._replace(steps_left=start.steps_left * ~holds[:, None]), corner)
+        plan = runtime.unless(holds, known.plan, partial(self._search, flights), due, size)
 
         wanted = self._now(plan, known.time)[0][..., None] == torch.arange(allowed.shape[2], device=allowed.device)
         lands = self.landing.lands * self._may_land(start, corner)[..., None]

@@ -98,6 +98,6 @@ def search(
         most = earned.amax(1, keepdim=True)
         winner = earned.minimum(most - TIE * most.abs()).argmax(1) * (now.done < rounds[:, 0])
         rows = torch.arange(winner.shape[0], device=winner.device)
-        return _Search(each(lambda part: part[rows, winner], tried), now.done + 1), now.done + 1 < rounds.amax()
+        return _Search(each(lambda part: part[rows, winner], tried), now.done + 1), now.done + 1 < rounds.max()
 
     return runtime.repeat(improve, _Search(best, time.new_zeros(()))).best
