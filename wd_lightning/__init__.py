@@ -12,6 +12,7 @@ _LAZY = {
     "Objective": "objectives",
     "FlightTerm": "agent.models.belief.terms.base",
     "Model": "agent.models.base",
+    "Scheduled": "objectives",
     "Term": "agent.models.belief.terms.base",
     "WeatherAwareUAVEnv": "sim.env",
     "evaluate": "evaluation.evaluate",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from wd_lightning.config.sources import Tree, lookup, merge
+from wd_lightning.errors import UserError
 from wd_lightning.map_picture import SETTING, is_picture, read_picture
 
 
@@ -16,6 +17,8 @@ def settings_of_picture(base: Tree, own: Tree) -> dict[str, Any]:
     if not is_picture(file := lookup(own, SETTING)):
         return {}
     picture = read_picture(file)
+    if (grid := lookup(own, "scenario.grid_size")) not in (None, len(picture.marked)):
+        raise UserError(f"scenario.grid_size: is {grid}, but {file} is {len(picture.marked)} pixels across")
     found: dict[str, Any] = {"scenario.grid_size": len(picture.marked)}
     if picture.marked.any() and str(lookup(merge([base, own]), "scenario.reward.objective")).lower() != "connected":
         # One blue cell stands for all of them.

@@ -158,7 +158,7 @@ class DeclaredReward(RewardModel):
 
     def waiting(self, values: Tensor) -> Tensor:
         """See `Objective.waiting`."""
-        return self.unchecked.waiting(values)
+        return self._objective(checked=True).waiting(values)
 
     # Learning.
 
