@@ -15,7 +15,7 @@ MODEL = "world_model.model."
 
 def kept(source, run):
     """The names of the run's tensors that are the source's, and those of the rest."""
-    before, after = Checkpoint(source).contents["state_dict"], load(run.folder)["state_dict"]
+    before, after = Checkpoint(source).policy().modules().state_dict(), load(run.folder)["state_dict"]
     same = {name for name in after if name in before and torch.equal(before[name], after[name])}
     return same, after.keys() - same
 

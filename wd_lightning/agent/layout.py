@@ -49,9 +49,12 @@ class Layout(nn.Module):
     middle: Tensor
     half_range: Tensor
     matrices: Tensor
-    """(symmetries, 2, 2)"""
+    """(symmetries, 2, 2), of those in use."""
     action_images: Tensor
     """(symmetries, actions): the action that each action becomes."""
+    declared_matrices: Tensor
+    """Likewise, with any that have been dropped."""
+    declared_images: Tensor
 
     def __init__(self, structure: Structure, actions: int, symmetry: bool) -> None:
         super().__init__()
@@ -61,13 +64,17 @@ class Layout(nn.Module):
         """The area's longer side, in the unit of x."""
         symmetries = structure.symmetries if symmetry else ()
         low, high = torch.tensor([structure.low, structure.high], dtype=torch.float32)
+        matrices = torch.tensor([s.matrix for s in symmetries] or [((1, 0), (0, 1))]).float()
+        images = torch.tensor([s.actions for s in symmetries] or [tuple(range(actions))])
         for name, value in {
             "low": low,
             "high": high,
             "middle": (low + high) / 2,
             "half_range": (high - low) / 2,
-            "matrices": torch.tensor([s.matrix for s in symmetries] or [((1, 0), (0, 1))]).float(),
-            "action_images": torch.tensor([s.actions for s in symmetries] or [tuple(range(actions))]),
+            "matrices": matrices,
+            "action_images": images,
+            "declared_matrices": matrices,
+            "declared_images": images,
         }.items():
             self.register_buffer(name, value, persistent=False)
 
@@ -75,6 +82,13 @@ class Layout(nn.Module):
     def symmetric(self) -> bool:
         """Whether it has a symmetry other than the identity."""
         return len(self.matrices) > 1
+
+    def drop_symmetries(self, dropped: Tensor) -> None:
+        """Use all the declared ones but those that are `dropped`, (symmetries,). The identity stays, listed or not."""
+        self.matrices, self.action_images = self.declared_matrices[~dropped], self.declared_images[~dropped]
+        if not len(self.matrices):
+            self.matrices = torch.eye(2, device=dropped.device)[None]
+            self.action_images = self.declared_images[:1].sort().values
 
     def split_row(self, row: Tensor) -> Observation:
         """The parts of what one vehicle observes, (..., its values)."""

@@ -18,6 +18,10 @@ class Errors(NamedTuple):
     """The model's squared error."""
     persistence: Tensor
     """The squared error of the forecast that things stay as they were."""
+    real: Tensor
+    """The real reward."""
+    terminated: Tensor
+    """True where the transition ended its episode."""
 
 
 class Trust(nn.Module):

@@ -1,11 +1,15 @@
 """The LightningModule that learns a model of the world, and measures how far it can be trusted."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from wd_lightning.agent.models.base import Model
 from wd_lightning.agent.models.belief.model import BeliefModel
+from wd_lightning.agent.models.belief.rewards.base import RewardModel
 from wd_lightning.agent.models.dynamics import Derived, Dynamics, Recurrent
 from wd_lightning.agent.models.ensemble import EnsembleModel
 from wd_lightning.agent.models.published import PublishedModel
@@ -14,7 +18,7 @@ from wd_lightning.agent.models.structured import StructuredModel
 from wd_lightning.agent.models.vehicle import VehicleModel
 from wd_lightning.agent.records import Episodes, State
 from wd_lightning.agent.task import Task
-from wd_lightning.agent.trust import Trust
+from wd_lightning.agent.trust import Errors, Trust
 from wd_lightning.config.run import Settings
 from wd_lightning.errors import UserError
 
@@ -58,17 +62,30 @@ class WorldModel(LightningModule):
         """Replayed runs as the learners take them. If `reflected`, the model may use the declared symmetries."""
         return self.model.training_runs(batch, reflected, generator) if isinstance(self.model, VehicleModel) else batch
 
+    @contextmanager
+    def exploring(self) -> Iterator[None]:
+        """For flights that are to be learned from, in which a model of the reward may be hopeful where it is unsure."""
+        rewards = [module for module in self.model.children() if isinstance(module, RewardModel)]
+        for reward in rewards:
+            reward.exploring = True
+        try:
+            yield
+        finally:
+            for reward in rewards:
+                reward.exploring = False
+
     def dream_start(self, batch: Episodes, generator: torch.Generator) -> State:
         """States to imagine from: new episodes like the runs, or else the states before the runs' last steps."""
         if isinstance(self.model, Recurrent):
             return self.model.dream_start(batch, generator)
         return self.model.encode(batch)[0]
 
-    def examine(self, batch: Episodes, steps: int, generator: torch.Generator) -> None:
-        """Update the trust from the last `steps` of each run, which have not been trained on."""
-        self.trust.update(self.model.errors(batch, steps))
+    def examine(self, batch: Episodes, steps: int, generator: torch.Generator) -> Errors:
+        """Update the trust by the errors in the last `steps` of each run, which have not been trained on."""
+        self.trust.update(errors := self.model.errors(batch, steps))
         if isinstance(self.model, Derived):
             self.model.select(batch, steps, generator)
+        return errors
 
     def fit_closed_form(self, batch: Episodes) -> None:
         """See `Derived.fit`."""

@@ -12,6 +12,7 @@ from wd_lightning.errors import UserError
 
 if TYPE_CHECKING:
     from wd_lightning.checkpoint import Checkpoint
+    from wd_lightning.evaluation.results import Results
 
 ADJUSTABLE = ("scenario.", "env.id", "env.kwargs", "planner.", "trainer.", "validation.max_steps")
 UNSENSED = (
@@ -28,6 +29,8 @@ UNSENSED = (
 )
 HARMLESS = ("subcarriers", "bandwidth_hz", "shadowing", "spots", "stranding_penalty")
 """These leave the best place where it was."""
+LEAST_EPISODES = 5
+"""In fewer, the rewards may by chance vary less than a good model errs."""
 
 
 def require_adjustable(overrides: Mapping[str, Any]) -> None:
@@ -86,6 +89,22 @@ def warn_of_unsensed_changes(trained: Settings, scored: Settings, told: Sequence
             "for a fair score, train there, as with --init_from",
             stacklevel=1,
         )
+
+
+def warn_of_poor_forecasts(results: "Results", trained_steps: float) -> None:
+    """If the first policy, which has learned from so many steps, predicts the rewards no better than their mean."""
+    import torch  # late, as above
+
+    from wd_lightning.agent.misfit import LEAST_STEPS, warn_of_misfit
+
+    record = results.records.get(results.policies[0])
+    if not (results.forecasts and results.experience and record) or trained_steps < 2 * LEAST_STEPS:
+        return
+    # Each episode's last step is left out, since its reward may hold a bonus or a penalty.
+    judged, parts = record.live[1:], (results.forecasts.one_step, record.reward)
+    if judged.sum() >= LEAST_STEPS and judged.shape[1] >= LEAST_EPISODES:
+        predicted, real = (torch.from_numpy(part[:-1][judged]) for part in parts)
+        warn_of_misfit(results.experience.policy, predicted - real, real, "these episodes")
 
 
 def _never_met(trained: Scenario) -> list[str]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from math import inf
 from typing import Any
 
 from wd_lightning.agent.policy import Policy
@@ -17,7 +18,12 @@ from wd_lightning.config.sources import Source, lookup, merge, stack, validate
 from wd_lightning.devices import computing, device_of
 from wd_lightning.environments import Factory, FlatEnv, Stream, as_trained, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError
-from wd_lightning.evaluation.conditions import evaluation_settings, require_adjustable, warn_of_unsensed_changes
+from wd_lightning.evaluation.conditions import (
+    evaluation_settings,
+    require_adjustable,
+    warn_of_poor_forecasts,
+    warn_of_unsensed_changes,
+)
 from wd_lightning.evaluation.external import PATIENCE_S, External
 from wd_lightning.evaluation.policy_names import Policies, kind_of, named
 from wd_lightning.evaluation.results import Results
@@ -147,6 +153,8 @@ class Evaluation:
         with computing(self.settings.trainer.threads):
             results = Scorer(self.settings, self.make_env, self.seeds).score(policies, baselines, forecast, progress)
         results.failures |= misfits
+        first = given.get(results.policies[0])
+        warn_of_poor_forecasts(results, first.steps if isinstance(first, Checkpoint) else inf)
         world = "scenario" if self.settings.uav else "env"
         results.setup = {
             "checkpoint": self.saved and str(self.saved.path),

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from wd_lightning import checkpoint
 from wd_lightning.agent.layers import full_precision, inference
+from wd_lightning.agent.misfit import HeldOutRewards
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.trial import hold_trial
 from wd_lightning.config.run import Settings
@@ -43,6 +44,7 @@ class Dyna(LightningModule):
         )
         self.trains_model = self.world_model.trainable
         self.meters, self.digests = Meters(), settings.digests()
+        self.held_out = HeldOutRewards()
         batches = EpisodeBatches if self.world_model.recurrent else Batches
         self.batches = batches(self.policy, self.replay, self.generator, self.meters)
         self.learned = Clock(0, 0, 0)
@@ -95,7 +97,7 @@ class Dyna(LightningModule):
                 if settings.model.normalise:
                     self.q_learner.rescale()
             if count and examined:
-                self.world_model.examine(*self.batches.held_out(count), self.generator)
+                self.held_out.add(self.world_model.examine(*self.batches.held_out(count), self.generator))
                 self.world_model.refresh()
 
     def _fit_model(self, updates: int) -> None:
@@ -143,6 +145,7 @@ class Dyna(LightningModule):
             "replay": self.replay.state_dict(),
             "generator": self.generator.get_state(),
             "learned": tuple(self.learned),
+            "held_out_rewards": self.held_out.steps,
         }
 
     def on_load_checkpoint(self, saved: dict[str, Any]) -> None:
@@ -151,6 +154,7 @@ class Dyna(LightningModule):
         self.replay.load_state_dict(state["replay"])
         self.generator.set_state(state["generator"])
         self.learned = Clock(*state["learned"])
+        self.held_out.steps = state.get("held_out_rewards", self.held_out.steps)  # an earlier checkpoint has none
         # Lightning would restore the saved rates over those given on resume.
         rates = self.settings.q.learning_rate, self.settings.model.learning_rate
         for optimizer, rate in zip(saved["optimizer_states"], rates, strict=False):

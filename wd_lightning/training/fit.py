@@ -120,6 +120,8 @@ def fit(
         warnings.warn(f"nothing was learned: {run.steps} steps is under loop.round_steps, {size}", stacklevel=2)
     elif saved and run.steps == saved.steps:
         warnings.warn("the run had already spent its budget; raise --episodes or --steps to go on", stacklevel=2)
+    if not settings.logs.files:  # logs have a report of their own, on the gains
+        dyna.held_out.judge(dyna.policy)
     return run
 
 

@@ -16,8 +16,10 @@ from wd_lightning.errors import UserError
 from wd_lightning.training.resume import SHAPES
 
 TERMS = "world_model.model.gains.terms."
-GOAL = "world_model.model.goal."
+GOAL, LANDING = "world_model.model.goal.", "world_model.model.landing."
 REWARD = ("world_model.model.reward.", "world_model.model.reward_scale.")
+OF_ONE_RUN = ("world_model.model.reward.rounds", "world_model.model.reward.contradicted")
+"""A new run fits its reward on a schedule of its own, and tests its own symmetries."""
 WORLD = tuple(
     f"scenario.{name}"
     for name in ("grid_size", "cell_m", "flight.altitude_m", "channel.frequency_hz", "channel.power_dbm")
@@ -75,11 +77,12 @@ def _belief_weights(source: Checkpoint, policy: Policy) -> dict[str, Tensor]:
     """The policy's own tensors for the terms and the reward that `source` has not learned, and else those of that."""
     with source.whole():
         learned = dict(source.contents["state_dict"])
-    weights = {name: learned.get(name, fresh) for name, fresh in _within(policy, TERMS).items()}
-    replaced: tuple[str, ...] = (TERMS,)
+    weights = {name: learned.get(name, fresh) for name, fresh in _within(policy, TERMS, LANDING).items()}
+    replaced: tuple[str, ...] = (TERMS, LANDING)
     if _declares_objective(source.task) != _declares_objective(policy.task):
         weights |= _within(policy, *REWARD)
         replaced += REWARD
+    weights |= _within(policy, *OF_ONE_RUN)
     if not _same_crossing(source, policy):
         weights |= _within(policy, GOAL)
         replaced += (GOAL,)

@@ -85,7 +85,8 @@ class Dynamics(nn.Module, ABC):
         predicted = self.imagine(self.encode(batch)[0], batch.action[:, -1:]).reward[:, 0]
         known = batch.valid[:, -2]
         error, change = predicted - batch.reward[:, -1], batch.reward[:, -1] - batch.reward[:, -2]
-        return Errors(error[known], error[known].square(), change[known].square())
+        parts = error, error.square(), change.square(), batch.reward[:, -1], batch.terminated[:, -1] > 0
+        return Errors(*(part[known] for part in parts))
 
 
 class Recurrent(ABC):

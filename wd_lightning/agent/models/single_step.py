@@ -77,7 +77,7 @@ class SingleStepDynamics(Dynamics):
         squared = observation_error.square().mean(-1) + (reward_error / model.reward_scale.deviation).square()
         # A mean of bounded errors, so that one surprise, such as the first goal reached, is only one.
         error = squared.clamp(max=1).sqrt().mean() ** 2
-        return Errors(reward_error, error, torch.ones_like(error))
+        return Errors(reward_error, error, torch.ones_like(error), real.reward, real.terminated > 0)
 
 
 class PluginDynamics(SingleStepDynamics):

@@ -41,7 +41,8 @@ class Actor(EpisodeSource):
     def collect(self, policy: Policy, until_step: int) -> list[RealStep]:
         memory = policy.blank_memory(len(self.collectors)) if self.memory is None else self.memory
         self.memory = memory.to(policy.world_model.device)
-        return super().collect(policy, until_step)
+        with policy.world_model.exploring():
+            return super().collect(policy, until_step)
 
     def _advance(self, policy: Policy) -> list[RealStep]:
         assert self.memory is not None

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wd_lightning.agent.layers import normal, restrict
-from wd_lightning.agent.layout import Observation
+from wd_lightning.agent.layout import Layout, Observation
 from wd_lightning.agent.models.belief.gains import GainModel, States
 from wd_lightning.agent.models.belief.goal.goal import Goal, first_best
 from wd_lightning.agent.models.belief.lattice import Lattice
@@ -26,10 +26,9 @@ from wd_lightning.agent.models.belief.lookahead import FEATURES, Belief, Lookahe
 from wd_lightning.agent.models.belief.refusals import Refusals
 from wd_lightning.agent.models.belief.rewards.base import RewardModel, RewardSteps
 from wd_lightning.agent.models.belief.rewards.declared import DeclaredReward
-from wd_lightning.agent.models.belief.rewards.lone import LoneReward
+from wd_lightning.agent.models.belief.rewards.learned import LearnedReward
 from wd_lightning.agent.models.belief.rewards.scheduled import ScheduledReward
 from wd_lightning.agent.models.belief.rewards.serving import LANDED_DB, Teammates, spread_out
-from wd_lightning.agent.models.belief.rewards.team import TeamReward
 from wd_lightning.agent.models.belief.termination import Termination
 from wd_lightning.agent.models.belief.terms.base import Motion
 from wd_lightning.agent.models.belief.terms.each_link.term import EachLink
@@ -85,7 +84,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
     def __init__(self, task: Task, settings: ModelSettings, reward: RewardSettings) -> None:
         """`reward` names the objective, and is read only if the task's structure declares one."""
         super().__init__(task, settings)
-        self.gains, self.reward = GainModel(task, settings), _reward_model(task, reward)
+        self.gains, self.reward = GainModel(task, settings), _reward_model(task, reward, self.layout)
         self.zones, self.termination = Zones(self.layout, task.actions), Termination(self.layout, settings.hidden)
         has_state = isinstance(self.reward, DeclaredReward) and self.layout.structure.user_values
         self.landing = Landing(self.layout, task.actions) if has_state else None
@@ -215,7 +214,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         """From the expected gains. A vehicle that has measured none is taken to have landed."""
         if self.vehicles == 1:
             return None
-        return self.reward.teammates(gain_db.masked_fill(seen.signals.isnan().all(-1, keepdim=True), LANDED_DB))
+        return self.reward.team(gain_db.masked_fill(seen.signals.isnan().all(-1, keepdim=True), LANDED_DB), seen.own)
 
     def features(self, state: State) -> Tensor:
         """(decisions, actions × FEATURES): the `ActionFeatures` of each action in turn."""
@@ -258,7 +257,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         centres = spread_out(seen.position, seen.users[:, 0], seen.present[:, 0])
         earliness = (-(belief.time * (self.moves.stride / self.layout.side) / SPREADING).square()).exp()
         own = torch.cat([seen.position.lerp(centres, earliness[..., None]), seen.own[..., 2:]], -1)
-        return self._teammates(self.gains.mean(Links.of(own, seen.users, belief.time), belief.terms), seen)
+        gain_db = self.gains.mean(Links.of(own, seen.users, belief.time), belief.terms)
+        return self._teammates(gain_db, seen._replace(own=own))
 
     def forget_site(self) -> None:
         """What was learned of places among some buildings says nothing of others."""
@@ -339,7 +339,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
 
         # A vehicle is credited with what its own move makes of the team's reward, had the others stayed.
         alone = together = self.reward.expected(gains, seen, belief.teammates)[0]
-        if (teammates := self._teammates(gain_db, before)) is not None:
+        if (teammates := self._teammates(gain_db, before._replace(own=seen.own))) is not None:
             together = self.reward.expected(gains, seen, teammates)[0]
         teammates_share = (together + cost) - (alone + own_cost)
 
@@ -423,7 +423,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         new = batch.valid[:, :-1].clone()
         new[:, :-steps] = False
         parts = (predicted - real)[:, 1:], (predicted_change - change).square(), change.square()
-        return Errors(*(part[new].flatten() for part in parts))
+        ended = (batch.terminated[..., None] > 0).expand_as(real)
+        return Errors(*(part[new].flatten() for part in (*parts, real[:, 1:], ended[:, 1:])))
 
     # Learning.
 
@@ -504,12 +505,12 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         self.gains.after_update()
 
 
-def _reward_model(task: Task, settings: RewardSettings) -> RewardModel:
-    """The objective that the task declares, or else learned curves."""
+def _reward_model(task: Task, settings: RewardSettings, layout: Layout) -> RewardModel:
+    """The objective that the task declares, or else one that is learned."""
     assert task.structure
     name, user_values = task.structure.objective, task.structure.user_values
     if name in (None, "connected"):
-        return TeamReward() if task.vehicles > 1 else LoneReward()
+        return LearnedReward(layout)
     if name in BUILT_IN:
         settings = settings.model_copy(update={"objective": name, "plugin": None})
     elif not settings.plugin:

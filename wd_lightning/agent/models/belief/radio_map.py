@@ -127,7 +127,8 @@ class RadioMap:
         parts = [(each(itemgetter((..., chunk)), gains), seen._replace(own=own[None, None, chunk])) for chunk in chunks]
         for _ in range(min(2, len(goals))):
             for vehicle in range(len(goals)):
-                others = each(lambda part: part[:, vehicle, None], reward.teammates(gain_db[goals][None]))  # noqa: B023
+                team = reward.team(gain_db[goals][None], own[goals][None])
+                others = each(itemgetter((slice(None), vehicle, None)), team)
                 maps[vehicle] = torch.cat([reward.expected(*part, others)[0][0, 0] for part in parts])
                 goals[vehicle] = maps[vehicle].where(open_places, -torch.inf).argmax()
         return maps

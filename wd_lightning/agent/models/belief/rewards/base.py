@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from wd_lightning.agent.layout import Observation
 from wd_lightning.agent.models.belief import curves
 from wd_lightning.agent.models.belief.links import Gains
-from wd_lightning.agent.models.belief.rewards.serving import Teammates
+from wd_lightning.agent.models.belief.rewards.serving import Teammates, placed
 
 DRAWS = 6
 """A reward that is no sum over the users is averaged over so many draws of their gains."""
@@ -50,6 +50,8 @@ class RewardModel(nn.Module, ABC):
     """Whether a sample of the users would change the reward, as where they share a band."""
     additive = False
     """Whether it is a sum over the users, as a mean rate is and the worst rate is not."""
+    exploring = False
+    """True while the agent flies to learn. A model that knows its doubt may then promise more where it is unsure."""
     move_weights: Tensor
 
     def __init__(self) -> None:
@@ -59,6 +61,11 @@ class RewardModel(nn.Module, ABC):
     def teammates(self, gain_db: Tensor) -> Teammates | None:
         """What the other vehicles mean to each one, from the gains, (n, vehicles, users). None for a lone vehicle."""
         return None
+
+    def team(self, gain_db: Tensor, own: Tensor) -> Teammates | None:
+        """The `teammates`, with where they are. `own`, (n, vehicles, 2 + status), is each one's x, y and status."""
+        teammates = self.teammates(gain_db)
+        return teammates and placed(teammates, own)
 
     @abstractmethod
     def forward(self, gain_db: Tensor, seen: Observation, teammates: Teammates | None) -> Tensor:

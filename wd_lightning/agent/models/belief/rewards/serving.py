@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from wd_lightning.agent.records import each
+
 NEPERS_PER_DB = math.log(10) / 10
 TIE_DB = 0.5
 """Expected gains this close may be either way round. It also smooths the map that is planned on."""
@@ -27,6 +29,8 @@ class Teammates(NamedTuple):
     """(n, vehicles, users, vehicles): one-hot, for the strongest."""
     each: Tensor
     """(n, vehicles, users, vehicles): from each of them, and 0 from the one."""
+    own: Tensor | None = None
+    """(n, vehicles, vehicles, 2 + status): their x, y and status, with NaN for the one itself. See `placed`."""
 
 
 def relative_power(gain_db: Tensor, knee_db: Tensor) -> Tensor:
@@ -42,9 +46,20 @@ def teammates_of(power: Tensor) -> Teammates:
     return Teammates(best, others.sum(-1) - best, (server[..., None] == numbers).float(), others)
 
 
+def placed(teammates: Teammates, own: Tensor) -> Teammates:
+    """With where they are, from each vehicle's x, y and status, (n, vehicles, 2 + status)."""
+    numbers = torch.arange(own.shape[1], device=own.device)
+    return teammates._replace(own=torch.where((numbers[:, None] == numbers)[..., None], torch.nan, own[:, None]))
+
+
 def first_vehicle(teammates: Teammates) -> Teammates:
     """Those of vehicle 0 alone, with its axis kept."""
-    return Teammates(*(part[:, :1] for part in teammates))
+    return each(lambda part: part[:, :1], teammates)
+
+
+def share_taken(power: Tensor, teammates: Teammates, tie_db: float) -> Tensor:
+    """From 0 to 1: whether each user goes to the one vehicle. The arguments and the shape are those of `service`."""
+    return ((power / teammates.best[..., None]).log() / (NEPERS_PER_DB * tie_db)).sigmoid()
 
 
 def service(power: Tensor, present: Tensor, teammates: Teammates, tie_db: float) -> tuple[Tensor, Tensor]:
@@ -56,8 +71,7 @@ def service(power: Tensor, present: Tensor, teammates: Teammates, tie_db: float)
         teammates: of the others.
         tie_db: a user whose two best gains are about this close is shared between them.
     """
-    best = teammates.best[..., None]
-    taken = ((power / best).log() / (NEPERS_PER_DB * tie_db)).sigmoid()
+    best, taken = teammates.best[..., None], share_taken(power, teammates, tie_db)
     own_load = (present * taken).sum(2, keepdim=True).clamp(min=1).log()
     their_load = teammates.server @ (teammates.server.mT @ (present * (1 - taken))).clamp(min=1).log()
     # SINR ∝ the strongest power / (1 + the sum of the others)
