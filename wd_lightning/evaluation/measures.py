@@ -29,16 +29,23 @@ def _jain_index(flight: Flight) -> np.ndarray:
     return np.divide(mean**2, square, out=np.ones_like(mean), where=square > 0)
 
 
+def _has_rates(world: World) -> bool:
+    return world.serves_all
+
+
 STEP_MEASURES = {
     "place": StepMeasure(lambda flight: flight.place.T),
-    "rate_mbps": StepMeasure(lambda flight: _mean_over_users(flight, flight.rates_mbps)),
-    "coverage": StepMeasure(lambda flight: _mean_over_users(flight, flight.covered)),
-    "fairness": StepMeasure(_jain_index),
+    "rate_mbps": StepMeasure(lambda flight: _mean_over_users(flight, flight.rates_mbps), _has_rates),
+    "coverage": StepMeasure(lambda flight: _mean_over_users(flight, flight.covered), _has_rates),
+    "fairness": StepMeasure(_jain_index, _has_rates),
     "weather": StepMeasure(lambda flight: flight.mean_weather),
     "battery_j": StepMeasure(lambda flight: flight.battery_j.T, lambda world: world.scenario.flight.battery_j),
     "energy_kj": StepMeasure(lambda flight: flight.energy_j.sum(axis=0) / 1000),
     "held": StepMeasure(lambda flight: flight.held.mean(axis=0), lambda world: world.formation.count > 1),
     "landed": StepMeasure(lambda flight: flight.landed.all(axis=0), lambda world: world.formation.pads),
+    "flight_s": StepMeasure(
+        lambda flight: flight.step * flight.scenario.step_s, lambda world: world.scenario.connected
+    ),
     UNFINISHED: StepMeasure(
         lambda flight: unfinished_cost(flight.world)[flight.place[0]], lambda world: world.scenario.connected
     ),
@@ -66,6 +73,7 @@ EPISODE_MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "peak_age": lambda values, live: (values * live).max(axis=0),
     "outage": _mean,
     "arrived": _last,
+    "flight_s": _last,
 }
 """From the step measure of the same name and `live`, (steps, episodes) each, to (episodes,)."""
 
@@ -91,4 +99,6 @@ def fly(
         return {name: read(flight) for name, read in readers.items()}
 
     record = rollout(Flight(world, drawn), controller, world.scenario.steps, measure, on_step)
+    if not _has_rates(world):
+        return record
     return record._replace(user_mbps=(total_mbps / np.where(steps_present, steps_present, np.nan)).T)
