@@ -75,6 +75,11 @@ class RadioMap:
         gains, seen = self._gains_at(own, seen.users[0, 0], state.memory), seen._replace(own=own[None, None])
         return self._model.reward.expected(gains, seen, teammates and first_vehicle(teammates))[0][0, 0]
 
+    def route_rewards(self, own: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The mean and the deviation of the reward at each of the places `own`, if it flies to a goal by such a map."""
+        goal = self._model.goal
+        return goal.map(goal.lattice.coordinates(own)) if goal and goal.leads else None
+
     def _gains_at(self, own: Tensor, users: Tensor, belief: Belief) -> Gains:
         """(1, 1, users, places). The places are asked about as if they were the vehicles of that one flight."""
         parts = own.split(max(1, MAPPED_LINKS // len(users)))
