@@ -62,7 +62,9 @@ def _traced_loop(advance: Callable[[AnyRecord], tuple[AnyRecord, Tensor]], first
         following, again = advance(rebuilt(parts))
         return again.clone(), *flat(following)
 
-    return rebuilt(torch.while_loop(lambda again, *_: again.clone(), body, (torch.ones((), dtype=torch.bool), *flat(first)))[1:])
+    return rebuilt(
+        torch.while_loop(lambda again, *_: again.clone(), body, (torch.ones((), dtype=torch.bool), *flat(first)))[1:]
+    )
 
 
 def _tensors(record: Any) -> list[Tensor]:

@@ -45,6 +45,8 @@ class BelievedMap(NamedTuple):
     """The greatest of the users' gains, and NaN while no user is there."""
     link_std_db: np.ndarray
     """The deviation of a link's gain, as a mean over the users."""
+    reward_std: np.ndarray
+    """The deviation of the reward, where that is learned over place on the way to a goal. Elsewhere it is 0."""
 
 
 @torch.inference_mode()
@@ -76,14 +78,6 @@ def dreams(
 
 
 @torch.inference_mode()
-def believed_coverage(policy: Policy, observations: np.ndarray, moments: Sequence[int]) -> np.ndarray:
-    """(moments, y, x): `Dream.coverage` alone."""
-    radio_map, states = policy.radio_map, _states_at(policy, observations, moments)
-    assert radio_map
-    return np.array([_image(radio_map.rewards(state, _vehicle_at_pixels(radio_map, state))) for state in states])
-
-
-@torch.inference_mode()
 def believed_maps(policy: Policy, observations: np.ndarray, moments: Sequence[int]) -> list[BelievedMap]:
     """One for each of the `moments`, which index an episode's flat observations."""
     assert policy.radio_map
@@ -94,7 +88,8 @@ def _believed_map(radio_map: RadioMap, state: State) -> BelievedMap:
     own, present = _vehicle_at_pixels(radio_map, state), radio_map.layout.split(state.observation).present[0, 0]
     gain_db, std_db = (part[:, present] for part in radio_map.gains(state, own))
     strongest_db = gain_db.amax(1) if present.any() else own.new_full([len(own)], torch.nan)
-    return BelievedMap(*map(_image, (radio_map.rewards(state, own), strongest_db, std_db.nanmean(1).nan_to_num())))
+    reward, reward_std = radio_map.route_rewards(own) or (radio_map.rewards(state, own), own.new_zeros(len(own)))
+    return BelievedMap(*map(_image, (reward, strongest_db, std_db.nanmean(1).nan_to_num(), reward_std)))
 
 
 def _states_at(policy: Policy, observations: np.ndarray, moments: Sequence[int]) -> list[State]:

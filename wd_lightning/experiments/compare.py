@@ -93,7 +93,7 @@ def _prepare(arms: Sequence[Arm], jobs: dict[str, list[Job]], out: Path, inputs:
     """Check every folder before any is written to, and return the jobs that are still to do."""
     _adopt_unrecorded(out)
     pins = {out / "runs" / arm.slug: identity(arm.settings) for arm in arms if arm.settings}
-    curves = ["sweep"] if arms[0].sweep else ["rate_cdf"]
+    curves = ["sweep"] if arms[0].sweep else ["rate_cdf", "measures"]
     if pins:
         curves += ["training", "validation"]
     pictured = [arm.slug for arm in arms if jobs[arm.name][0].pictures]

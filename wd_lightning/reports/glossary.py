@@ -36,6 +36,13 @@ ROWS = {
     "particle_filter": "knows the true physics, and infers the storm from the observations",
     "distance_only": "plans on what a link of each length is expected to carry, blind to which links are blocked",
     "mpc": "plans ahead with the true physics and the true future, which no agent is told",
+    "nearest": "flies to the nearest user that is waiting",
+    "best_cell": "flies to the cell that brings the most data for each step of the way and the stay, by the true links",
+    "best_cell_by_distance": "flies as best_cell does, but knows only what a link of each length carries on average",
+    "oldest_first": "flies to where it can hear the user whose update is oldest, by the true links",
+    "max_weight": "flies to the user with the greatest age for each step of the way, by the true links",
+    "tsp_round": "flies the shortest round of the users, through places that are chosen by the true links",
+    "straight": "takes the fewest steps to the goal, whatever the coverage",
     "optimum": "the best flight in hindsight. No policy can do better",
     "upper bound": "the best return in hindsight if the battery's limit is relaxed. It is no flight, and may be out of "
     "any policy's reach",
@@ -44,12 +51,12 @@ ROWS = {
 }
 
 
-def explained(tables: Sequence[Cells], top: str) -> list[tuple[Cells, dict[str, str]]]:
+def explained(tables: Sequence[Cells], gap: str) -> list[tuple[Cells, dict[str, str]]]:
     """Pair each table with the meanings of its headers and rows, less those that an earlier table has given.
 
-    `top` names what closes the whole gap, such as "the optimum".
+    `gap` names the gap's ends, as `gap_in_words` does.
     """
-    columns = COLUMNS | {"gap closed": f"the share of the way from the return of a random flight to that of {top}"}
+    columns = COLUMNS | {"gap closed": f"how far the return lies along the way {gap}"}
     rows, found = dict(ROWS), []
     for table in tables:
         meanings = {header: columns.pop(header) for header in table[0] if header in columns}

@@ -12,6 +12,7 @@ from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 
 from wd_lightning.config.scenario import Scenario
+from wd_lightning.sim.channel.masts import MastChannel
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.geofence import geofence_of
 from wd_lightning.sim.picture import BLOCKED, BUILDING, MOST_LINKS_DRAWN, serving_links, weather_map
@@ -113,16 +114,26 @@ def draw_area(axes: Axes, scenario: Scenario) -> None:
 
 
 def draw_users(axes: Axes, world: World, users: np.ndarray) -> Any:
-    """Draw the `users`, (2, users) in cells, and the landing sites. Return the users' markers."""
+    """Draw the `users`, (2, users) in cells, the landing sites and the goal. Return the users' markers."""
     if pads := world.formation.pads:
         at_m = np.multiply(pads, world.scenario.cell_m).T
         axes.plot(
-            *at_m, "P", color="white", markeredgecolor="black", markeredgewidth=0.6, markersize=5, label="landing site"
+            *at_m, "P", color="white", markeredgecolor="black", markeredgewidth=0.6, markersize=7, label="landing site"
         )
-    size = user_size(world.crowd.count)
-    return axes.plot(
-        *users * world.scenario.cell_m, "o", color="0.2", markersize=size, markeredgewidth=0, label="users"
-    )[0]
+    if world.airspace.goal:
+        draw_goal(axes, np.multiply(world.airspace.goal, world.scenario.cell_m))
+    style: dict[str, Any] = {"marker": "o", "markersize": user_size(world.crowd.count), "mew": 0, "label": "users"}
+    if world.scenario.connected:
+        ends = np.ravel([((0, 0), end) for end in sector_directions(world.scenario)]).reshape(-1, 2)
+        spokes = Path(ends, [Path.MOVETO, Path.LINETO] * (len(ends) // 2))
+        style = {"marker": spokes, "markersize": 11, "mew": 1.3, "label": "mast and its sectors", "zorder": 2.6}
+    return axes.plot(*users * world.scenario.cell_m, linestyle="", color="0.2", **style)[0]
+
+
+def sector_directions(scenario: Scenario) -> np.ndarray:
+    """(sectors, 2): the east and north parts of the direction in which each sector of a mast points."""
+    azimuths = np.radians(MastChannel(scenario).azimuths_deg)
+    return np.column_stack([np.sin(azimuths), np.cos(azimuths)])
 
 
 def user_size(count: int) -> float:

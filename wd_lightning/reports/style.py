@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from wd_lightning.evaluation.baselines import REFERENCE
 from wd_lightning.reports.words import shortened
 
-COLUMN_IN = 3.5
+COLUMN_IN, WIDE_IN = 3.5, 7.2
 COLOURS = (
     "#0072B2",
     "#D55E00",
@@ -69,8 +69,9 @@ def canvas(height_in: float, width_in: float = COLUMN_IN) -> Iterator[Figure]:
 def legend_below(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
     """Put a legend under a figure, in as many columns as fit. The figure grows, so that the plot is not squeezed."""
     names = [shortened(name) for name in names]
-    share = figure.get_figwidth() / COLUMN_IN
-    columns = max(1, int(share * min(4, 62 / (max(map(len, names)) + 7))))
+    room, widths = figure.get_figwidth() / COLUMN_IN, np.array([len(name) + 7 for name in names])  # in characters
+    counts = range(1, min(len(names), int(4 * room)) + 1)
+    columns = max((n for n in counts if sum(map(max, np.array_split(widths, n))) <= 60 * room), default=1)
     figure.set_figheight(figure.get_figheight() + 0.15 * -(-len(names) // columns))
     figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1, handletextpad=0.5)
 

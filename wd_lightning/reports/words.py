@@ -35,7 +35,33 @@ class Measure(NamedTuple):
         return 100 if self.form.endswith("%") else 1
 
 
+TASKS = {
+    "collected": Measure("collected", "data collected (%)", ".1%", "the share of the users' data that the UAVs took"),
+    "collected_landed": Measure(
+        "if all landed",
+        "data collected, with all landed (%)",
+        ".1%",
+        "the same share, counted as 0 in an episode where a UAV did not land",
+    ),
+    "mean_age": Measure(
+        "mean age", "mean age (steps)", ".2f", "the steps since a user's last update, as a mean over users and steps"
+    ),
+    "peak_age": Measure("peak age", "peak age (steps)", ".1f", "the greatest age that any user reached in an episode"),
+    "arrived": Measure(
+        "arrived",
+        "flights that arrived (%)",
+        ".0%",
+        "the share of flights that reached the goal in time. The return of one that did not is charged for the "
+        "quickest way on, with the link always out",
+    ),
+    "outage": Measure(
+        "outage", "outage (%)", ".1%", "the chance that the link is out, as a mean over a flight's steps"
+    ),
+    "flight_s": Measure("time (s)", "time of flight (s)", ".0f", "until the goal, or until the time is up"),
+}
+"""What the tasks are judged by in which the users' rates do not count."""
 SERVICE = {
+    **TASKS,
     "rate_mbps": Measure(
         "Mbit/s", "mean rate (Mbit/s)", ".2f", "a user's rate, as a mean over the users and the steps"
     ),
@@ -111,6 +137,12 @@ def row_name(name: str, summary: Mapping[str, Any]) -> str:
     if name == REFERENCE:
         return f"{name} (reference)"
     return "upper bound" if name == OPTIMUM and summary.get("optimum_is_bound") else name
+
+
+def gap_in_words(summary: Mapping[str, Any]) -> str:
+    """Return the gap's two ends, as in "from a random flight to the optimum"."""
+    bottom = "the straight way" if summary.get("gap_from") == "straight" else "a random flight"
+    return f"from {bottom} to {top_of_gap(summary)}"
 
 
 def top_of_gap(summary: Mapping[str, Any]) -> str:

@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import ScaledTranslation
 
 from wd_lightning.config.names import full_name
-from wd_lightning.evaluation.baselines import REFERENCE
+from wd_lightning.evaluation.baselines import OPTIMUM, REFERENCE
 from wd_lightning.reports.comparison.seed_statistics import ArmRuns, estimate
 from wd_lightning.reports.comparison.tables import same_task
 from wd_lightning.reports.evaluation.flight_figures import rate_cdf
-from wd_lightning.reports.style import ENDS, canvas, legend_below, line, styles
-from wd_lightning.reports.words import MEASURES, in_words, row_name, top_of_gap
+from wd_lightning.reports.style import COLOURS, ENDS, WIDE_IN, canvas, legend_below, line, styles
+from wd_lightning.reports.words import MEASURES, TASKS, in_words, row_name, shortened, top_of_gap
 
 SMOOTHING_EPISODES = 20
 MAX_POINTS = 200
@@ -82,7 +82,7 @@ def _plot(
 
 
 def comparison_figures(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
-    """Draw a comparison's figures, by name: the learning curves, and the users' rates or each measure's sweep.
+    """Draw a comparison's figures, by name: the learning curves, and the users' rates, the task's measures or sweeps.
 
     A sweep's learning curves are of the arms that it trained at each value.
     """
@@ -91,8 +91,25 @@ def comparison_figures(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
     if arms[0].sweep:
         keys = [key for key in MEASURES if any(arm.scores(key) for arm in arms)]
         return figures | {"sweep" if key == "mean_return" else f"sweep_{key}": _sweep(arms, key) for key in keys}
+    if keys := [key for key in TASKS if any(arm.scores(key) for arm in arms)]:
+        figures["measures"] = _measures(arms, keys)
     rates = {arm.name: np.mean([r["rates"] for r in arm.results], 0) for arm in arms if arm.results[0]["rates"]}
     return figures | ({"rate_cdf": rate_cdf(rates, styles([arm.name for arm in arms]))} if rates else {})
+
+
+def _measures(arms: Sequence[ArmRuns], keys: Sequence[str]) -> Figure:
+    """Plot each of the task's own measures, with a row for each arm and its 95% interval."""
+    names = [shortened(row_name(arm.name, arm.results[0]["evaluation"])) for arm in arms]
+    with canvas(0.7 + 0.2 * len(arms), WIDE_IN) as figure:
+        panels = figure.subplots(1, len(keys), sharey=True, squeeze=False)[0]
+        for axes, key in zip(panels, keys, strict=True):
+            centre, low, high = MEASURES[key].factor * np.array([arm.estimate(key) for arm in arms], float).T
+            errors = np.abs([centre - low, high - centre])
+            axes.errorbar(centre, range(len(arms)), xerr=errors, fmt="o", color=COLOURS[0], ms=3, lw=0.8, capsize=2)
+            axes.set(xlabel=MEASURES[key].label, ylim=(len(arms) - 0.5, -0.5))
+            axes.set_yticks(range(len(arms)), names)
+            axes.grid(color="0.9", linewidth=0.5)
+    return figure
 
 
 def _learning(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
@@ -101,12 +118,13 @@ def _learning(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
     first = arms[0].results[0]["evaluation"]
     upper = "optimum" if "optimum" in first["baselines"] else REFERENCE
     best = top_of_gap(first).partition(" ")[2]
-    returns = {"random": first["baselines"]["random"]} | ({best: first["baselines"][upper]} if by_gap else {})
+    floor = first.get("gap_from", "random")
+    returns = {floor: first["baselines"][floor]} | ({best: first["baselines"][upper]} if by_gap else {})
     returns = returns if same_task(*arms) else {}
     # Episodes of other tasks differ in length, so there the real steps are the cost.
     column, xlabel = (0, "real episodes") if by_gap else (1, "real steps")
     key, factor, ylabel = ("gap_closed", 100, "gap closed (%)") if by_gap else ("return", 1, "return")
-    levels = {"random": 0.0, best: 100.0} if by_gap else returns
+    levels = {floor: 0.0, best: 100.0} if by_gap else returns
 
     def training(result: dict[str, Any]) -> Curve:
         rows = np.reshape(result["training"], (-1, 3))
@@ -126,7 +144,7 @@ def _learning(arms: Sequence[ArmRuns]) -> dict[str, Figure]:
 def _sweep(arms: Sequence[ArmRuns], key: str) -> Figure:
     """Plot the measure `key` against the swept setting, with a line for each arm.
 
-    The random and the best policy are added, if at each value all arms met the same episodes.
+    The two ends of the gap are added, if at each value all arms met the same episodes.
     """
     curves: dict[str, dict[Any, tuple]] = defaultdict(dict)
     points = [(arm, *arm.sweep) for arm in arms if arm.sweep]
@@ -135,7 +153,8 @@ def _sweep(arms: Sequence[ArmRuns], key: str) -> Figure:
     paired = all(same_task(arm, first[str(value)]) for arm, _, _, value in points)
     for arm, name, _, value in points:
         curves[name][value if numeric else str(value)] = arm.estimate(key)
-    for (arm, _, _, value), end in product(points, ENDS):
+    floor = arms[0].results[0]["evaluation"].get("gap_from", "random")
+    for (arm, _, _, value), end in product(points, (floor, OPTIMUM, REFERENCE)):
         if paired and key in (row := arm.results[0]["evaluation"]["policies"].get(end, {})):
             curves[end].setdefault(value if numeric else str(value), (row[key], None, None))
     # Each arm is set aside by a few points, so that no interval hides another.

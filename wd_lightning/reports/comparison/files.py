@@ -12,7 +12,7 @@ from wd_lightning.reports.glossary import explained
 from wd_lightning.reports.markup import as_latex, as_markdown
 from wd_lightning.reports.page import embedded, page
 from wd_lightning.reports.style import encodings
-from wd_lightning.reports.words import top_of_gap
+from wd_lightning.reports.words import gap_in_words
 
 
 def _settings(arm: ArmRuns) -> str:
@@ -49,13 +49,13 @@ def comparison_files(
         tables = tabular.tables_with_worlds(tables, worlds)
     tables += tabular.info_tables(arms)
     summaries = [arm.results[0]["evaluation"] for arm in arms]
-    tops = dict.fromkeys(top_of_gap(summary) for summary in summaries if "gap_closed" in summary)
+    gaps = dict.fromkeys(gap_in_words(summary) for summary in summaries if "gap_closed" in summary)
     report = page(
         "comparison.html",
         names=list(dict.fromkeys(arm.sweep.arm if arm.sweep else arm.name for arm in arms)),
         swept=arms[0].sweep and arms[0].sweep.setting,
         episodes=sorted({summary["episodes"] for summary in summaries}),
-        tables=explained(tables, " or ".join(tops)),
+        tables=explained(tables, ", or ".join(gaps)),
         leaders=tabular.leaders(rows),
         links=["table.csv", "seeds.csv", "table.md", "table.tex"],
         curves=embedded(curves),

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from wd_lightning.evaluation.dream import Dream, dreams
+from wd_lightning.evaluation.dream import BelievedMap, Dream, believed_maps, dreams
 from wd_lightning.evaluation.results import Experience, Results
-from wd_lightning.reports.evaluation.coverage import COVERAGE, LABEL, has_coverage, true_coverage
+from wd_lightning.reports.evaluation.coverage import believed_coverage, has_coverage, quantity_of, true_coverage
 from wd_lightning.reports.evaluation.scene import Scene
 from wd_lightning.reports.maps import (
     Links,
@@ -22,7 +22,7 @@ from wd_lightning.reports.maps import (
     rain_of,
     time_mark,
 )
-from wd_lightning.reports.style import COLOURS, canvas, pale
+from wd_lightning.reports.style import COLOURS, WIDE_IN, canvas, pale
 from wd_lightning.sim.channel import LineOfSightChannel
 from wd_lightning.sim.flight import Flight
 
@@ -83,15 +83,16 @@ def _most_loss(scene: Scene, rain: Rain, along: bool) -> float | None:
     return None
 
 
-def _coverage_panels(flights: Sequence[Flight], dreamt: Sequence[Dream]) -> list[Panel]:
+def _coverage_panels(flights: Sequence[Flight], maps: Sequence[BelievedMap]) -> list[Panel]:
     """The true coverage and the believed one share a scale. Any rain is a part of both."""
     truth, least, most = true_coverage(flights)
-    believed, deviations = np.array([dream.coverage for dream in dreamt]), np.array([d.link_std_db for d in dreamt])
+    name, label, colours = quantity_of(flights[0].world)
+    believed, deviations, deviation_label = believed_coverage(flights[0].world, maps)
     doubt = "its uncertainty" if deviations.any() else "it has no belief about each link"
     return [
-        Panel("the true coverage", LABEL, truth, COVERAGE, most, least),
-        Panel("the coverage that it believes", "reward that it expects there", believed, COVERAGE, most, least),
-        Panel(doubt, "deviation of a link's gain (dB)", deviations, pale("Purples"), max(1, deviations.max())),
+        Panel(f"the true {name}", label, truth, colours, most, least),
+        Panel(f"the {name} that it believes", "the same, as it expects it", believed, colours, most, least),
+        Panel(doubt, deviation_label, deviations, pale("Purples"), max(1, deviations.max())),
     ]
 
 
@@ -102,15 +103,15 @@ class Stage:
         self.scene = scene = Scene(results)
         self.moments = moments
         name, policy, observations = experience
-        self.dreams = dreams(policy, observations, moments, FLIGHTS, STEPS, with_coverage=scene.has_coverage)
+        self.dreams = dreams(policy, observations, moments, FLIGHTS // 2 if scene.world.scheduled else FLIGHTS, STEPS)
         self.route_m = scene.route_m(name)
+        self.flights = scene.moments(name, moments)
         if scene.has_coverage:
-            self.flights = scene.moments(name, moments)
-            self.panels = _coverage_panels(self.flights, self.dreams)
+            self.panels = _coverage_panels(self.flights, believed_maps(policy, observations, moments))
         else:
             self.panels = _rain_panels(scene, moments, self.dreams)
         self.fields, self.trails, self.vehicles, self.crowds = [], [], [], []
-        with canvas(3.75 if scene.town else 3.4, 7.2) as self.figure:
+        with canvas(3.75 if scene.town else 3.4, WIDE_IN) as self.figure:
             self.figure.set_layout_engine("compressed", rect=(0, 0, 1, 0.98))
             self.axes = self.figure.subplots(1, 3, sharey=True)
             for axes, (title, label, maps, colours, most, least) in zip(self.axes, self.panels, strict=True):
@@ -126,10 +127,15 @@ class Stage:
                 axes.label_outer()
             true, believed, _ = self.axes
             (self.imagined,) = believed.plot([], [], color="black", linewidth=0.9, alpha=0.7, label="imagined flights")
-            self.links = Links(true) if scene.town else None
+            self.links = Links(true) if scene.town and scene.world.serves_all else None
+            self.values = [scene.draw_values(axes, self.flights[0]) for axes in self.axes if scene.world.scheduled]
+            if self.values:
+                beside = self.axes[-1].inset_axes((1.05, 0, 0.05, 1))
+                self.figure.colorbar(self.values[0], cax=beside, label=scene.value_label)
             self.clock = true.text(0.03, 0.97, "", transform=true.transAxes, va="top", size=9)
-            if self.links:
+            if scene.has_coverage:
                 self.clock.set_bbox({"facecolor": "white", "linewidth": 0, "alpha": 0.8, "pad": 1})
+            if self.links:
                 self.links.show(self.flights[0])
             marks, meanings = true.get_legend_handles_labels()
             marks, meanings = [*marks, self.imagined], [*meanings, "imagined flights"]
@@ -149,9 +155,13 @@ class Stage:
             crowd.set_data(*self.scene.users(step) * cell_m)
         if self.links:
             self.links.show(self.flights[index])
+        for marks in self.values:
+            marks.set(offsets=self.scene.users(step).T * cell_m, array=self.flights[index].user_values[0])
         self.imagined.set_data(*as_one_line(_paths(self.dreams[index]) * cell_m))
         self.clock.set_text(time_mark(self.scene.scenario, step))
-        within = [artist for axes in self.axes for artist in (*axes.patches, *axes.lines, *axes.texts)]
+        within = [
+            artist for axes in self.axes for artist in (*axes.patches, *axes.lines, *axes.collections, *axes.texts)
+        ]
         within += [spine for axes in self.axes for spine in axes.spines.values()]
         return [*self.fields, *sorted(within, key=lambda artist: artist.zorder)]
 
@@ -180,6 +190,8 @@ def dream_frames(results: Results) -> Iterator[np.ndarray]:
         return
     steps, values = experience.observations.shape
     frames = np.clip(FRAME_VALUES // values, FRAMES // 5, FRAMES // 2 if _is_town(results) else FRAMES)
+    if results.simulated and results.simulated.world.scheduled:  # each imagined step there is a search over flights
+        frames = FRAMES // 5
     stage = Stage(results, experience, list(range(0, steps, -(-steps // frames))))
     stage.figure.set_dpi(120)
     screen = FigureCanvasAgg(stage.figure)

@@ -24,7 +24,7 @@ from wd_lightning.inputs import input_files
 from wd_lightning.outputs import check_outputs, write_outputs
 from wd_lightning.reports.evaluation.animation import animations
 from wd_lightning.reports.evaluation.dream import dream_still, dreamer
-from wd_lightning.reports.evaluation.flight_figures import episode_figures, rate_cdf
+from wd_lightning.reports.evaluation.flight_figures import episode_figures, progress_figure, rate_cdf
 from wd_lightning.reports.evaluation.own_figures import learned_map
 from wd_lightning.reports.evaluation.player import player_data
 from wd_lightning.reports.evaluation.scene import Scene
@@ -34,7 +34,7 @@ from wd_lightning.reports.markup import as_latex
 from wd_lightning.reports.page import embedded, page
 from wd_lightning.reports.site.figures import log_figures
 from wd_lightning.reports.style import encodings
-from wd_lightning.reports.words import inert, top_of_gap
+from wd_lightning.reports.words import gap_in_words, inert
 
 MOST_LOGS, MOST_LOGGED_ROWS = 50, 200_000
 GROUP = "eval"
@@ -149,7 +149,11 @@ def check_evaluation(folder: Path, policies: Iterable[Any], sources: Sequence[So
     else:
         names += ["episodes.csv", "steps.csv", "table.tex"]
         if lookup(world, "env.id") in (None, UAV_ID, FIXED_ID):
-            names += ["rates.csv", "rate_cdf.png", "rate_cdf.pdf", "flight.png", "flight.pdf", "flight.gif"]
+            names += ["flight.png", "flight.pdf", "flight.gif"]
+            if lookup(world, "scenario.reward.objective") in ("collect", "freshness", "connected"):
+                names += ["progress.png", "progress.pdf"]
+            else:
+                names += ["rates.csv", "rate_cdf.png", "rate_cdf.pdf"]
             if lookup(world, "scenario.fleet.count") in (None, 1):
                 names += ["logs/flight_01.csv", "survey/flight_01.csv"]
     check_outputs(folder, names, GROUP, inputs)
@@ -196,11 +200,13 @@ def write_evaluation(results: Results | LogResults, folder: Path, inputs: Iterab
     elif results.records:
         sheets, figures = {"episodes": episode_table(results)}, episode_figures(results)
         if results.simulated:
-            scene, sheets["rates"] = Scene(results), rate_table(results)
-            flight, figures["rate_cdf"] = (
-                player_data(scene, dreamer(results)),
-                rate_cdf(results.rate_quantiles(), scene.styles),
-            )
+            scene = Scene(results)
+            flight = player_data(scene, dreamer(results))
+            if results.rates():
+                sheets["rates"] = rate_table(results)
+                figures["rate_cdf"] = rate_cdf(results.rate_quantiles(), scene.styles)
+            elif progress := progress_figure(results, scene):
+                figures["progress"] = progress
             if dream := dream_still(results):
                 still = "coverage" if scene.has_coverage else "dream"
                 figures[still] = dream
@@ -216,7 +222,7 @@ def write_evaluation(results: Results | LogResults, folder: Path, inputs: Iterab
     files["report.html"] = page(
         "evaluation.html",
         **_heading(results, summary),
-        tables=explained(tables(summary), top_of_gap(summary) if "baselines" in summary else ""),
+        tables=explained(tables(summary), gap_in_words(summary) if "baselines" in summary else ""),
         links=[name for name in files if "/" not in name and not name.endswith((".png", ".pdf"))],
         failures=summary.get("failures"),
         flight=flight,

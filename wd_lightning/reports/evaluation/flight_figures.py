@@ -10,12 +10,22 @@ from matplotlib.figure import Figure
 
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
 from wd_lightning.evaluation.results import QUANTILES, Results
-from wd_lightning.reports.evaluation.coverage import COVERAGE, LABEL, true_coverage
+from wd_lightning.reports.evaluation.coverage import quantity_of, true_coverage
 from wd_lightning.reports.evaluation.own_figures import routes_figure
 from wd_lightning.reports.evaluation.scene import Scene
-from wd_lightning.reports.maps import RAIN, Links, draw_area, draw_field, draw_users, draw_vehicles, rain_of, time_mark
+from wd_lightning.reports.maps import (
+    RAIN,
+    Links,
+    as_one_line,
+    draw_area,
+    draw_field,
+    draw_users,
+    draw_vehicles,
+    rain_of,
+    time_mark,
+)
 from wd_lightning.reports.style import canvas, legend_below, line
-from wd_lightning.reports.words import row_name
+from wd_lightning.reports.words import TASKS, row_name, shortened
 
 PROFILES_IN = 1.15
 
@@ -23,17 +33,20 @@ PROFILES_IN = 1.15
 def flight_map(scene: Scene) -> Figure:
     """Draw the routes at four moments, each with its rain and its users. A route is bold since the moment before.
 
-    In a town it adds the buildings and the first policy's links, and under a clear sky the true coverage.
+    In a town it adds the buildings and the first policy's links, and under a clear sky the true coverage. Users who
+    are heard one at a time are coloured by their values instead. Among masts nothing changes, so there is one moment.
     """
-    scenario, moments = scene.scenario, np.linspace(0, scene.steps, 5).round().astype(int)
+    world, scenario, side = scene.world, scene.scenario, 1 if scene.scenario.connected else 2
+    moments = np.linspace(0, scene.steps, side**2 + 1).round().astype(int)
     routes, profiles = {name: scene.route_m(name) for name in scene.routed}, _profiles(scene)
-    flights = scene.moments(scene.routed[0], moments[1:]) if scene.has_coverage else []
-    if flights and scene.world.clear_sky:
-        (fields, least, most), colours, scale = true_coverage(flights), COVERAGE, LABEL
+    flights = scene.moments(scene.routed[0], moments[1:])
+    if scene.has_coverage and world.clear_sky and not world.scheduled:
+        (fields, least, most), (_, scale, colours) = true_coverage(flights), quantity_of(world)
     else:
         rain = rain_of(scene.world, scene.drawn.weather[moments[1:]])
         fields, least, most, colours, scale = rain.maps, 0, rain.most, RAIN, "" if scene.world.clear_sky else rain.label
-    maps_in = 3.05 if scale else 3.6
+    maps_in = 3.05 if scale or world.scheduled else 3.6
+    maps_in += 0.5 * bool(scale and world.scheduled) - 0.2 * scenario.connected
     with canvas(maps_in + PROFILES_IN if profiles else maps_in) as figure:
         above: Any = figure
         if profiles:
@@ -41,13 +54,19 @@ def flight_map(scene: Scene) -> Figure:
             above, below = parts
             for axes, label in zip(below.subplots(1, len(profiles), squeeze=False)[0], profiles, strict=True):
                 _draw_profile(axes, scene, label, profiles[label])
-        panels = above.subplots(2, 2, sharex=True, sharey=True).ravel()
+        panels = above.subplots(side, side, sharex=True, sharey=True, squeeze=False).ravel()
         for number, (axes, (since, now)) in enumerate(zip(panels, pairwise(moments), strict=True)):
             shade = draw_field(axes, scenario, fields[number], most, colours, least)
-            if scene.town:
-                scene.draw_town(axes)
+            scene.draw_town(axes)
+            if world.scheduled:
+                values = scene.draw_values(axes, flights[number])
+            if scene.town and world.serves_all:
                 Links(axes, width=0.4).show(flights[number])
             draw_users(axes, scene.world, scene.users(now))
+            if (others_m := scene.other_routes_m()) is not None:
+                faint: dict[str, Any] = {"color": scene.styles[scene.routed[0]]["color"], "lw": 0.5, "alpha": 0.7}
+                axes.plot(*as_one_line(others_m), label=f" {scene.routed[0]}, other episodes", **faint)
+                axes.plot(*others_m[:, 0], "s", markersize=1.5, **faint)
             # The first policy is drawn last, on top.
             handles = [
                 _route(axes, routes[name], since, now, scene.styles[name], name == scene.routed[0])
@@ -56,11 +75,15 @@ def flight_map(scene: Scene) -> Figure:
             axes.plot(*routes[scene.routed[0]][:, 0], "s", color="black", markersize=2.5, label="start")
             axes.plot([], [], "^", color="0.4", markersize=4, label="UAV")
             draw_area(axes, scenario)
-            axes.set_title(time_mark(scenario, now), pad=3)
+            axes.set_title(time_mark(scenario, now) if side > 1 else "", pad=3)
             axes.locator_params(nbins=4)
             axes.label_outer()
+        bar: dict[str, Any] = {"ax": panels, "aspect": 35, "shrink": 0.9, "pad": 0.03}
         if scale:
-            above.colorbar(shade, ax=panels, label=scale, aspect=35, shrink=0.9, pad=0.03)
+            above.colorbar(shade, label=scale, **bar)
+        if world.scheduled:
+            label = f"{scene.value_label}, under {shortened(scene.routed[0])}"
+            above.colorbar(values, label=label, location="bottom" if scale else "right", **bar)
         marks, meanings = panels[0].get_legend_handles_labels()
         legend_below(figure, handles + marks, [*(row_name(name, {}) for name in routes), *meanings])
     return figure
@@ -78,6 +101,8 @@ def _profiles(scene: Scene) -> dict[str, dict[str, np.ndarray]]:
     """Return what changes through a flight besides x and y: (steps, UAVs) by its label, and then by policy."""
     settings, air, profiles = scene.scenario.flight, scene.world.airspace, {}
     measures = {name: scene.flights[name].measures for name in scene.routed}
+    for key in measures[scene.routed[0]].keys() & {"collected", "mean_age", "outage"}:
+        profiles[TASKS[key].label] = {name: TASKS[key].factor * own[key] for name, own in measures.items()}
     if settings.levels > 1:
         profiles["altitude (m)"] = {name: air.altitude_m[own["place"]] for name, own in measures.items()}
     if settings.battery_j:
@@ -101,6 +126,24 @@ def rate_cdf(quantiles: Mapping[str, Any], styles: Mapping[str, dict[str, Any]])
         )
         axes.grid(color="0.9", linewidth=0.5)
         legend_below(figure, handles, [row_name(name, {}) for name in quantiles])
+    return figure
+
+
+def progress_figure(results: Results, scene: Scene) -> Figure | None:
+    """Draw the task's main measure through time for each policy, as a mean over the episodes; if it has one."""
+    taken = results.records[results.shown].measures
+    if not (key := next((key for key in ("collected", "mean_age", "arrived") if key in taken), None)):
+        return None
+    steps = max(len(record.live) for record in results.records.values())
+    times_s = (np.arange(steps) + 1) * scene.scenario.step_s
+    with canvas(2.3) as figure:
+        axes, handles = figure.subplots(), []
+        for name, record in results.records.items():
+            means = TASKS[key].factor * record.measures[key].mean(axis=1)  # an episode that has ended stays as it was
+            handles += axes.plot(times_s, np.pad(means, (0, steps - len(means)), "edge"), **scene.styles[name])
+        axes.set(xlabel="time (s)", ylabel=TASKS[key].label)
+        axes.grid(color="0.9", linewidth=0.5)
+        legend_below(figure, handles, [row_name(name, {}) for name in results.records])
     return figure
 
 

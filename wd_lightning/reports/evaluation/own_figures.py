@@ -15,7 +15,7 @@ from wd_lightning.evaluation.observer import Track
 from wd_lightning.evaluation.results import Results
 from wd_lightning.reports.evaluation.coverage import COVERAGE
 from wd_lightning.reports.maps import draw_goal, draw_values, draw_vehicles, user_size
-from wd_lightning.reports.style import canvas, legend_below, pale, styles
+from wd_lightning.reports.style import WIDE_IN, canvas, legend_below, pale, styles
 from wd_lightning.reports.words import shortened, value_words
 from wd_lightning.sim.picture import BUILDING
 from wd_lightning.structure import Structure
@@ -23,7 +23,7 @@ from wd_lightning.structure import Structure
 MOST_PANELS, MOST_PROFILES, MOST_TRAILS, MAP_PIXELS = 6, 3, 40, 1024
 MOST_STRETCH = 3
 """An area that is longer than this many times its width is not drawn to scale."""
-WIDE_IN, PROFILES_IN = 7.2, 1.4
+PROFILES_IN = 1.4
 
 
 def routes_figure(tracks: Mapping[str, Track]) -> Figure:
@@ -103,7 +103,10 @@ class LearnedMap(NamedTuple):
             "strongest_gain_db": ("expected signal of the strongest user (dB)", pale("Oranges")),
             "link_std_db": ("deviation of a link's signal (dB)", pale("Purples")),
         }
-        if not any(believed.link_std_db.any() for believed in self.maps.values()):
+        if any(believed.reward_std.any() for believed in self.maps.values()):
+            scales = {"reward": scales["reward"], "reward_std": ("deviation of that reward", pale("Purples"))} | scales
+            del scales["link_std_db"]
+        elif not any(believed.link_std_db.any() for believed in self.maps.values()):
             del scales["link_std_db"]
         height_in = len(self.maps) * _panel_height_in(structure, (WIDE_IN - 0.6) / len(scales)) + 0.95
         with canvas(height_in, WIDE_IN) as figure:

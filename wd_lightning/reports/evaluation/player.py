@@ -7,13 +7,24 @@ import numpy as np
 from matplotlib.colors import to_hex
 from PIL import Image
 
-from wd_lightning.evaluation.dream import believed_coverage
+from wd_lightning.evaluation.dream import believed_maps
 from wd_lightning.evaluation.results import Experience
-from wd_lightning.reports.evaluation.coverage import LABEL, true_coverage
+from wd_lightning.reports.evaluation.coverage import believed_coverage, quantity_of, true_coverage
 from wd_lightning.reports.evaluation.scene import Scene
-from wd_lightning.reports.maps import RAIN, ZONE_TINT, extent, rain_of, time_mark
+from wd_lightning.reports.maps import (
+    CLEAR_LINK,
+    GOAL,
+    RAIN,
+    VALUES,
+    ZONE_TINT,
+    extent,
+    rain_of,
+    sector_directions,
+    time_mark,
+)
 from wd_lightning.reports.page import data_url
-from wd_lightning.reports.words import row_name
+from wd_lightning.reports.words import SERVICE, cell, row_name
+from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.geofence import geofence_of
 from wd_lightning.sim.picture import BLOCKED, BUILDING, MOST_LINKS_DRAWN, roof_shade, serving_links
 
@@ -28,8 +39,10 @@ def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, An
     Positions are shares of the area's side, from 0 to 1. In a town, what the `dreamer` believes gets a second map.
     """
     scenario, (low_m, high_m, *_) = scene.scenario, extent(scene.scenario)
-    last = max(len(flight.reward) for flight in scene.flights.values())
-    places_per_frame = scene.world.crowd.count if scene.world.crowd.moving or scene.town else 1
+    # A flight that never makes for the goal would go on long after those that do.
+    last = scene.steps if scenario.connected else max(len(flight.reward) for flight in scene.flights.values())
+    has_links = bool(scene.town) or not scene.world.serves_all
+    places_per_frame = scene.world.crowd.count if scene.world.crowd.moving or has_links else 1
     frames = max(2, min(MOST_FRAMES, MOST_USER_PLACES // places_per_frame))
     steps = np.unique(np.linspace(0, last, min(last + 1, frames)).round().astype(int))
     followed = dreamer.name if dreamer else scene.routed[0]
@@ -54,8 +67,8 @@ def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, An
         maps, shade = _coverage_maps(scene, followed, dreamer, steps)
     else:
         maps, shade = _rain_maps(scene, steps)
-    if scene.town:
-        shade += f" The links are those of “{followed}”."
+    if has_links:
+        shade += f" The links{' and the colours' * scene.world.scheduled} are those of “{followed}”."
     if len(steps) <= last:
         shade += f" Of the episode's {last:,} steps, {len(steps) - 1} are shown."
     return {
@@ -64,7 +77,10 @@ def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, An
         "marks": [f"step {step}, {time_mark(scenario, step)}" for step in steps],
         "maps": maps,
         "scale": scale + shade,
-        "town": scene.town and _town(scene, followed, steps),
+        "buildings": scene.town and _buildings(scene),
+        "followed": _followed(scene, followed, steps) if has_links else None,
+        "goal": scene.world.airspace.goal and shares(np.multiply(scene.world.airspace.goal, scenario.cell_m)),
+        "sectors": sector_directions(scenario).round(3).tolist() if scenario.connected else [],
         "zones": [shares(ring) for ring in geofence_of(scenario).outlines()],
         "pads": shares(np.reshape(scene.world.formation.pads, (-1, 2)) * scenario.cell_m),
         "users": [shares(crowd[~np.isnan(crowd[:, 0])]) for crowd in crowds],
@@ -77,16 +93,15 @@ def _columns(scene: Scene, name: str, steps: np.ndarray) -> dict[str, list[str]]
     flight, settings = scene.flights[name], scene.scenario.flight
     last, measures = len(flight.reward), flight.measures
     reached = np.minimum(steps, last)
-    rates = [f"{rate:.2f}" for rate in measures["rate_mbps"][reached - 1]]
-    ending = _ending(scene, name)
-    columns = {
-        "Mbit/s": [
-            "-" if not step else ending if step > last else rate for step, rate in zip(steps, rates, strict=True)
-        ],
-        "return so far": [f"{total:.2f}" for total in np.r_[0, flight.reward.cumsum()][reached]],
-    }
-    if ending != "-" and steps[-1] == last:
-        columns["Mbit/s"][-1] = ending
+    columns, ending = {}, _ending(scene, name)
+    for key in measures.keys() & {"rate_mbps", "collected", "mean_age", "outage"}:
+        texts = np.array(["-", *(cell(value, SERVICE[key].form) for value in measures[key])], object)[reached]
+        if key in ("rate_mbps", "outage"):  # a UAV that is down has none
+            texts[steps > last] = "-"
+        columns[SERVICE[key].header] = texts.tolist()
+    columns["return so far"] = [f"{total:.2f}" for total in np.r_[0, flight.reward.cumsum()][reached]]
+    if settings.timed or scene.scenario.connected:
+        columns["state"] = [ending if step >= last else "flying" for step in steps]
     if settings.levels > 1:
         altitudes_m = scene.world.airspace.altitude_m[scene.places(name)[reached]]
         columns["altitude (m)"] = [", ".join(f"{own:g}" for own in fleet) for fleet in altitudes_m]
@@ -97,23 +112,33 @@ def _columns(scene: Scene, name: str, steps: np.ndarray) -> dict[str, list[str]]
 
 
 def _ending(scene: Scene, name: str) -> str:
-    """Return a word for how a policy's flight ended, or a dash if its time just ran out."""
+    """Return a word for how a policy's flight ended."""
     measures = scene.flights[name].measures
+    if "arrived" in measures:
+        return "arrived" if measures["arrived"][-1] else "late"
     if "landed" in measures:
         return "landed" if measures["landed"][-1] else "stranded"
-    return "battery spent" if len(scene.flights[name].reward) < scene.scenario.steps else "-"
+    return "battery spent" if len(scene.flights[name].reward) < scene.scenario.steps else "time up"
 
 
 def _key(scene: Scene) -> list[tuple[str, str, str]]:
     """Return the sign, the colour and the meaning of each mark on the maps."""
+    world = scene.world
     marks = [
         ("▲", "#888888", "UAV", True),
-        ("●", "#333333", "user", True),
-        ("●", BLOCKED, "user whose link is blocked", scene.town),
+        ("●", "#333333", "user", world.serves_all),
+        ("●", BLOCKED, "user whose link is blocked", scene.town and world.serves_all),
+        ("Y", "#333333", "mast and its sectors", scene.scenario.connected),
+        ("★", GOAL, "goal", world.airspace.goal),
+        ("—", CLEAR_LINK, "link in use", scene.town or not world.serves_all),
+        ("- -", BLOCKED, "through a building", scene.town),
         ("○", "#000000", "landing site", scene.world.formation.pads),
         ("■", ZONE_TINT, "no-fly zone", geofence_of(scene.scenario).outlines()),
         ("■", BUILDING, "building, the darker the higher", scene.town),
     ]
+    if world.scheduled:
+        marks += [("●", to_hex(VALUES(0.0)), f"user's {scene.value_label}: 0", True)]
+        marks += [("●", to_hex(VALUES(share)), f"{share * scene.most_value:.3g}", True) for share in (0.5, 1.0)]
     return [(sign, colour, meaning) for sign, colour, meaning, shown in marks if shown]
 
 
@@ -131,12 +156,13 @@ def _coverage_maps(
     count = np.clip(COVERAGE_USERS // scene.world.crowd.count, 2, MOST_COVERAGE_MAPS)
     mapped = steps[:: -(-len(steps) // count)]
     truth, shown = true_coverage(scene.moments(name, mapped)), mapped.searchsorted(steps, "right") - 1
-    maps = [_map("The true coverage", truth.colours(truth.maps), shown)]
+    quantity = quantity_of(scene.world)
+    maps = [_map(f"The true {quantity.name}", truth.colours(truth.maps, quantity), shown)]
     if dreamer:
         moments = mapped.clip(max=len(dreamer.observations) - 1).tolist()
-        believed = believed_coverage(dreamer.policy, dreamer.observations, moments)
-        maps.append(_map(f"The coverage that “{name}” believes", truth.colours(believed), shown))
-    return maps, f" Shade: the {LABEL}, from {truth.least:.3g} in white to {truth.most:.3g} in green."
+        believed, *_ = believed_coverage(scene.world, believed_maps(dreamer.policy, dreamer.observations, moments))
+        maps.append(_map(f"The {quantity.name} that “{name}” believes", truth.colours(believed, quantity), shown))
+    return maps, f" Shade: the {quantity.label}, from {truth.least:.3g} in white to {truth.most:.3g} at its deepest."
 
 
 def _map(title: str, pictures: np.ndarray, shown: np.ndarray) -> dict[str, Any]:
@@ -145,18 +171,35 @@ def _map(title: str, pictures: np.ndarray, shown: np.ndarray) -> dict[str, Any]:
     return {"title": title, "strip": _as_url(strip), "shown": shown.tolist()}
 
 
-def _town(scene: Scene, name: str, steps: np.ndarray) -> dict[str, Any]:
-    """The buildings, and a policy's links: in each frame, for each user who is there, its UAV and if it is blocked."""
-    links = [np.column_stack(serving_links(flight))[flight.users.present] for flight in scene.moments(name, steps)]
+def _followed(scene: Scene, name: str, steps: np.ndarray) -> dict[str, Any]:
+    """What a policy's flight makes of the users who are there, in each frame: their links, and any values' colours."""
+    flights, before = scene.moments(name, steps), scene.moments(name, (steps - 1).clip(min=0))
+    followed = {
+        "policy": list(scene.flights).index(name),
+        "links": [_links(*pair) for pair in zip(flights, before, strict=True)],
+        "lines": scene.world.crowd.count <= MOST_LINKS_DRAWN or not scene.world.serves_all,
+    }
+    if scene.world.scheduled:
+        shares = (flight.user_values[0][flight.users.present] / scene.most_value for flight in flights)
+        followed["colours"] = [[to_hex(colour) for colour in VALUES(own)] for own in shares]
+    return followed
+
+
+def _links(flight: Flight, before: Flight) -> list[list[int]]:
+    """For each link in use after a step: the user's number among those who are there, its UAV, and 1 if blocked."""
+    present, used = flight.users.present, flight.users.present
+    if flight.scenario.connected:
+        used = np.arange(len(present)) == flight.gains[:, 0].argmax()
+    elif flight.world.scheduled:
+        used = present & (flight.user_values[0] < before.user_values[0])
+    return np.column_stack([present.cumsum() - 1, *serving_links(flight)])[used].tolist()
+
+
+def _buildings(scene: Scene) -> str:
     shade = roof_shade(scene.town, scene.scenario.cell_m, scene.scenario.flight.altitude_m)
     buildings = Image.new("RGB", shade.size, BUILDING)
-    buildings.putalpha(shade)
-    return {
-        "buildings": _as_url(buildings),
-        "policy": list(scene.flights).index(name),
-        "links": [frame.tolist() for frame in links],
-        "lines": scene.world.crowd.count <= MOST_LINKS_DRAWN,
-    }
+    buildings.putalpha(shade.point(lambda value: value // 2) if scene.scenario.connected else shade)
+    return _as_url(buildings)
 
 
 def _as_url(image: Image.Image) -> str:

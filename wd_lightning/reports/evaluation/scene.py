@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -11,9 +12,12 @@ from matplotlib.axes import Axes
 from wd_lightning.evaluation.baselines import REFERENCE
 from wd_lightning.evaluation.results import Results
 from wd_lightning.reports.evaluation.coverage import has_coverage
-from wd_lightning.reports.maps import draw_buildings
+from wd_lightning.reports.maps import draw_buildings, draw_values
 from wd_lightning.reports.style import styles
+from wd_lightning.reports.words import value_words
 from wd_lightning.sim.flight import Flight
+
+MOST_ROUTES = 20
 
 
 class Scene:
@@ -21,6 +25,7 @@ class Scene:
 
     def __init__(self, results: Results) -> None:
         assert results.simulated
+        self.results = results
         self.world, self.scenario = results.simulated.world, results.simulated.world.scenario
         self.drawn = results.simulated.draw(results.seeds[:1]).select(0)
         self.town = self.world.town_of(self.drawn)
@@ -30,13 +35,40 @@ class Scene:
         self.routed = [
             name
             for name in self.flights
-            if name in (results.shown, *results.policies, *results.chosen, best, "distance_only")
+            if name in (results.shown, *results.policies, *results.chosen, best, "distance_only", "straight")
         ]
         """The policies whose routes are on the map."""
         self.styles: dict[str, dict[str, Any]] = styles(
             [*self.routed, *(n for n in self.flights if n not in self.routed)]
         )
         self.steps = max(len(self.flights[name].reward) for name in self.routed)
+
+    def other_routes_m(self) -> np.ndarray | None:
+        """Return the first policy's next crossings, (2, steps + 1, episodes), if they are over this same map."""
+        world, simulated, seeds = self.world, self.results.simulated, self.results.seeds[1:MOST_ROUTES]
+        same_map = world.crowd.given is not None and not (world.towns.renewed or self.scenario.channel.shadowing)
+        if not (simulated and seeds and self.scenario.connected and same_map):
+            return None
+        flown = self.results.records[self.routed[0]].measures["place"][:, 1:MOST_ROUTES, 0]
+        places = np.vstack([simulated.draw(seeds).start, flown])
+        return np.array([world.airspace.x[places], world.airspace.y[places]]) * self.scenario.cell_m
+
+    @cached_property
+    def most_value(self) -> float:
+        """The top of the colour scale of the users' values: the most data of any, or the first policy's peak age."""
+        peak_age = self.flights[self.routed[0]].measures.get("peak_age", 0)
+        return float(max(np.max(self.drawn.user_values[0]), np.max(peak_age), 1e-9))
+
+    @property
+    def value_label(self) -> str:
+        """Of that scale."""
+        objective = self.scenario.reward.objective
+        return value_words(objective) + " (Mbit)" * (objective == "collect")
+
+    def draw_values(self, axes: Axes, flight: Flight) -> Any:
+        """Colour each user by its data left or its age at a moment of a flight, and return the marks."""
+        users_m = np.array([flight.users.x, flight.users.y]) * self.scenario.cell_m
+        return draw_values(axes, users_m, flight.user_values[0], 0, self.most_value)
 
     def replay(self, name: str) -> Iterator[Flight]:
         """Fly a policy's actions again, and yield the flight as it is at the start and after each step."""

@@ -8,7 +8,7 @@ from tabulate import tabulate
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
 from wd_lightning.reports.site.text import log_scores
-from wd_lightning.reports.words import SERVICE, Cells, cell, info_table, row_name, top_of_gap
+from wd_lightning.reports.words import SERVICE, Cells, cell, gap_in_words, info_table, row_name
 
 SCORE_COLUMNS = {
     "mean_return": ("return", ".2f"),
@@ -21,6 +21,12 @@ SCORE_COLUMNS = {
 SERVICE_COLUMNS = {key: (measure.header, measure.form) for key, measure in SERVICE.items()} | {
     "forbidden": ("forbidden", ".1%"),
     "decision_ms": ("ms a decision", ".2f"),
+}
+OUTCOMES = {
+    "collected": "It collected {} of the data.",
+    "mean_age": "The users' mean age was {} steps.",
+    "arrived": "It arrived in {} of its flights.",
+    "outage": "Its link was out for {} of the time.",
 }
 ERROR_COLUMNS = {
     "mean": ("mean", ".4f"),
@@ -62,9 +68,11 @@ def headline(summary: Mapping[str, Any]) -> str:
     episodes = f"{summary['episodes']:,} episodes" if summary["episodes"] > 1 else "one episode"
     text = f"“{summary['policy']}” earned a mean return of {cell(summary['mean_return'], '.2f')} in {episodes}."
     if summary.get("gap_closed") is not None:
-        return f"{text} That is {summary['gap_closed']:z.1%} of the way from a random flight to {top_of_gap(summary)}."
-    if "random" in summary["baselines"] and summary["policy"] != "random":
-        return f"{text} Random actions earned {cell(summary['baselines']['random'], '.2f')}."
+        text += f" That is {summary['gap_closed']:z.1%} of the way {gap_in_words(summary)}."
+    elif "random" in summary["baselines"] and summary["policy"] != "random":
+        text += f" Random actions earned {cell(summary['baselines']['random'], '.2f')}."
+    for key in [key for key in OUTCOMES if key in summary]:
+        text += " " + OUTCOMES[key].format(cell(summary[key], SERVICE[key].form))
     return text
 
 

@@ -5,7 +5,7 @@ const side = pens[0].canvas.width;
 const rows = document.querySelectorAll("tr.policy");
 const load = (url) => Object.assign(new Image(), { src: url });
 const strips = flight.maps.map((map) => load(map.strip));
-const buildings = flight.town ? [load(flight.town.buildings)] : [];
+const buildings = flight.buildings ? [load(flight.buildings)] : [];
 const [CLEAR, BLOCKED] = ["#444444", "#B2182B"];
 const pixel = ([x, y]) => [x * side, (1 - y) * side];
 let timer = null;
@@ -34,10 +34,10 @@ function drawRoute(pen, route, colour, label) {
 }
 
 function drawLinks(pen, frame, users) {
-  const vehicles = flight.policies[flight.town.policy].routes.map((route) => route[frame]);
-  flight.town.links[frame].slice(0, users.length).forEach(([vehicle, blocked], user) => {
+  const vehicles = flight.policies[flight.followed.policy].routes.map((route) => route[frame]);
+  flight.followed.links[frame].filter(([user]) => user < users.length).forEach(([user, vehicle, blocked]) => {
     if (blocked) dot(pen, users[user], users.length > 100 ? 4 : 9, BLOCKED);
-    if (!flight.town.lines) return;
+    if (!flight.followed.lines) return;
     pen.beginPath();
     [users[user], vehicles[vehicle]].forEach((end) => pen.lineTo(...pixel(end)));
     Object.assign(pen, { strokeStyle: blocked ? BLOCKED : CLEAR, lineWidth: 1.5 });
@@ -45,6 +45,35 @@ function drawLinks(pen, frame, users) {
     pen.stroke();
   });
   pen.setLineDash([]);
+}
+
+function drawGoal(pen) {
+  const [x, y] = pixel(flight.goal);
+  pen.beginPath();
+  for (let corner = 0; corner < 10; corner++) {
+    const [radius, angle] = [corner % 2 ? 9 : 22, corner * Math.PI / 5];
+    pen.lineTo(x + radius * Math.sin(angle), y - radius * Math.cos(angle));
+  }
+  pen.closePath();
+  Object.assign(pen, { fillStyle: "#F0E442", strokeStyle: "black", lineWidth: 1.5 });
+  pen.fill();
+  pen.stroke();
+}
+
+function drawUsers(pen, users, colours) {
+  const radius = (users.length > 100 ? 2 : 5) * (colours ? 2 : 1);
+  users.forEach((user, number) => {
+    dot(pen, user, radius, "#333");
+    if (colours?.[number]) dot(pen, user, 0.85 * radius, colours[number]);
+    const [x, y] = pixel(user);
+    pen.beginPath();
+    for (const [east, north] of flight.sectors) {
+      pen.moveTo(x, y);
+      pen.lineTo(x + 20 * east, y - 20 * north);
+    }
+    Object.assign(pen, { strokeStyle: "#333", lineWidth: 4 });
+    pen.stroke();
+  });
 }
 
 function drawMap(pen, number, frame) {
@@ -62,8 +91,9 @@ function drawMap(pen, number, frame) {
   }
   pen.fill("evenodd");
   flight.pads.forEach((pad) => { dot(pen, pad, 13, "black"); dot(pen, pad, 11, "white"); });
-  if (flight.town && number === 0 && ticked(flight.town.policy)) drawLinks(pen, frame, users);
-  users.forEach((user) => dot(pen, user, users.length > 100 ? 2 : 5, "#333"));
+  if (flight.goal) drawGoal(pen);
+  if (flight.followed && number === 0 && ticked(flight.followed.policy)) drawLinks(pen, frame, users);
+  drawUsers(pen, users, flight.followed?.colours?.[frame]);
   flight.policies.filter((_, policy) => ticked(policy)).reverse().forEach((policy) => {
     policy.routes.forEach((route, vehicle) => {
       drawRoute(pen, route.slice(0, frame + 1), policy.colour, policy.routes.length > 1 ? vehicle + 1 : "");
