@@ -88,15 +88,21 @@ class Landing(nn.Module):
             return
         crash = (reward < ordinary.min() - CRASH_DEVIATIONS * ordinary.std(correction=0))[:, None]
         self.has_crashed |= (ended & crash).any()
-        safe = ended & ~crash
-        self._fit_pads(after.position[safe], before.position[flew & (age == 0)], lattice)
+        ends, starts = after.position[ended & ~crash], before.position[flew & (age == 0)]
 
-        # Any action ends a flight whose time is up, so only those with time to spare tell of it.
-        at_pad = (before.position[..., None, :] - self.known_pads()).abs().lt(lattice.strides[:2] / 2).all(-1).any(-1)
-        telling = flew & at_pad & (self.steps_left(before.own, age + 1) > 2)
+        # Any action ends a flight whose time is up, so only those with time to spare tell which one lands.
+        telling = flew & (self.steps_left(before.own, age + 1) > 2)
+        telling[telling.clone()] = _is_among(before.position[telling], ends, lattice)
         taken = (action[..., None] == torch.arange(len(self.lands), device=action.device)) & telling[..., None]
-        tries, ends = taken.sum((0, 1)), (taken & ended[..., None]).sum((0, 1))
-        self.lands.copy_(torch.where(tries > 0, 2 * ends > tries, self.lands) & ~lattice.steps[:, :2].any(-1))
+        tries, landings = taken.sum((0, 1)), (taken & ended[..., None]).sum((0, 1))
+        self.lands.copy_(torch.where(tries > 0, 2 * landings > tries, self.lands) & ~lattice.steps[:, :2].any(-1))
+
+        # A mask that refuses to land in some places says where the pads are.
+        offered = (before.allowed[..., self.lands] > 0.5).any(-1) if before.allowed.shape[-1] else flew
+        if self.lands.any() and (flew & ~offered).any():
+            self._keep_pads(before.position[flew & offered])
+        else:
+            self._infer_pads(ends, starts, after.position[ended & crash], lattice)
 
     def _fit_clocks(self, change: Tensor, action: Tensor, lattice: Lattice) -> None:
         """From what (steps,) actions did to the vehicles, (steps, 2 + status)."""
@@ -108,17 +114,18 @@ class Landing(nn.Module):
         most = effects.amin(0) * (effects < 0).all(0) + effects.amax(0) * (effects > 0).all(0)
         self.drain.copy_(most * steady)
 
-    def _fit_pads(self, ends: Tensor, starts: Tensor, lattice: Lattice) -> None:
-        """From where flights safely ended, and where they began, each (flights, 2)."""
-        stride = lattice.strides[:2]
-        if not len(ends):
-            if self.has_crashed and not len(self.known_pads()):  # a flight may be meant to end where it began
-                self._keep_pads(starts)
+    def _infer_pads(self, ends: Tensor, starts: Tensor, crashes: Tensor, lattice: Lattice) -> None:
+        """From where flights safely ended, where they began, and where they crashed, each (flights, 2)."""
+        if not (len(ends) or self.has_crashed):
             return
-        neighbours = ((ends[:, None] - torch.cat([ends, starts])).abs() < 1.5 * stride).all(-1).sum(1) - 1
-        self.forget()
-        if self.has_crashed or (neighbours == 0).float().mean() <= MOST_SCATTERED:
-            self._keep_pads(ends)
+        near = ((ends[:, None] - torch.cat([ends, starts])).abs() < 1.5 * lattice.strides[:2]).all(-1)
+        if not self.has_crashed and (near.sum(1) == 1).float().mean() > MOST_SCATTERED:
+            self.forget()
+            return
+        # A vehicle keeps to the pads that it knows. If those are where flights begin, the other starts may be pads too.
+        if 2 * near[:, len(ends) :].any(1).sum() >= len(ends):
+            ends = torch.cat([ends, starts[~_is_among(starts, crashes, lattice)]])
+        self._keep_pads(ends)
 
     def _keep_pads(self, places: Tensor) -> None:
         """The commonest of the places, (flights, 2)."""
@@ -126,3 +133,8 @@ class Landing(nn.Module):
         places = places[counts.argsort(descending=True, stable=True)][:MOST_PADS]
         self.pads[: len(places)] = places
         self.pad_count.fill_(len(places))
+
+
+def _is_among(places: Tensor, others: Tensor, lattice: Lattice) -> Tensor:
+    """(places,): whether each of (places, 2) is on the node of any of the (others, 2)."""
+    return ((places[:, None] - others).abs() < lattice.strides[:2] / 2).all(-1).any(-1)

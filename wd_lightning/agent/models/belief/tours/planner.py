@@ -171,8 +171,8 @@ class Tours:
         barred = FAR * (closed & ~stays).float()
 
         own = torch.cat([places, seen.own[:, :1, 2:].expand(-1, ground.size, -1)], -1)
-        users = Links.of(seen.own[:, :1], seen.users[:, :1], known.time).user[:, :, :, None]
-        gains = self.gains.moments(Links(own[:, None, None], users, known.time[..., None, None] + 1), known.terms)
+        links = Links.of(own, seen.users[:, :1].expand(-1, ground.size, -1, -1), known.time)  # each node as a vehicle
+        gains = each(lambda part: part.mT[:, None], self.gains.moments(links, known.terms))
         rates = self.reward.link_rates(gains, start.present)[:, 0]
 
         # A step on the way to a user costs the share of its best rate that is missed there.
