@@ -167,7 +167,7 @@ class Harvest(gym.Env):
         return np.array(rows, np.float32).reshape(self.observation_space.shape)
 
 
-def score(policy, make, episodes, first_seed=FIRST_SCORED_SEED, at_once=50):
+def score(policy, make, episodes, first_seed=FIRST_SCORED_SEED, at_once=250):
     """The paper's measure, in percent: the share collected, counted only if all land. `policy` has SB3's `predict`."""
     results = []
     for first in range(0, episodes, at_once):

@@ -24,9 +24,9 @@ MAX_SIDE = 256
 """Over a lattice with more nodes along a side, no flights are imagined."""
 FIRST_ROUNDS = 4
 """Of the search, at an episode's start. Later it goes on for one round at a time."""
-SPARE_STEPS = 3
+SPARE_STEPS = 2
 """A vehicle that has ever crashed keeps so many in hand, for walls that it has not met and for teammates in its way."""
-CHARTED_LINKS = 150_000
+CHARTED_LINKS = 500_000
 """Episodes are planned in parts of about so many nodes × users."""
 
 
