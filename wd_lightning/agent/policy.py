@@ -179,6 +179,9 @@ class Policy:
         policy acts and not the kept one, since it must meet its own mistakes.
         """
         state, actions = self.observe(observations, memory), np.array(forced)
+        if learning and self.routed and isinstance(self.model, BeliefModel):  # no random move may make a flight late
+            actions = np.where(self.model.is_late(state).cpu().numpy(), GREEDY, actions)
+            forced = actions.tolist()
         if GREEDY in forced:
             acting = self if learning else self.acting
             chosen, state = acting.choose(state, acting.plans, learning=learning)

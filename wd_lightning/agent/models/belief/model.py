@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wd_lightning.agent.layers import normal, restrict
+from wd_lightning.agent.layers import normal
 from wd_lightning.agent.layout import Layout, Observation
 from wd_lightning.agent.models.belief.gains import GainModel, States
-from wd_lightning.agent.models.belief.goal.goal import Goal, first_best
+from wd_lightning.agent.models.belief.goal.goal import Goal
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import Links
 from wd_lightning.agent.models.belief.lookahead import FEATURES, Belief, Lookahead
@@ -228,16 +228,22 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
             declared = seen.allowed > 0.5
             allowed = declared & (allowed | ~(declared & allowed).any(-1, keepdim=True))
         if self.goal and not self.goal.leads:
-            allowed = self.goal.keep_time(seen.own, state.memory.time, allowed)
+            allowed = self.goal.approach.keep_time(seen.own, state.memory.time, allowed)
         return allowed.flatten(0, 1)
 
-    def route(self, state: State, allowed: Tensor, exploring: bool) -> Tensor:
+    def is_late(self, state: State) -> Tensor:
+        """(decisions,): whether a training flight must keep to its route, if it is to reach the goal in time."""
+        assert self.goal
+        return self.goal.approach.is_late(self.layout.split(state.observation).own, state.memory.time).flatten()
+
+    def route(self, state: State, allowed: Tensor, learning: bool) -> Tensor:
         """(decisions,): of the `allowed` actions, that which begins the best route to the goal."""
         assert self.goal
         (name, part), belief = TRAIL, state.memory
-        trail = belief.terms[name][part] if name in belief.terms else None
-        values = self.goal.action_values(self.layout.split(state.observation).own, belief.time, trail, exploring)
-        return first_best(restrict(values, allowed))
+        own = self.layout.split(state.observation).own
+        trail = belief.terms[name][part] if name in belief.terms else own.new_zeros(len(own), *self.goal.trail_shape)
+        time = belief.time.expand(own.shape[:2]).reshape(-1, 1)
+        return self.goal.approach.choose(own.flatten(0, 1), time, trail.flatten(0, 1), allowed, learning)
 
     def reward_map(self, state: State, gamma: float) -> RewardMap:
         """Over the window around each vehicle, with the others taken to stay."""

@@ -106,6 +106,11 @@ class PlaceMap(nn.Module):
     def grid(self) -> Grid:
         return Grid(self.corner, self.pitch, tuple(self.table.shape[:3]))
 
+    @property
+    def fine_length(self) -> float:
+        """The correlation length of the fine part, in nodes."""
+        return float(_Kernel.of(self.logs.cpu(), max(self.grid.shape)).fine_length)
+
     def forward(self, places: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the deviation, each (...), at places, (..., 3), as `Lattice.coordinates` gives them."""
         mean, deviation = self.grid.read(self.table.flatten(0, 2), places).unbind(-1)
@@ -145,7 +150,7 @@ class _Kernel(NamedTuple):
     @classmethod
     def of(cls, logs: Tensor, side: int) -> "_Kernel":
         """From the logs of the parameters over their first guesses, in an area with so many nodes along its side."""
-        return cls(*(logs.exp() * torch.tensor([0.6, 0.3, 0.1, side / 20, side / 8, side / 20])))
+        return cls(*(logs.exp() * logs.new_tensor([0.6, 0.3, 0.1, side / 20, side / 8, side / 20])))
 
     def between(self, ours: Tensor, theirs: Tensor) -> Tensor:
         """(n, a, b): the covariances of the nodes in the cells (n, a, 3) with those in the cells (n, b, 3)."""
