@@ -25,6 +25,7 @@ UNSENSED = (
     "flight.area_file",
     "flight.clearance_m",
     "fleet.leakage_db",
+    "masts.",
     "weather.rain_mm_h",
 )
 HARMLESS = ("subcarriers", "bandwidth_hz", "shadowing", "spots", "stranding_penalty")

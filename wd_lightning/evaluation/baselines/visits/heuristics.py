@@ -38,7 +38,7 @@ Merit = Callable[[Options], np.ndarray]
 
 def nearness(options: Options) -> np.ndarray:
     """Of each user's best spot that there is time for. By distance, that is the one nearest to the user."""
-    best = (options.steps_there >= 1).argmax(axis=-1, keepdims=True)
+    best = (options.link_mbit * (options.steps_there >= 1)).argmax(axis=-1, keepdims=True)
     return (np.arange(options.steps.shape[-1]) == best) / options.steps
 
 
@@ -60,7 +60,7 @@ def age_per_step(options: Options) -> np.ndarray:
 
 
 def visitor(merit: Merit, by_distance: bool = False) -> Callable[[World, Sequence[int]], Controller]:
-    """The baseline that follows a merit. With `by_distance`, it knows only the mean link of each length."""
+    """The baseline that follows a merit. With `by_distance`, it expects the mean link of each length."""
     return lambda world, seeds: Visitor(world, merit, by_distance)
 
 
@@ -74,6 +74,8 @@ class Visitor:
         step = int(flight.step.max())
         if step == 0 or (step % LOOK_EVERY == 0 and changes_in_time(self.world)):
             self.spots = self._look(flight, step)
+        if self.by_distance:
+            self._listen(flight)
         options = self._options(flight)
         waiting = self.world.objective.waiting(flight.user_values.T) & flight.users.present.T
         merits = self.merit(options) * (waiting[..., None] & (options.steps_there >= 1))
@@ -90,6 +92,13 @@ class Visitor:
             drawn = flight.drawn.select(episode).since(step).until(1)
             found.append(best_spots(self.world, drawn, link_maps(self.world, drawn, self.by_distance)))
         return Spots(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _listen(self, flight: Flight) -> None:
+        """Where a UAV is, it hears the true links. So it does not wait for ever behind a wall."""
+        heard_mbit = flight.scenario.step_s * np.nan_to_num(self.world.link_mbps(flight.gains))
+        for own, place in enumerate(flight.place):
+            here = (self.spots.place == place[:, None, None]) & flight.aloft[own][:, None, None]
+            np.copyto(self.spots.link_mbit, heard_mbit[:, own].T[..., None], where=here)
 
     def _options(self, flight: Flight) -> Options:
         scenario, (places, link_mbit) = flight.scenario, self.spots

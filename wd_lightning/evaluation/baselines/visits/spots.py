@@ -44,7 +44,8 @@ def link_maps(world: World, drawn: Realisation, by_distance: bool = False) -> np
 def best_spots(world: World, drawn: Realisation, maps: np.ndarray) -> Spots:
     """(moments, users, spots), of the places that one episode's UAVs can fly to, from its `link_maps`."""
     places = np.flatnonzero(ways_of(world)[0].steps(drawn.start[0], np.arange(maps.shape[1])) < NO_WAY)
-    link_mbit, count = maps[:, places].swapaxes(1, 2), min(SPOTS, len(places))
-    best = np.argpartition(-link_mbit, count - 1)[..., :count]
-    best = np.take_along_axis(best, np.argsort(-np.take_along_axis(link_mbit, best, -1)), -1)
-    return Spots(places[best], np.take_along_axis(link_mbit, best, -1))
+    count = min(SPOTS, len(places))
+    best = np.array([places[np.argpartition(-moment[places].T, count - 1)[:, :count]] for moment in maps])
+    link_mbit = np.take_along_axis(maps.swapaxes(1, 2), best, -1)
+    order = np.argsort(-link_mbit)
+    return Spots(np.take_along_axis(best, order, -1), np.take_along_axis(link_mbit, order, -1))
