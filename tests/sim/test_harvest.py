@@ -153,6 +153,7 @@ def test_a_scheduled_plugin_is_given_every_uavs_links_and_has_a_reference(monkey
             r"`serve` gave a reward of shape \(1,\)",
         ),
         ({"serve": lambda _, links, values, present: (links.sum((-1, -2)), values * np.nan)}, "`serve` gave .* NaN"),
+        ({"user_values": 0}, "a Scheduled objective keeps values"),
         ({"waiting": lambda _, values: values > 0}, "`waiting` gave flags of shape"),
         ({"waiting": lambda _, values: values[..., 0]}, "`waiting` gave float64"),
         ({"waiting": lambda _, values: values[..., 0].astype(bool)}, "`waiting` raised .* works for NumPy"),

@@ -126,6 +126,11 @@ class CheckedScheduled(CheckedObjective, Scheduled):
 
     method = "serve"
 
+    def __init__(self, kind: type[Objective], settings: RewardSettings) -> None:
+        super().__init__(kind, settings)
+        if not self.user_values:
+            raise UserError(f"{self.name}: a Scheduled objective keeps values, so user_values should be at least 1")
+
     def serve(self, link_mbit: Array, values: Array, present: Array) -> tuple[Array, Array]:
         return self._earn(link_mbit, values, present, (*link_mbit.shape[:-2], link_mbit.shape[-1]))
 
