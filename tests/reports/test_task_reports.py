@@ -17,7 +17,6 @@ from wd_lightning.reports.evaluation.player import player_data
 from wd_lightning.reports.evaluation.scene import Scene
 from wd_lightning.reports.evaluation.text import headline, tables
 from wd_lightning.reports.glossary import ROWS
-from wd_lightning.reports.words import row_name
 
 HARVEST = {"scenario.grid_size": 12, "scenario.steps": 10, "scenario.users.count": 3}
 CROSSING = {"scenario.grid_size": 10, "scenario.steps": 12, "scenario.flight.goal_m": [400, 400]}
@@ -34,7 +33,7 @@ def crossing():
 
 
 def test_every_baseline_is_explained():
-    assert {row_name(name, {}) for name in BASELINES} <= ROWS.keys()
+    assert BASELINES.keys() <= ROWS.keys()
 
 
 @pytest.mark.usefixtures("unrendered")

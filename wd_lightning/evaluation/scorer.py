@@ -194,7 +194,7 @@ class Scorer:
             tick(name, 0)
             parts = iter(np.split(record.action, range(ENVS_AT_ONCE, len(self.seeds), ENVS_AT_ONCE), axis=1))
             again = self._play(name, self.make_env, lambda *_: playback(next(parts)), silent)  # noqa: B023
-            if np.allclose(again.returns, record.returns):
+            if np.allclose(again.returns, record.reward.sum(axis=0)):
                 flown[name] = again
         return flown
 

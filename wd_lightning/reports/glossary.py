@@ -46,8 +46,8 @@ ROWS = {
     "optimum": "the best flight in hindsight. No policy can do better",
     "upper bound": "the best return in hindsight if the battery's limit is relaxed. It is no flight, and may be out of "
     "any policy's reach",
-    "best_response (reference)": "the best flight that a search with the true physics found. It is not an optimum, and "
-    "a policy may beat it",
+    "best_response": "the reference, which is the best flight that a search with the true physics found. "
+    "It is not an optimum, and a policy may beat it",
 }
 
 
@@ -60,6 +60,7 @@ def explained(tables: Sequence[Cells], gap: str) -> list[tuple[Cells, dict[str, 
     rows, found = dict(ROWS), []
     for table in tables:
         meanings = {header: columns.pop(header) for header in table[0] if header in columns}
-        meanings |= {name: rows.pop(name) for name, *_ in table[1:] if name in rows}
+        names = [name.partition(" (")[0] for name, *_ in table[1:]]  # a swept arm's value follows its name
+        meanings |= {name: rows.pop(name) for name in names if name in rows}
         found.append((table, meanings))
     return found

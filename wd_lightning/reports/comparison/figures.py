@@ -72,7 +72,7 @@ def _plot(
                 va="center",
                 size=7,
             )
-        if len(levels) == 2:  # a few flights into a corner must not flatten the range that matters
+        if len(levels) == 2 and "random" in levels:  # a few flights into a corner must not flatten the rest
             random, best = levels.values()
             axes.set_ylim(bottom=max(axes.get_ylim()[0], random - 2 * (best - random)))
         axes.set(**labels)
@@ -107,6 +107,8 @@ def _measures(arms: Sequence[ArmRuns], keys: Sequence[str]) -> Figure:
             errors = np.abs([centre - low, high - centre])
             axes.errorbar(centre, range(len(arms)), xerr=errors, fmt="o", color=COLOURS[0], ms=3, lw=0.8, capsize=2)
             axes.set(xlabel=MEASURES[key].label, ylim=(len(arms) - 0.5, -0.5))
+            if MEASURES[key].factor == 100:
+                axes.set_xlim(*np.clip(axes.get_xlim(), -1, 101))
             axes.set_yticks(range(len(arms)), names)
             axes.grid(color="0.9", linewidth=0.5)
     return figure
