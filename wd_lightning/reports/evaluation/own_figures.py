@@ -97,10 +97,10 @@ class LearnedMap(NamedTuple):
 
     def figure(self) -> Figure:
         """Draw a row of maps for each moment. A column has one colour scale."""
-        structure, vehicle = self.track.structure, "the vehicle" if self.track.routes.shape[2] == 1 else "vehicle 1"
+        structure = self.track.structure
         scales = {
-            "reward": (f"expected reward, with {vehicle} there", COVERAGE),
-            "strongest_gain_db": ("expected signal of the strongest user (dB)", pale("Oranges")),
+            "reward": ("expected reward" + ", with vehicle 1 there" * (structure.vehicles > 1), COVERAGE),
+            "strongest_gain_db": ("strongest expected signal (dB)", pale("Oranges")),
             "link_std_db": ("deviation of a link's signal (dB)", pale("Purples")),
         }
         if any(believed.reward_std.any() for believed in self.maps.values()):
