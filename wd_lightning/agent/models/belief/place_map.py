@@ -119,17 +119,18 @@ class PlaceMap(nn.Module):
     def forget(self) -> None:
         self.table = self.corner.new_zeros(1, 1, 1, 2)
 
-    def fit(self, places: Tensor, values: Tensor, grid: Grid) -> None:
-        """Learn the kernel by marginal likelihood, and tabulate the posterior. The work is done on the CPU.
+    def fit(self, places: Tensor, values: Tensor, grid: Grid, guesses: Tensor | None = None) -> None:
+        """Learn the kernel by marginal likelihood, and tabulate the posterior. The arguments are on the CPU.
 
         Args:
             places: (n, 3), where each of one or more readings was taken.
             values: (n,), the readings.
             grid: the table's nodes, as from `Grid.over`.
+            guesses: (n,), of each reading without its noise, from something else that was measured there.
         """
         device = self.table.device
         with torch.device("cpu"):
-            known, mean, spread = _Readings.at_nodes(grid, places.cpu(), values.cpu())
+            known, mean, spread = _Readings.at_nodes(grid, places, values, guesses)
             logs = known.likeliest(self.logs.cpu(), max(grid.shape))
             table = known.posterior(_Kernel.of(logs, max(grid.shape)), grid) * spread + torch.tensor([mean, 0.0])
         self.table, self.logs = table.view(*grid.shape, 2).to(device), logs.to(device)
@@ -172,17 +173,27 @@ class _Readings(NamedTuple):
     """(known,): the variance of each."""
 
     @classmethod
-    def at_nodes(cls, grid: Grid, places: Tensor, values: Tensor) -> tuple["_Readings", float, float]:
+    def at_nodes(
+        cls, grid: Grid, places: Tensor, values: Tensor, guesses: Tensor | None
+    ) -> tuple["_Readings", float, float]:
         """Also gives the prior mean and the spread."""
         nodes, group, counts = grid.nearest(places).unique(return_inverse=True, return_counts=True)
         cells, means = grid.cells()[nodes], group.bincount(values.double()).float() / counts
+        # The noise shows where a node was read again. Each such node counts once.
+        again, least = counts > 1, 1e-12 + 1e-8 * float(means.square().mean())
+        scatter = (group.bincount((values - means[group]).square()) / (counts - 1))[again]
+        noise = (scatter.sum() + 0.1 * means.var(correction=0) + least) / (again.sum() + 1) / counts
+        if guesses is not None and again.any():
+            # A guess is one more reading, whose variance is what it misses by beyond the readings' own noise.
+            guessed = group.bincount(guesses.double()).float() / counts
+            missed = ((means - guessed)[again].square() - scatter / counts[again]).mean()
+            weight = noise / (noise + missed.clamp(min=0.1 * float(guessed.var(correction=0)) + least))
+            means, noise = means.lerp(guessed, weight), noise * (1 - weight)
         # Flights keep to good places. So that those do not set the prior, each tile with a reading counts once.
         _, tile, sizes = grid.number(cells // TILE).unique(return_inverse=True, return_counts=True)
         mean = float((tile.bincount(means) / sizes).mean())
-        spread = max(float((means - mean).square().mean().sqrt()), 1e-4 * abs(mean), 1e-12)
-        # The noise shows where a node was read again.
-        noise = (((values - means[group]) / spread).square().sum() + 0.1) / (len(values) - len(nodes) + 1)
-        return cls(cells.float(), (means - mean) / spread, noise / counts + 1e-3), mean, spread
+        spread = (float((means - mean).square().mean()) + least) ** 0.5
+        return cls(cells.float(), (means - mean) / spread, noise / spread**2 + 1e-3), mean, spread
 
     def _near(self, centres: Tensor, count: int) -> Tensor:
         """(centres, count or fewer): the rows that are nearest to each of the cells `centres`."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from wd_lightning.agent.layout import Layout, Observation
 from wd_lightning.agent.models.belief.goal.approach import CLOSED_COST, HASTES, REACH, TRAIL, Approach, Routes, extended
 from wd_lightning.agent.models.belief.goal.routes import MoveCosts, Network
-from wd_lightning.agent.models.belief.goal.steps import Steps
+from wd_lightning.agent.models.belief.goal.steps import COLUMNS, Steps, from_signals, summary
 from wd_lightning.agent.models.belief.goal.survey import interest
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.place_map import SNAP, Grid, PlaceMap
@@ -34,8 +34,9 @@ class Goal(nn.Module):
     effects: Tensor
     """(actions, 3)"""
     scales: Tensor
-    """(actions,): this and `extras` are the `RewardForm`'s."""
+    """(actions,): this, `extras` and `progress` are the `RewardForm`'s."""
     extras: Tensor
+    progress: Tensor
     best_reward: Tensor
     """That a place is known to have. No place is taken to be better."""
     closed: Tensor
@@ -51,8 +52,14 @@ class Goal(nn.Module):
     def __init__(self, layout: Layout, actions: int) -> None:
         super().__init__()
         self.layout, self.map = layout, PlaceMap()
-        shapes = {"steps": (0, 13 + actions), "effects": (actions, 3), "scales": (actions,), "extras": (actions,)}
-        for name, shape in (shapes | {"starts": (0, 3), "best_reward": (), "radius": (), "time_limit": ()}).items():
+        shapes: dict[str, tuple[int, ...]] = {
+            "steps": (0, COLUMNS + actions),
+            "effects": (actions, 3),
+            "scales": (actions,),
+            "extras": (actions,),
+        }
+        shapes |= {"starts": (0, 3)} | dict.fromkeys(("progress", "best_reward", "radius", "time_limit"), ())
+        for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
         self.register_buffer("closed", torch.zeros(1, dtype=torch.bool))
         self.trail_shape = (layout.structure.vehicles, TRAIL, 4 + actions)
@@ -98,6 +105,15 @@ class Goal(nn.Module):
         """The vehicles' trails, (n, *trail_shape), after one more observation."""
         return extended(trail, self.lattice.coordinates(seen.own), self._allowed(seen))
 
+    def place_reward(self, own: Tensor) -> Tensor:
+        """(...): the expected reward of a vehicle at an x, y and status, (..., 2 + status), before its move's part."""
+        return self.map(self.lattice.coordinates(own))[0]
+
+    def move_reward(self, before: Tensor, after: Tensor, action: Tensor) -> Tensor:
+        """(...): what an action, (...), that leads from `before` to `after`, (..., 2 + status), adds to that."""
+        progress = self.progress * (self._distance(before) - self._distance(after))
+        return (self.scales[action] - 1) * self.place_reward(after) + self.extras[action] + progress
+
     def record(self, batch: Episodes) -> None:
         """Keep each run's last step, which is new. A fleet's vehicles are each given the team's reward."""
         seen = self.layout.split(batch.observation[:, -2:])
@@ -107,7 +123,9 @@ class Goal(nn.Module):
         reward, terminated, number, episode = (
             part[:, -1:].expand_as(action) for part in (batch.reward, batch.terminated, batch.age + 1, batch.episode)
         )
-        new = Steps(before, after, distances, action, reward, terminated, number, episode, allowed)
+        new = Steps(
+            before, after, distances, summary(seen.measured[:, 1]), action, reward, terminated, number, episode, allowed
+        )
         self.steps = torch.cat([self.steps, each(lambda part: part.flatten(0, 1), new).packed()])[-MOST_STEPS:].clone()
 
     def fit(self) -> None:
@@ -127,7 +145,8 @@ class Goal(nn.Module):
             missed = (steps.after - steps.before - lattice.effects[steps.action]) / lattice.strides
             usable = timely & ~steps.terminated & (missed.abs().amax(1) < 0.5)
             if usable.any():
-                self.closed = steps.closed(grid, lattice, steps.terminated & timely & ~arrived).to(device)
+                crashed = steps.terminated & ~arrived & (steps.number < steps.number.max())
+                self.closed = steps.closed(grid, lattice, crashed).to(device)
                 self.starts = starts.to(device)
                 self._fit_rewards(steps.where(usable), steps.where(arrived), grid, lattice)
         self._find_routes()
@@ -148,11 +167,13 @@ class Goal(nn.Module):
             # A bonus on arrival is taken to be what the last steps earn over those to the places nearest to them.
             nearest = torch.cdist(arrivals.after[-100:], steps.after).argmin(1)
             last = last - (last[-100:] - rewards[nearest]).mean()
-        self.map.fit(torch.cat([steps.after, arrivals.after]), torch.cat([rewards, last]), grid)
+        read, values = each(lambda *parts: torch.cat(parts), steps, arrivals), torch.cat([rewards, last])
+        self.map.fit(read.after, values, grid, from_signals(read.signals, values))
         mean, deviation = self.map(steps.after.to(self.effects.device))
         self.best_reward.copy_((mean - deviation).max().clamp(max=float(rewards.max())))
         self.scales.copy_(form.scales)
         self.extras.copy_(form.extras)
+        self.progress.fill_(form.progress)
 
     def _find_routes(self) -> None:
         """They follow from the saved tensors and the structure, so another goal gets its own."""

@@ -8,11 +8,16 @@ from scipy.linalg import lstsq
 from torch import Tensor
 from torch.nn import functional as F
 
+from wd_lightning.agent.models.belief import curves
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.place_map import Grid
 from wd_lightning.agent.models.belief.rewards.base import efforts
+from wd_lightning.agent.models.belief.rewards.serving import NEPERS_PER_DB
 from wd_lightning.agent.records import each
 
+COLUMNS = 16
+"""Of a packed step, before its mask."""
+KNOTS, WIDEST_DB = 10, 40.0
 LEAST_MOVING = 0.2
 """An action that moved the vehicle in a smaller share of its steps is a hover."""
 LEAST_SIGNIFICANCE = 4.0
@@ -41,6 +46,8 @@ class Steps(NamedTuple):
     """(n, 3)"""
     distances: Tensor
     """(n, 2): from the goal, before the step and after it."""
+    signals: Tensor
+    """(n, 3): after the step, as `summary` gives them."""
     action: Tensor
     reward: Tensor
     terminated: Tensor
@@ -51,14 +58,14 @@ class Steps(NamedTuple):
     """(n, actions): before the step."""
 
     def packed(self) -> Tensor:
-        """(n, 13 + actions)"""
+        """(n, COLUMNS + actions)"""
         return torch.cat([part.float().view(len(part), -1) for part in self], 1)
 
     @classmethod
     def unpacked(cls, rows: Tensor) -> "Steps":
-        action, reward, terminated, number, episode = rows[:, 8:13].T
-        before, after, distances, allowed = rows[:, :3], rows[:, 3:6], rows[:, 6:8], rows[:, 13:] > 0
-        return cls(before, after, distances, action.long(), reward, terminated > 0, number, episode.long(), allowed)
+        action, reward, terminated, number, episode = rows[:, 11:COLUMNS].T
+        outcome = action.long(), reward, terminated > 0, number, episode.long(), rows[:, COLUMNS:] > 0
+        return cls(rows[:, :3], rows[:, 3:6], rows[:, 6:8], rows[:, 8:11], *outcome)
 
     def where(self, chosen: Tensor | slice) -> "Steps":
         return each(lambda part: part[chosen], self)
@@ -133,6 +140,27 @@ class Steps(NamedTuple):
             forms.append((error, RewardForm(scales, moves @ torch.tensor(weights[:-1]).float(), float(weights[-1]))))
         (plain_error, plain), (scaled_error, scaled) = forms
         return scaled if scaled_error < plain_error / 2 else plain
+
+
+def summary(signals_db: Tensor) -> Tensor:
+    """(..., 3), from (..., users) with NaN for the missing: the best signal, and its lead on the next and on all others.
+
+    They are in dB. The best is NaN where nothing was heard.
+    """
+    ranked = F.pad(signals_db.nan_to_num(-1e4), (0, 1), value=-1e4).sort(descending=True).values
+    others = torch.stack([ranked[..., 1], (NEPERS_PER_DB * ranked[..., 1:]).logsumexp(-1) / NEPERS_PER_DB], -1)
+    best = ranked[..., :1]
+    return torch.cat([best.where(best > -1e4, torch.nan), (best - others).clamp(max=WIDEST_DB)], -1)
+
+
+def from_signals(signals: Tensor, rewards: Tensor) -> Tensor:
+    """(n,): the rewards, (n,), as a sum of smooth curves of the signals' `summary`, (n, 3), explains them."""
+    low, high = signals.nanquantile(torch.tensor([0.01, 0.99]), 0).nan_to_num()
+    positions = ((signals - low) / (high - low).clamp(min=1e-3)).nan_to_num().clamp(0, 1) * (KNOTS - 1)
+    design, identity = curves.basis(positions, KNOTS).flatten(1), torch.eye(KNOTS, dtype=torch.float64)
+    penalty = torch.block_diag(*[curves.bending(KNOTS) + 0.01 * identity] * 3)
+    weights, _ = curves.least_squares(design, rewards - rewards.mean(), [size * penalty for size in curves.SMOOTHINGS])
+    return rewards.mean() + design @ weights
 
 
 def _significant_weights(inputs: np.ndarray, targets: np.ndarray, repeats: int) -> tuple[np.ndarray, float]:
