@@ -179,8 +179,9 @@ class Policy:
         policy acts and not the kept one, since it must meet its own mistakes.
         """
         state, actions = self.observe(observations, memory), np.array(forced)
-        if learning and self.routed and isinstance(self.model, BeliefModel):  # no random move may make a flight late
-            actions = np.where(self.model.is_late(state).cpu().numpy(), GREEDY, actions)
+        if learning and self.routed and isinstance(self.model, BeliefModel):
+            harmless = self.model.harmless(state).cpu().numpy()
+            actions = np.where(harmless[np.arange(len(harmless)), actions], actions, GREEDY)
             forced = actions.tolist()
         if GREEDY in forced:
             acting = self if learning else self.acting

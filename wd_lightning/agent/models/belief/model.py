@@ -21,7 +21,7 @@ from wd_lightning.agent.layout import Layout, Observation
 from wd_lightning.agent.models.belief.gains import GainModel, States
 from wd_lightning.agent.models.belief.goal.goal import Goal
 from wd_lightning.agent.models.belief.lattice import Lattice
-from wd_lightning.agent.models.belief.links import Links
+from wd_lightning.agent.models.belief.links import Gains, Links
 from wd_lightning.agent.models.belief.lookahead import FEATURES, Belief, Lookahead
 from wd_lightning.agent.models.belief.refusals import Refusals
 from wd_lightning.agent.models.belief.rewards.base import RewardModel, RewardSteps
@@ -208,7 +208,13 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         """The measurement update, from the gains that are `seen` along the links."""
         states, gains = self.gains.update(states, links, seen.measured)
         teammates = self._teammates(gains.mean_db, seen)
-        return Belief(links.time[:, 0], states, self.reward.expected(gains, seen, teammates)[0], teammates)
+        return Belief(links.time[:, 0], states, self._reward_at(gains, seen, teammates), teammates)
+
+    def _reward_at(self, gains: Gains, seen: Observation, teammates: Teammates | None) -> Tensor:
+        """(n, vehicles): as expected before the cost of a move. On the way to a goal it is read from that one's map."""
+        if self.goal and self.goal.leads:
+            return self.goal.place_reward(seen.own)
+        return self.reward.expected(gains, seen, teammates)[0]
 
     def _teammates(self, gain_db: Tensor, seen: Observation) -> Teammates | None:
         """From the expected gains. A vehicle that has measured none is taken to have landed."""
@@ -231,10 +237,10 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
             allowed = self.goal.approach.keep_time(seen.own, state.memory.time, allowed)
         return allowed.flatten(0, 1)
 
-    def is_late(self, state: State) -> Tensor:
-        """(decisions,): whether a training flight must keep to its route, if it is to reach the goal in time."""
+    def harmless(self, state: State) -> Tensor:
+        """(decisions, actions): true for the random moves that leave a training flight able to reach the goal."""
         assert self.goal
-        return self.goal.approach.is_late(self.layout.split(state.observation).own, state.memory.time).flatten()
+        return self.goal.approach.harmless(self.layout.split(state.observation).own, state.memory.time).flatten(0, 1)
 
     def route(self, state: State, allowed: Tensor, learning: bool) -> Tensor:
         """(decisions,): of the `allowed` actions, that which begins the best route to the goal."""
@@ -341,18 +347,20 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         links, states = Links.of(seen.own, seen.users, belief.time + 1), self._advance(belief.terms, seen)
         gains = self.gains.moments(links, states)
         gain_db, own_cost = gains.mean_db, self.reward.cost(self.lattice.in_strides(seen.own - before.own))
+        if self.goal and self.goal.leads:
+            own_cost = self.goal.move_reward(before.own, seen.own, action)
         cost = own_cost.sum(1, keepdim=True).expand_as(own_cost)
 
         # A vehicle is credited with what its own move makes of the team's reward, had the others stayed.
-        alone = together = self.reward.expected(gains, seen, belief.teammates)[0]
+        alone = together = self._reward_at(gains, seen, belief.teammates)
         if (teammates := self._teammates(gain_db, before._replace(own=seen.own))) is not None:
-            together = self.reward.expected(gains, seen, teammates)[0]
+            together = self._reward_at(gains, seen, teammates)
         teammates_share = (together + cost) - (alone + own_cost)
 
         reward_there = alone
         if seen.values is not None:
             seen = seen._replace(values=self.reward.next_values(gain_db, seen, teammates))
-            reward_there = self.reward.expected(gains, seen, belief.teammates)[0]
+            reward_there = self._reward_at(gains, seen, belief.teammates)
         belief = Belief(belief.time + 1, states, reward_there, teammates)
         return Expected(seen._replace(signals=gain_db), links, belief, together + cost, own_cost, teammates_share)
 

@@ -88,10 +88,17 @@ class Approach:
         quickest = steps <= steps.amin(-1, keepdim=True) + SNAP
         return allowed & (_in_time(steps, time[..., None], self.routes.time_limit) | quickest)
 
-    def is_late(self, own: Tensor, time: Tensor) -> Tensor:
-        """(n, vehicles): whether a training flight has no more time to spare from its route."""
-        steps = self._read(self.lattice.coordinates(own), len(self.hastes))[..., 2]
-        return ~_in_time(steps + DETOUR_STEPS, time, self.routes.time_limit or np.inf)
+    def harmless(self, own: Tensor, time: Tensor) -> Tensor:
+        """(n, vehicles, actions): true for the moves that a training flight can make at random, and still arrive."""
+        place = self.lattice.coordinates(own)[:, :, None]
+        there, steps = place + self.lattice.effects, self._read(place, len(self.hastes))[..., 2]
+        spare = _in_time(steps + DETOUR_STEPS, time[..., None], self.routes.time_limit or np.inf)
+        return spare & ~self._outside(there)
+
+    def _outside(self, places: Tensor) -> Tensor:
+        layout = self.lattice.layout
+        room = layout.half_range[:2] + SNAP * self.lattice.strides[:2]
+        return ((places[..., :2] - layout.middle[:2]).abs() > room).any(-1)
 
     def choose(self, own: Tensor, time: Tensor, trail: Tensor, allowed: Tensor, learning: bool) -> Tensor:
         """(n,): each vehicle's action.
@@ -126,8 +133,7 @@ class Approach:
         window, lattice, layout, radius = self.window, self.lattice, self.lattice.layout, self.routes.radius
         corner, here = window.place(own)
         places = lattice.coordinates(window.at(own, corner, window.places).flatten(1, 2))
-        room = layout.half_range[:2] + SNAP * lattice.strides[:2]
-        outside = ((places[..., :2] - layout.middle[:2]).abs() > room).any(-1).float()
+        outside = self._outside(places).float()
         distance = (places[..., :2] - self.routes.goal).square().sum(-1).sqrt() - BARRED * outside
         # If no node lies within the radius, the nearest one stands for the goal.
         nearest = distance.amin(1, keepdim=True).minimum(lattice.strides[:2].norm())

@@ -143,9 +143,9 @@ class Steps(NamedTuple):
 
 
 def summary(signals_db: Tensor) -> Tensor:
-    """(..., 3), from (..., users) with NaN for the missing: the best signal, and its lead on the next and on all others.
+    """(..., 3), in dB: the best of the signals, (..., users), and its lead on the next and on all the others.
 
-    They are in dB. The best is NaN where nothing was heard.
+    A missing signal is NaN, and so is the best where nothing was heard.
     """
     ranked = F.pad(signals_db.nan_to_num(-1e4), (0, 1), value=-1e4).sort(descending=True).values
     others = torch.stack([ranked[..., 1], (NEPERS_PER_DB * ranked[..., 1:]).logsumexp(-1) / NEPERS_PER_DB], -1)
