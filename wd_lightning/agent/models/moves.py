@@ -51,14 +51,17 @@ class Moves(nn.Module):
             weight = torch.where((after > layout.low) & (after < layout.high), 1.0, AT_BOUND * (after != before))
             # Nor does a vehicle that has landed, or one that a wall or a teammate has held back.
             meant = self.effects[image.action.flatten(), :2].abs().amax(-1) > self.stride / 2
-            stood = meant & (after == before)[:, :2].all(-1)
+            stayed, action = (after == before)[:, :2].all(-1), image.action.flatten()
+            if layout.structure.goal:  # its lattice must be right from the first round, when no effect is known yet
+                meant |= torch.isin(action, action[~stayed])
+            stood = meant & stayed
             weight = weight * (flying & ~stood)[:, None]
             sums = torch.stack([(after - before) * weight, weight]).cpu()  # a GPU would add in no fixed order
             self.sums.copy_(self.sums.cpu().index_add(1, image.action.flatten().cpu(), sums))
         self.effects.copy_(self.sums[0] / self.sums[1].clamp(min=AT_BOUND))
         before, after = layout.split(last.observation).own.movedim(1, 0).flatten(1, 2)
         missed = (self(layout, before, last.action.flatten()) - after)[:, :2].abs().amax(-1) > self.stride / 4
-        missed = missed[flying]
+        missed = missed[flying & ~stood]
         if len(missed) >= 20 and missed.float().mean() > 0.4:
             message = "the vehicle does not move by a fixed amount for each action, as the agent assumes"
             if layout.symmetric:
