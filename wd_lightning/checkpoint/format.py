@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from io import BytesIO
 from pathlib import Path
@@ -29,12 +30,18 @@ def header(policy: Policy, files: dict[str, str], episodes: int, steps: int, sit
         "format": FORMAT,
         "settings": policy.settings.tree(),
         "task": policy.task.describe(),
-        "versions": {name: version(name) for name in LIBRARIES} | {KEY: wd_lightning.__version__},
+        "versions": _versions() | {KEY: wd_lightning.__version__},
         "files": files,
         "episodes": episodes,
         "steps": steps,
         "site": site and site.describe(),
     }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """Of the libraries. Reading them takes longer than the rest of a small checkpoint."""
+    return {name: version(name) for name in LIBRARIES}
 
 
 def write(contents: dict[str, Any], path: Path) -> None:
