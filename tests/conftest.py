@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import settings
 from PIL import Image
+from remembered import remember_slow_calls
 
 from wd_lightning.cli.main import run
 from wd_lightning.experiments.jobs import perform
@@ -20,6 +21,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 gc.set_threshold(50_000)
+remember_slow_calls()
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # so that subprocesses find `tasks`
 os.environ["SDL_VIDEODRIVER"] = "dummy"
@@ -35,7 +37,7 @@ SMALL = QUIET | {
     "loop.round_steps": 4,
     "validation.episodes": 3,
     "validation.every_episodes": 2,
-    "logging.every_steps": 21,
+    "logging.every_steps": 41,
     "q.updates_per_step": 0.5,
     "q.target_every": 6,
     "model.every": 8,
@@ -58,6 +60,13 @@ class Outcome(NamedTuple):
     status: int
     out: str
     err: str
+
+
+@pytest.fixture(autouse=True, scope="module")
+def libraries_left_out_of_collections():
+    """They are millions of lasting objects, which the garbage collector would scan again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -122,7 +131,8 @@ def process(*words, **options):
 
 def load(path):
     path = Path(path)
-    return torch.load(path / "last.ckpt" if path.is_dir() else path, weights_only=True)
+    with (path / "last.ckpt" if path.is_dir() else path).open("rb") as file:
+        return torch.load(file, weights_only=True)
 
 
 def assert_same(a, b, where=""):
