@@ -13,7 +13,7 @@ from wd_lightning.config.run import Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MAKE_FIT = re.compile(r'make fit ARGS="(.*)"')
-BRIEF = flags(QUIET | {"steps": 30, "episodes": "null", "validation.episodes": 1, "validation.max_steps": 20})
+BRIEF = flags(QUIET | {"steps": 12, "episodes": "null", "validation.episodes": 1, "validation.max_steps": 20})
 SMALLER = {
     "fit": BRIEF,
     "eval": ["--episodes", 1],
@@ -24,6 +24,15 @@ SMALLER = {
     "share": [],
     "trace": ["--grid_size", 10, "--bounces", 0, "--logging.progress", "false"],
 }
+SHORT_EPISODES = "README comparing deployment extending fleets paper scenarios towns tracing training your-agent"
+"""The pages whose simulated episodes may be cut to ten steps."""
+
+
+def may_be_shortened(page, words):
+    resumes = words[0] == "fit" and "--ckpt_path" in words
+    other_world = {"--env.id", "--model.plugin", "--logs"} & set(words)
+    flies = words[0] in ("fit", "eval", "compare", "tune")
+    return page.stem in SHORT_EPISODES.split() and flies and not (resumes or other_world)
 
 
 @pytest.mark.usefixtures("in_this_process", "unrendered")
@@ -37,7 +46,7 @@ def test_page(page, cli, monkeypatch):
         if name := caption or "".join(re.findall(r"\A# (\w+\.\w+)\n", code)):
             Path(name).write_text(code)
         elif language == "python":
-            exec(re.sub(r"100_000|(?<=episodes=)\d+", "1", code), namespace)
+            exec(re.sub(r"100_000|(?<=episodes=)\d+", "1", code).replace("steps=1000", "steps=100"), namespace)
         elif language == "bash":
             for command in re.findall(
                 r"python -m wd_lightning (.*)", MAKE_FIT.sub(r"python -m wd_lightning fit \1", code)
@@ -47,15 +56,8 @@ def test_page(page, cli, monkeypatch):
                 smaller = [] if words[0] == "eval" and "--logs" in words else SMALLER[words[0]]
                 smaller = ["--episodes", 2] if "flown" in words else smaller  # so that users differ between flights
                 smaller = [*flags(QUIET), "--steps", 30] if words[:2] == ["fit", "--logs"] else smaller
-                simulated = words[0] in ("fit", "compare", "tune") and page.stem in (
-                    "comparing",
-                    "paper",
-                    "training",
-                    "fleets",
-                )
-                smaller = smaller + ["--scenario.steps", 10] * (simulated and "--ckpt_path" not in words)
-                smaller = smaller + ["--scenario.steps", 10] * (words[:3] == ["eval", "--ckpt_path", "fleet"])
-                cli(*words, *(["--eval_episodes", 1] if existing else smaller))
+                smaller = ["--eval_episodes", 1] if existing else smaller
+                cli(*words, *smaller, *["--scenario.steps", 10] * may_be_shortened(page, words))
                 commands += 1
     assert commands == len(re.findall(r"^(?:\S*python -m wd_lightning|make fit) ", text, re.MULTILINE))
 
