@@ -1,7 +1,5 @@
 """Tiny environments with known answers, and with known faults."""
 
-import os
-
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -32,8 +30,6 @@ class Counting(gym.Env):
             match self.fault:
                 case "raise":
                     raise RuntimeError("the antenna fell off")
-                case "crash":
-                    os._exit(1)
                 case "observation":
                     self.count[0] = np.nan
                 case "reward":

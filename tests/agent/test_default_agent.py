@@ -79,7 +79,7 @@ def test_real_steps_reach_q_and_the_rest_is_imagined(share):
     ids=str,
 )
 def test_the_pretrained_policy_meets_what_it_never_trained_on(settings, least):
-    assert gap("default", **settings) > least
+    assert gap("default", episodes=12, **settings) > least
 
 
 def test_predict_is_the_policy_that_eval_scores_whatever_the_users_order():

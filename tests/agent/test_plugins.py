@@ -74,7 +74,7 @@ def test_no_door_imports_a_plugin_that_is_not_named_again(trained, monkeypatch, 
         load_policy(folder, **{setting: "other:Class"})
 
 
-def test_a_plugin_that_is_named_again_is_loaded_scored_and_compared(trained, cli, in_this_process):
+def test_a_plugin_that_is_named_again_is_loaded_scored_and_compared(trained, cli, in_this_process, unrendered):
     folder, named = trained
     summary = json.loads(
         cli("eval", "--ckpt_path", folder, *flags(named), "--episodes", 1, "--baselines", "--json").out

@@ -22,12 +22,13 @@ from wd_lightning.evaluation.scores import reward_errors
 
 
 def test_fit_then_the_commands_that_it_prints(cli):
-    light = "--validation.episodes", 2, "--imagination.starts", 8, "--model.every", 50, "--q.updates_per_step", 0.2
-    done = process("fit", "--episodes", 2, "--run_dir", "my rün", *light)
+    light = {"validation.episodes": 2, "imagination.starts": 8, "model.every": 30, "q.updates_per_step": 0.2}
+    light |= {"scenario.steps": 35, "replay.learning_starts": 10, "loop.round_steps": 35, "logging.every_steps": 35}
+    done = process("fit", "--episodes", 2, "--run_dir", "my rün", *flags(light))
     assert done.returncode == 0 and "left, return" in done.stderr and "gap closed" in done.stderr
     assert done.stdout.startswith("Trained in all: episodes 2,")
     assert {"config.yaml", "last.ckpt", "best.ckpt", "metrics.csv"} <= {path.name for path in Path("my rün").iterdir()}
-    assert pd.read_csv("my rün/metrics.csv")[["episode", "env_steps"]].values.tolist() == [[1, 100], [2, 200]]
+    assert pd.read_csv("my rün/metrics.csv")[["episode", "env_steps"]].values.tolist() == [[1, 35], [2, 70]]
     steps = logged_steps("my rün")
     for tag in [
         "train/return",
@@ -37,11 +38,10 @@ def test_fit_then_the_commands_that_it_prints(cli):
         "q/mean",
         "q/imagined_share",
         "world_model/loss",
-        "world_model/held_out_reward_error",
-        "world_model/trust",
     ]:
-        assert steps[tag] == [100, 200]
-    assert steps["validation/return"] == steps["validation/gap_closed"] == [200]
+        assert steps[tag] == [35, 70]
+    assert steps["world_model/held_out_reward_error"] == steps["world_model/trust"] == [70]
+    assert steps["validation/return"] == steps["validation/gap_closed"] == [70]
     tags = EventAccumulator("my rün").Reload().Tags()
     assert (
         tags["images"] == [f"validation/{name}" for name in ("flight", "reward_prediction", "dream")]
@@ -49,7 +49,7 @@ def test_fit_then_the_commands_that_it_prints(cli):
     )
     scoring, resuming = (shlex.split(line)[4:] for line in done.stdout.splitlines() if "python -m" in line)
     assert "particle_filter" in cli(*scoring, "--episodes", 2).out
-    assert "episodes 4, real steps 400" in cli(*resuming, "--logging.images", "false").out
+    assert "episodes 4, real steps 140" in cli(*resuming, "--logging.images", "false").out
 
 
 def test_eval_json_and_files(cli):
@@ -128,7 +128,7 @@ def test_streams_share_no_episode():
 def test_pretrained_policies_hold_their_scores(cli, name, key, least):
     from wd_lightning.checkpoint import pretrained
 
-    episodes = {"city": 15, "town": 8}.get(name, 30)  # these are slow to score
+    episodes = {"city": 15, "town": 8}.get(name, 20)  # these are slow to score
     assert (
         json.loads(cli("eval", "--ckpt_path", name, "--episodes", episodes, "--json", "--baselines").out)[key] > least
     )

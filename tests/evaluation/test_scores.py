@@ -59,19 +59,8 @@ def test_compare_pools_only_the_seeds_of_one_arm(cli):
 
 @pytest.mark.usefixtures("in_this_process", "unrendered")
 def test_compare_knows_its_starting_weights_and_a_fixed_layout(cli):
-    command = (
-        "compare",
-        "fixed",
-        *flags(UNCHECKED),
-        "--steps",
-        1,
-        "--init_from",
-        "start.ckpt",
-        "--seeds",
-        1,
-        "--out",
-        "out",
-    )
+    brief = UNCHECKED | {"steps": 1, "seeds": 1, "eval_episodes": 2, "scenario.steps": 10}
+    command = "compare", "fixed", *flags(brief), "--init_from", "start.ckpt", "--out", "out"
     shutil.copy(ROOT / "checkpoints/default.ckpt", "start.ckpt")
     cli(*command)
     assert "the layout they trained on" in Path("out/report.html").read_text()

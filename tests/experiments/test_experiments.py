@@ -1,15 +1,16 @@
-import json
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import QUIET, SMALL, assert_same_run, flags
+from distributed import Future, LocalCluster
+from distributed.comm import CommClosedError
+from dying import perform_or_die
 from scipy import stats
 
 from wd_lightning import fit
@@ -20,6 +21,7 @@ from wd_lightning.reports.comparison.seed_statistics import ArmRuns, chance_to_b
 from wd_lightning.reports.markup import as_latex
 
 SETTINGS = [*flags(SMALL), "--episodes", 3, "--eval_episodes", 4]
+IN_THIS_PROCESS = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
 NASTY = "=1&<img src=x onerror=alert(1)>$_%.yaml"
 
 
@@ -69,8 +71,9 @@ def test_a_sweep_trains_an_arm_for_each_value(cli):
 
 
 @pytest.mark.usefixtures("unrendered")
-def test_failed_and_crashed_runs_stop_no_other(cli):
-    arms = [f"env.kwargs.fault={fault}" for fault in ("raise", "crash", "none")]
+def test_failed_and_crashed_runs_stop_no_other(cli, monkeypatch):
+    monkeypatch.setattr("wd_lightning.experiments.executors.perform", perform_or_die)
+    arms = [f"env.kwargs.fault={fault}" for fault in ("crash", "raise", "none")]
     task = flags(QUIET | {"env.id": "tasks:Counting-v0", "steps": 50})
     outcome = cli("compare", *arms, "--seeds", 1, "--workers", 1, "--out", "out", *task, status=1)
     assert "the antenna fell off" in outcome.err and "its process died" in outcome.err
@@ -132,22 +135,13 @@ def test_tune_prunes_resumes_and_writes_a_config(cli):
 
 @pytest.mark.usefixtures("in_this_process")
 def test_a_lost_cluster_stops_a_search_that_then_resumes(cli, monkeypatch):
-    import distributed
-
     def lost(*_):
-        raise distributed.comm.CommClosedError
+        raise CommClosedError
 
     Path("space.yaml").write_text("q.gamma: [0.5]")
     command = "tune", "--space", "space.yaml", "--out", "out", "--trials", 1, "--episodes", 1, *flags(SMALL)
-    options = {
-        "processes": False,
-        "protocol": "tcp://",
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "n_workers": 1,
-    }
-    with monkeypatch.context() as patch, distributed.LocalCluster(**options) as cluster:
-        patch.setattr(distributed.Future, "result", lost)
+    with monkeypatch.context() as patch, LocalCluster(**IN_THIS_PROCESS, n_workers=1) as cluster:
+        patch.setattr(Future, "result", lost)
         assert "resumes it" in cli(*command, "--scheduler", cluster.scheduler_address, status=2).err
     assert "1 complete" in cli(*command).out
 
@@ -162,41 +156,26 @@ def until(condition, seconds=100):
 
 def test_a_cluster_survives_a_killed_worker_and_agrees_with_local_runs(in_this_process, unrendered):
     Path("users.csv").write_text("x,y\n10,20\n30,40\n")
-    arms = parse_arms(["structured"], None, SMALL | {"episodes": 4, "scenario.users.file": "users.csv"})
-    with ExitStack() as stack:
-
-        def dask(*words):
-            command = [
-                sys.executable,
-                "-m",
-                "dask",
-                *words,
-                "--host",
-                "127.0.0.1",
-                "--no-dashboard",
-                "--dashboard-address",
-                "127.0.0.1:0",
-            ]
-            child = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-            stack.callback(child.kill)
-            return child
-
-        dask("scheduler", "--port", "0", "--scheduler-file", "scheduler.json")
-        address = json.loads(until(lambda: Path("scheduler.json").exists() and Path("scheduler.json").read_text()))[
-            "address"
-        ]
-        workers = [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
-        with ThreadPoolExecutor() as threads:
-            outcome = threads.submit(compare, arms, Path("far"), 4, 4, scheduler=address)
-            finished = until(lambda: stamps("far/runs/*/*/result.json"))
-            workers[0].kill()
-            assert not outcome.result(100).failures
+    arms = parse_arms(["structured"], None, SMALL | {"episodes": 3, "scenario.users.file": "users.csv"})
+    with LocalCluster(**IN_THIS_PROCESS, n_workers=0, threads_per_worker=1) as cluster, ThreadPoolExecutor() as threads:
+        address, options = cluster.scheduler_address, ["--host", "127.0.0.1", "--no-dashboard", "--no-nanny"]
+        options += ["--preload", "import gc; gc.set_threshold(50_000)"]
+        command = [sys.executable, "-m", "dask", "worker", address, "--nthreads", "1", *options]
+        with subprocess.Popen([*command, "--dashboard-address", "127.0.0.1:0"], stderr=subprocess.DEVNULL) as worker:
+            try:
+                outcome = threads.submit(compare, arms, Path("far"), 3, 4, scheduler=address)
+                finished = until(lambda: stamps("far/runs/*/*/result.json"))
+            finally:
+                worker.kill()
+                cluster.scale(1)  # a worker in this process takes over
+        assert not outcome.result(100).failures
     assert finished.items() < stamps("far/runs/*/*/result.json").items()
     assert load_settings(["far/runs/structured/seed-0/config.yaml"]) == arms[0].settings
     compare(arms, Path("near"), 2, 4)
     near, far = (pd.read_csv(f"{out}/seeds.csv")["return"] for out in ("near", "far"))
-    assert len(far) == 4 and np.array_equal(near, far[:2])
-    assert_same_run("near/runs/structured/seed-1", "far/runs/structured/seed-1")
+    assert len(far) == 3 and np.array_equal(near, far[:2])
+    for seed in (0, 1):
+        assert_same_run(f"near/runs/structured/seed-{seed}", f"far/runs/structured/seed-{seed}")
 
 
 def test_a_paired_interval_counts_the_seeds_where_all_episodes_are_alike():

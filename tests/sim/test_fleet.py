@@ -213,7 +213,7 @@ def test_a_team_reward_learned_with_three_vehicles_holds_with_five(fair):
     assert model.divides != fair and miss.abs().mean() < 0.3 * rewards(five).std()
 
 
-def test_a_fleet_trains_resumes_and_is_scored_and_compared(cli, in_this_process):
+def test_a_fleet_trains_resumes_and_is_scored_and_compared(cli, in_this_process, request):
     tight = {"scenario.fleet.count": 2, "scenario.flight.landing": [8, 8], "scenario.users.count": 4}
     common = *flags(SMALL | tight | {"loop.round_steps": 10, "validation.episodes": 1}), "--episodes"
     cli("fit", *common, 3, "--run_dir", "whole")
@@ -226,6 +226,7 @@ def test_a_fleet_trains_resumes_and_is_scored_and_compared(cli, in_this_process)
     env.reset(seed=int(pd.read_csv("out/episodes.csv")["seed"][0]))
     assert [env.step(row)[1] for row in steps[["action_1", "action_2"]].values] == pytest.approx(list(steps["reward"]))
     assert summary["landed"] == 1 and set(summary["baselines"]) == {"random", "hover", "k_means", "best_response"}
+    request.getfixturevalue("unrendered")
     cli("compare", "whole", "--eval_episodes", 1, "--out", "compared")
     assert pd.read_csv("compared/table.csv")["return"][0] == pytest.approx(summary["mean_return"])
 

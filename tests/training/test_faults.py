@@ -79,13 +79,13 @@ def test_sigterm_within_a_round_saves_at_its_end(cli, monkeypatch):
 def test_steps_logged_after_the_last_checkpoint_show_once():
     class Crash(Callback):
         def on_train_batch_end(self, trainer, dyna, *_):
-            assert dyna.actor.episodes < 5
+            assert dyna.actor.episodes < 4
 
     fit(SMALL, episodes=2, run_dir="run")
     with pytest.raises(AssertionError):
-        fit(ckpt_path="run", episodes=6, callbacks=[Crash()])
-    fit(ckpt_path="run", episodes=6)
-    fit(SMALL, episodes=6, run_dir="whole")
+        fit(ckpt_path="run", episodes=5, callbacks=[Crash()])
+    fit(ckpt_path="run", episodes=5)
+    fit(SMALL, episodes=5, run_dir="whole")
     assert_same_run("whole", "run")
     assert logged_steps("run") == logged_steps("whole")
 
