@@ -92,7 +92,7 @@ class Lookahead:
         self.rays = Probes.at(self.displacements[:, :2], F.pad(ranges.repeat(len(moves)), (0, 1)))
         self.range_scales = 8 * ranges**-0.7  # changes grow less than in proportion, and this brings them to about 1
 
-        self.window = Window(lattice, costs, gains.sharp)
+        self.window = Window(lattice, costs, gains.sharp or reward.sharp)
         leads = effects.new_tensor([1, 1 + LEAD] if gains.drifts else [1])
         self.knot_offsets = self.window.knots.repeat(len(leads), 1)
         """Each of the window's knots after the next move, and then, if gains drift, each LEAD moves after that."""

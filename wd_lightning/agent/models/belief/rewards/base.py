@@ -50,6 +50,8 @@ class RewardModel(nn.Module, ABC):
     """Whether a sample of the users would change the reward, as where they share a band."""
     additive = False
     """Whether it is a sum over the users, as a mean rate is and the worst rate is not."""
+    sharp = False
+    """Whether it may have an edge or a ridge, which a plan must see node by node."""
     exploring = False
     """True while the agent flies to learn. A model that knows its doubt may then promise more where it is unsure."""
     move_weights: Tensor

@@ -84,7 +84,8 @@ class LearnedReward(RewardModel):
 
     def refresh(self) -> None:
         self.curves.refresh()
-        self.additive, self.uses_network = self.curves.additive, bool(self.chosen)
+        self.uses_network = self.sharp = bool(self.chosen)
+        self.additive = self.curves.additive
         self.layout.drop_symmetries(self.contradicted)
 
     def teammates(self, gain_db: Tensor) -> Teammates | None:

@@ -1,6 +1,5 @@
 """A reward of the signals, the place and the status, as a few small networks whose disagreement is their doubt."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -18,6 +17,8 @@ SEATS = 64
 SUMMARIES = 4
 """The inputs that are made of the signals."""
 UPDATES, BATCH, LEARNING_RATE = 600, 256, 0.03
+OWN_RATES = {"log_rises": 0.1, "seat_shifts": 0.005, "seat_log_weights": 0.003}
+"""The curve must find a threshold before the seats move, or one user is shifted far past it and stays there."""
 BATCH_LINKS = 8000
 """A large crowd gets a smaller batch."""
 SEAT_PENALTY, WEIGHT_PENALTY = 1e-3, 1e-6
@@ -101,7 +102,7 @@ class RewardNetwork(nn.Module):
     def _scaled_reward(self, weights: Weights, situation: Situation) -> Tensor:
         summaries = self._summaries(weights, situation)
         inputs = torch.cat([summaries, situation.own], -1).flatten(0, 2).expand(MEMBERS, -1, -1)
-        hidden = F.silu(_affine(F.silu(_affine(inputs, weights.first)), weights.second))
+        hidden = F.relu(_affine(F.relu(_affine(inputs, weights.first)), weights.second))
         reward = _affine(hidden, weights.last) + inputs[..., :SUMMARIES] @ weights.direct
         return reward.unflatten(1, (-1, *summaries.shape[1:3])).mean(2)[..., 0]
 
@@ -145,15 +146,18 @@ class RewardNetwork(nn.Module):
 
         generator = torch.Generator().manual_seed(0)
         weights = Weights(*(part.requires_grad_() for part in _initial_weights(self.own_size, generator)))
-        optimizer = torch.optim.Adam(weights, LEARNING_RATE, betas=(0.9, 0.99), fused=True)
+        groups = [{"params": [getattr(weights, name)], "lr": rate} for name, rate in OWN_RATES.items()]
+        groups.append({"params": [part for name, part in weights._asdict().items() if name not in OWN_RATES]})
+        optimizer = torch.optim.Adam(groups, LEARNING_RATE, betas=(0.9, 0.99), fused=True)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, UPDATES)
         with torch.enable_grad():
-            for update, rows in enumerate(torch.randint(len(reward), (UPDATES, size), generator=generator)):
-                optimizer.param_groups[0]["lr"] = LEARNING_RATE * math.cos(math.pi / 2 * update / UPDATES) ** 2
+            for rows in torch.randint(len(reward), (UPDATES, size), generator=generator):
                 predicted = self._scaled_reward(weights, each(lambda part: part[rows], situation))  # noqa: B023
                 misfit = ((predicted[..., 0] - target[rows]).square() * taught[:, rows]).mean()
                 optimizer.zero_grad()
                 (misfit + _penalty(weights)).backward()
                 optimizer.step()
+                schedule.step()
         for name, values in weights._asdict().items():
             getattr(self, name).copy_(values.detach())
 
