@@ -44,6 +44,10 @@ def town(*configs, baselines=("distance_only",), episodes=100, **options):
     return ours("town", *configs, baselines=baselines, episodes=episodes, **options)
 
 
+def undeclared(rule, **options):
+    return "relay:learned", THREE, {"rule": rule, **options}
+
+
 def gym_task(env_id, goal, *configs, steps=10_000, seeds=SEEDS, **options):
     marks = range(1000, steps + 1, 1000) if goal else [steps]
     skip_after = goal and ("mean_return", goal, (steps,))
@@ -78,6 +82,12 @@ ARMS = {
     "ablation_planner": ours("noisy", {"planner.kind": "none"}),
     "ablation_memory": ours("noisy", {"model.memory": 0}),
     "ablation_slope": ours("noisy", "structured"),
+    "worst_rate": ours({"scenario.reward.objective": "worst_rate"}, baselines=[BLIND]),
+    "coverage": ours({"scenario.reward.objective": "coverage"}, baselines=[BLIND]),
+    "relay": undeclared("relay"),
+    "relay_quiet_zone": undeclared("quiet_zone"),
+    "relay_altitude": undeclared("altitude", scenario={"flight": {"levels": 4}}),
+    "relay_interference": undeclared("interference"),
     "fixed": ours("fixed", marks=(2, 4, 8, 30)),
     "turbulent": ours("turbulent", baselines=[BLIND, FILTER]),
     "turbulent_ppo": fair_ppo("turbulent"),

@@ -21,11 +21,10 @@ from wd_lightning.agent.records import each
 
 GOOD_ENOUGH = 0.01
 """Curves that leave less than this share of the reward's variance are kept without a contest."""
-BETTER = 0.6
-"""The networks take over if their held-out squared error is under this share of the curves' own."""
-LEAST_STEPS, BLOCK_STEPS = 150, 25
-"""Steps are held out in blocks, since neighbours share their errors."""
-GROWTH_IF_CHOSEN, GROWTH_OTHERWISE = 1.1, 1.7
+BETTER, STILL_BETTER = 0.8, 1.0
+"""The networks take over if their held-out squared error is under this share of the curves' own; and stay likewise."""
+LEAST_STEPS = 300
+GROWTH_IF_CHOSEN, GROWTH_OTHERWISE = 1.1, 1.4
 """The networks learn anew when the number of rounds has grown by this factor."""
 OPTIMISM = 1.0
 """While training, the agent acts on the members' mean plus so many of their deviations."""
@@ -34,7 +33,7 @@ CONTRADICTION, CONTRADICTED_SHARE = 3.0, 0.01
 
 
 class Lesson(NamedTuple):
-    """The arguments of `RewardNetwork.fit`."""
+    """n real steps, as `RewardNetwork.fit` takes them, and the number of each one's episode."""
 
     situation: Situation
     reward: Tensor
@@ -137,8 +136,7 @@ class LearnedReward(RewardModel):
         teammates = teammates and serving.first_vehicle(teammates)
         reward = steps.reward[:, 1] - self.curves.cost(steps.move[:, 1]).sum(1)
         situation = self._situation(gain_db[:, :1], present[:, :1], own[:, :1], teammates, serving.EXACT_TIE_DB)
-        fold = torch.arange(len(reward), device=reward.device) // BLOCK_STEPS % MEMBERS
-        lesson = each(Tensor.cpu, Lesson(situation, reward, steps.episode, fold))
+        lesson = each(Tensor.cpu, Lesson(situation, reward, steps.episode, _folds(steps.episode)))
 
         users = present[:, :1, :, None].where(present[:, :1, :, None] > 0, torch.nan)
         by_curves = self.curves(gain_db[:, :1], Observation(own, users, gain_db, own), teammates)[:, 0]
@@ -148,7 +146,7 @@ class LearnedReward(RewardModel):
             return
         self.rounds[1] = self.rounds[0]
         network, error = self._taught(lesson)
-        self.chosen.fill_(error < BETTER * curves_error)
+        self.chosen.fill_(error < (STILL_BETTER if self.chosen else BETTER) * curves_error)
         if self.chosen:
             self.network.load_state_dict(network.state_dict())
             self.move_weights.copy_(self.curves.move_weights)
@@ -158,7 +156,7 @@ class LearnedReward(RewardModel):
         """A new network, on the CPU, where its many small steps are quickest and repeatable; and its held-out error."""
         network = deepcopy(self.network).cpu()
         with torch.device("cpu"):
-            network.fit(*lesson)
+            network.fit(lesson.situation, lesson.reward, lesson.fold)
             return network, lesson.error(network.held_out(lesson.situation, lesson.fold))
 
     def _test_symmetries(self, network: RewardNetwork, lesson: Lesson, most_error: float) -> None:
@@ -182,3 +180,11 @@ class LearnedReward(RewardModel):
                 "declare none, set its structure to dataclasses.replace(structure, symmetries=())",
                 stacklevel=1,
             )
+
+
+def _folds(episode: Tensor) -> Tensor:
+    """(n,): the member that is kept from each step. Within an episode, a place would give away that day's weather."""
+    episodes, number = episode.unique(return_inverse=True)
+    if len(episodes) >= MEMBERS:
+        return number % MEMBERS
+    return torch.arange(len(episode), device=episode.device) * MEMBERS // len(episode)

@@ -127,13 +127,12 @@ class RewardNetwork(nn.Module):
         parts = 4 * mean - 2, 4 * part - 2, 2 * least[:, None], (count.log() - self.usual_log_users)[:, None]
         return torch.stack([each_part.expand_as(part) for each_part in parts], -1)
 
-    def fit(self, situation: Situation, reward: Tensor, episode: Tensor, fold: Tensor) -> None:
+    def fit(self, situation: Situation, reward: Tensor, fold: Tensor) -> None:
         """Learn anew, by Adam, from n steps with one place each. It and they must be on the CPU.
 
         Args:
             situation: of the steps.
             reward: (n,), less the cost of the moves.
-            episode: (n,), the number of each step's episode.
             fold: (n,), the member that is kept from each step.
         """
         low, high = situation.level_db[situation.present > 0].aminmax()
