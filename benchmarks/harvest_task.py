@@ -180,4 +180,5 @@ def score(policy, make, episodes, first_seed=FIRST_SCORED_SEED, at_once=250):
             going = [number for number, step in enumerate(steps) if not step[2]]
             envs, seen, state = [envs[i] for i in going], [steps[i][0] for i in going], state[going]
     collected, landed = 100 * np.array(results, float).T
-    return {"share": (collected * landed / 100).mean(), "collected": collected.mean(), "landed": landed.mean()}
+    shares = {"share": collected * landed / 100, "collected": collected, "landed": landed}
+    return {name: float(values.mean()) for name, values in shares.items()}

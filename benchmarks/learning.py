@@ -18,6 +18,7 @@ OUT = Path(__file__).parent / "out" / "learning"
 MUNICH, ETOILE, MANHATTAN = (
     str(OUT.parent / "data" / name) for name in ("munich.npz", "etoile.npz", "manhattan.geojson")
 )
+MANHATTAN32, URBAN50 = (str(OUT.parent / "data" / name) for name in ("manhattan32.png", "urban50.png"))
 SEEDS = (1, 2, 3, 4, 5)
 """Every agent was tuned on seeds from 100, and scored then on other episodes."""
 THREE = SEEDS[:3]
@@ -46,6 +47,10 @@ def town(*configs, baselines=("distance_only",), episodes=100, **options):
 
 def undeclared(rule, **options):
     return "relay:learned", THREE, {"rule": rule, **options}
+
+
+def published(path, **options):
+    return "harvest_ours:trained", THREE, {"path": path, **options}
 
 
 def gym_task(env_id, goal, *configs, steps=10_000, seeds=SEEDS, **options):
@@ -110,6 +115,12 @@ ARMS = {
     "munich_recurrent_ppo": ("traced_peers:searched", SEEDS[:1], {"path": MUNICH, "candidate": "recurrent"}),
     "etoile": traced(ETOILE),
     "etoile_footprints": traced(ETOILE, "footprints"),
+    "manhattan32": published(MANHATTAN32),
+    "urban50": published(URBAN50),
+    # The plan on the next reward knows nothing of landing, so here the mask sees to that.
+    "manhattan32_alone": published(
+        MANHATTAN32, scored=300, variants=("next reward alone", "Q alone"), most_uavs=1, way_home=True
+    ),
     "cartpole": gym_task("CartPole-v1", 475, seeds=range(21, 26)),  # lower ones were met in its design
     "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model", seeds=range(21, 26)),
     "cartpole_dqn": ("peers:gym_peer", SEEDS, {"env_id": "CartPole-v1", "goal": 475}),
@@ -138,7 +149,7 @@ def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     OUT.mkdir(parents=True, exist_ok=True)
     chosen = dict.fromkeys(arm for pattern in args.arms for arm in fnmatch.filter(ARMS, pattern))
-    for path in (MUNICH, ETOILE, MANHATTAN):
+    for path in (MUNICH, ETOILE, MANHATTAN, MANHATTAN32, URBAN50):
         if not Path(path).exists():
             chosen = [arm for arm in chosen if Path(path).name not in str(ARMS[arm])]
     runs = [(arm, seed) for arm in chosen for seed in ARMS[arm][1] if not (OUT / f"{arm}-{seed}.json").exists()]

@@ -63,6 +63,7 @@ CALIBRATION = [
 READINGS = [f"readings inside the 90% interval, {lead} ahead" for lead in (1, 10)]
 ABLATIONS = " ".join(f"ablation_{part}" for part in ("imagination", "planner", "memory", "slope"))
 OTHERS = "turbulent turbulent_ppo city city_ppo storm_front storm_front_ppo"
+PUBLISHED = "manhattan32 urban50 manhattan32_alone"
 RETURN = final("mean_return")
 FIGURES = [
     ("gap closed at the end, %", gap(), "default default_cli default_bf16 default_128 default_ppo"),
@@ -111,6 +112,10 @@ FIGURES = [
         (f"scored with {name}, %", gap(name), "fleet")
         for name in ("Q alone", "2 UAVs, of k-means", "6 UAVs, of k-means")
     ),
+    ("share collected with all landed, %", final("share"), PUBLISHED),
+    ("all landed, %", final("landed"), PUBLISHED),
+    ("CPU seconds of training", final("cpu_seconds"), PUBLISHED),
+    *((f"share with {name}, %", final(name), "manhattan32_alone") for name in ("next reward alone", "Q alone")),
     ("MPC, %", baseline_gap("mpc"), "city"),
     ("landed, %", gap("landed"), "city"),
     ("steps to 475", first("steps", "mean_return", 475), "cartpole cartpole_no_model cartpole_dqn"),

@@ -32,7 +32,7 @@ class Graph(nn.Module):
         if model.takes_missing:  # the file cannot refuse an input, and 10 log₁₀ 0 is a gain that was not heard
             observation = self._unmarked(observation.masked_fill(observation.isinf(), torch.nan))
         # A loop's body is traced apart, and would otherwise take every size for a variable, not only the batch's.
-        with torch.compiler.config.patch(assume_static_by_default=True, automatic_dynamic_shapes=False):
+        with torch.compiler.config.patch(assume_static_by_default=True, automatic_dynamic_shapes=False):  # type: ignore[attr-defined]
             chosen, known = self.policy.choose(model.observe(observation, state), self.planned)
         action = self.actions[chosen].unflatten(0, (-1, *self.policy.task.fleet_shape))
         return action, model.remember(known) if model.memory_size else state.clone()

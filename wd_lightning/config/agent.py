@@ -57,7 +57,7 @@ class ModelSettings(Section):
     memory: Natural = setting(12, "structured: past steps that it keeps. A belief keeps all, or with 0 none", le=128)
     waves: Count = setting(31, "belief: plane waves in the map of the sky; more show finer weather", le=128)
     batch_users: Count = setting(
-        64, "belief, structured: of more users than this, each training sample takes a random part"
+        96, "belief, structured: of more users than this, each training sample takes a random part"
     )
     symmetry: bool = setting(True, "belief, structured: use the symmetries that the environment declares")
     learning_rate: Positive = setting(0.06, "Adam's rate", le=1)
@@ -116,7 +116,7 @@ class Planner(Section):
     gamma: Fraction = setting(0.95, "value_iteration: its discount", lt=1)
     q_weight: NonNegative = setting(0.3, "value_iteration: weight of Q, which is added to the plan's value")
     flights: Natural = setting(
-        64,
+        96,
         "value_iteration, where users have values: flights imagined at a time; 0: plan on the next reward",
         le=4096,
     )

@@ -12,7 +12,6 @@ from torch.nn import functional as F
 
 from wd_lightning.agent import runtime
 from wd_lightning.agent.layout import Observation
-from wd_lightning.agent.models.belief.links import Gains
 from wd_lightning.agent.models.belief.rewards import serving
 from wd_lightning.agent.models.belief.rewards.base import RewardModel, RewardSteps, efforts, over_places
 from wd_lightning.agent.models.belief.rewards.serving import LANDED_DB, NEPERS_PER_DB, Teammates
@@ -140,12 +139,13 @@ class DeclaredReward(RewardModel):
 
     # For whole imagined flights, which need each link's rate apart from the others.
 
-    def link_rates(self, gains: Gains, present: Tensor) -> Tensor:
-        """(n, 1, users, places): the mean rates of uncertain gains from a lone vehicle. `present` is (n, users)."""
-        mean_db, deviation_db = gains
-        shifts = [0.0] if deviation_db is None else [deviation_db, -deviation_db]
-        rates = [self.rates(mean_db + shift, present[:, None], None, serving.TIE_DB) for shift in shifts]
-        return torch.stack(rates).mean(0)
+    def link_rates(self, gain_db: Tensor, present: Tensor) -> Tensor:
+        """What a lone vehicle's links would give, at gains of shape (n, users, places). `present` is (n, users)."""
+        return self.rates(gain_db[:, None], present[:, None], None, serving.TIE_DB)[:, 0]
+
+    def benefits(self, links: Tensor, values: Tensor, present: Tensor) -> Tensor:
+        """(n, users, places): what each of the `link_rates` is worth to its own user, in any unit."""
+        return links
 
     def step_of_links(self, links: Tensor, values: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """The objective's reward and values from `link_rates`, (..., vehicles, users).

@@ -45,6 +45,14 @@ class ScheduledReward(DeclaredReward):
         one = links[..., 0, :]
         return self._objective(checked).serve(links, values.expand(*one.shape, -1), present.expand_as(one))
 
+    def benefits(self, links: Tensor, values: Tensor, present: Tensor) -> Tensor:
+        """What the step would gain with that user alone. A rate beyond its data, or beyond an update, gains nothing."""
+        values, present = values[:, :, None, None], present[:, :, None, None]
+        heard, unheard = (
+            self._serve(part[..., None, None], values, present, False)[0] for part in (links, 0 * links[..., :1])
+        )
+        return (heard - unheard).clamp(min=0)
+
     def step_of_links(self, links: Tensor, values: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         earned, values = self._serve(links, values, present, checked=False)
         return self.scale * earned, values

@@ -34,7 +34,7 @@ class Tactic(NamedTuple):
     haste: Tensor
     """(..., users): a user who still waits is left after −haste steps at its best place, or haste steps short of it."""
     bend: Tensor
-    """(..., users): 1 or −1, for the first or the last of equally good moves on the way to each."""
+    """(..., users): on the way to each, the weight of the way to the user who would come next. It cuts corners."""
 
 
 class Chart(NamedTuple):
@@ -98,7 +98,7 @@ class Flights:
         self.users, self.present = start.present.shape[1], start.present[:, None]
         self.first_row = (torch.arange(start.node.shape[0], device=start.node.device) * ground.size)[:, None, None]
         self.steps_away = (chart.ways[:, :-1] / STEP).clamp(max=TAKEN / 2).mT.contiguous()
-        self.bias = tactic.bias.movedim(-1, 0).contiguous()
+        self.bias = tactic.bias.mT.clone(memory_format=torch.contiguous_format)
         actions = ground.lattice.steps
         # Of equally good moves a stay comes first, so that a vehicle does not wander over a plateau.
         self.tie = torch.linspace(-0.125, 0.125, len(actions), device=actions.device)
@@ -111,7 +111,7 @@ class Flights:
 
     def _begin(self) -> _Flying:
         def each_flight(part: Tensor) -> Tensor:
-            return part[:, None].expand(-1, self.bias.shape[2], *part.shape[1:]).clone()
+            return part[:, None].expand(-1, self.bias.shape[1], *part.shape[1:]).clone()
 
         node, values, served = each_flight(self.start.node), each_flight(self.start.values), self.tactic.served.clone()
         total, waiting = torch.zeros_like(served[..., 0]), self.reward.waiting(values) & self.present
@@ -119,33 +119,40 @@ class Flights:
             total.new_zeros(()), node, torch.zeros_like(node).float(), values, waiting, served, total, total + 1
         )
 
-    def _targets(self, now: _Flying, flying: Tensor) -> tuple[Tensor, Tensor]:
-        """Each vehicle's user, (n, k, vehicles), or the number after the last for home; and the same one-hot."""
+    def _targets(self, now: _Flying, flying: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each vehicle's user, (n, k, vehicles); the same one-hot; and its next. Home is the number after the last."""
         turn, away, targets, marks = now.served + IDLE * ~now.waiting, self._at(self.steps_away, now.node), [], []
         users = torch.arange(self.users, device=turn.device)
-        for vehicle in range(self.bias.shape[0]):
-            least, target = (turn + self.bias[vehicle] + away[:, :, vehicle]).min(-1)
+        away = away + self.bias
+        for vehicle in range(self.bias.shape[2]):
+            least, target = (turn + away[:, :, vehicle]).min(-1)
             targets.append(target.masked_fill((least > IDLE / 2) | ~flying[..., vehicle], self.users))
             marks.append(targets[-1][..., None] == users)
             turn = turn + TAKEN * marks[-1]
-        return torch.stack(targets, -1), torch.stack(marks, 2)
+        least, following = (turn[:, :, None] + away).min(-1)
+        return torch.stack(targets, -1), torch.stack(marks, 2), following.masked_fill(least > TAKEN * 0.75, self.users)
+
+    def _way(self, target: Tensor, there: Tensor) -> Tensor:
+        """(n, k, vehicles, actions): the cost of the way to each target, from the nodes `there`."""
+        index = (target[..., None] * self.ground.size + there).flatten(1)
+        return self.chart.ways.flatten(1).gather(1, index).view_as(there).clamp(max=LATE / 4)
 
     def _step(self, now: _Flying) -> tuple[_Flying, Tensor]:
         """The flights a step later, and the actions that took them there."""
         start, tactic, ground = self.start, self.tactic, self.ground
         steps_left = start.steps_left[:, None] - now.step
         flying = steps_left > 0
-        target, is_target = self._targets(now, flying)
+        target, is_target, following = self._targets(now, flying)
         user = target.clamp(max=self.users - 1)
 
         # Each takes the cheapest way to its target, of those that leave a way home.
         there = ground.destinations[now.node]
-        cost = self.chart.ways.flatten(1).gather(1, (target[..., None] * ground.size + there).flatten(1)).view_as(there)
+        cost = self._way(target, there)
         needed = self._at(self.chart.needed, now.node) + (now.step == 0) * start.refused[:, None]
         late = (needed - steps_left[..., None].clamp(min=1)).clamp(min=0)
         late = late - late.amin(-1, keepdim=True)
-        ties = self.moving + self.tie * tactic.bend.gather(2, user)[..., None]
-        action = (LATE * late + cost.clamp(max=LATE / 2) + ties).argmin(-1, keepdim=True)
+        ties = self.moving + self.tie + tactic.bend.gather(2, user)[..., None] * self._way(following, there)
+        action = (LATE * late + cost + ties).argmin(-1, keepdim=True)
         node, steps_away = there.gather(-1, action)[..., 0], cost.gather(-1, action)[..., 0] / STEP
 
         links = self._at(self.chart.rates, node) * flying[..., None]

@@ -16,16 +16,20 @@ from wd_lightning.agent.models.belief.terms.base import TermState
 from wd_lightning.agent.models.belief.tours.flights import KEPT_STEPS, STEP, Chart, Flights, Start, Tactic, Track
 from wd_lightning.agent.models.belief.tours.ground import FAR, Ground
 from wd_lightning.agent.models.belief.tours.landing import Landing, is_flying
-from wd_lightning.agent.models.belief.tours.search import PATIENT, search
+from wd_lightning.agent.models.belief.tours.search import PATIENT, USUAL_BEND, search
 from wd_lightning.agent.models.belief.zones import Zones
 from wd_lightning.agent.records import each
 
 MAX_SIDE = 256
 """Over a lattice with more nodes along a side, no flights are imagined."""
-FIRST_ROUNDS = 4
+FIRST_ROUNDS = 10
 """Of the search, at an episode's start. Later it goes on for one round at a time."""
 SPARE_STEPS = 2
 """A vehicle that has ever crashed keeps so many in hand, for walls that it has not met and for teammates in its way."""
+QUANTILES = (-1.28, -0.52, 0.0, 0.52, 1.28)
+"""The middles of a normal distribution's fifths, at which an uncertain gain is tried."""
+RATE_WEIGHT = 0.1
+"""Among places that would bring a user the same, one with a better rate is preferred by so much."""
 CHARTED_LINKS = 500_000
 """Episodes are planned in parts of about so many nodes × users."""
 
@@ -149,7 +153,9 @@ class Tours:
         ground, old, chart = self.ground, known.plan, self._chart(known, start, corner)
         is_first = old.time == 0
         served = _at_step(old.served, known.time - old.time - 1)
-        tactic = Tactic(old.bias, served, old.haste.where(old.bend != 0, PATIENT), old.bend.where(old.bend != 0, 1.0))
+        tactic = Tactic(
+            old.bias, served, old.haste.where(old.bend != 0, PATIENT), old.bend.where(old.bend != 0, USUAL_BEND)
+        )
         places = (ground.cells[ground.node(known.seen.users[:, 0].nan_to_num(), corner)] - ground.last / 2).float()
 
         def returns(tried: Tactic) -> Tensor:
@@ -160,7 +166,7 @@ class Tours:
         return Plan(best.bias, best.haste, best.bend, *Track(*(part[:, 0] for part in track)), known.time)
 
     def _chart(self, known: Known, start: Start, corner: Tensor) -> Chart:
-        seen, ground = known.seen, self.ground
+        ground = self.ground
         places = corner + ground.cells * self.lattice.strides[:2]
         closed = ground.impossible | self.landing.lands | ~self.lattice.contains(places)[:, ground.destinations]
         if self.zones.declared:
@@ -170,21 +176,33 @@ class Tours:
         stays = ~self.lattice.steps.any(-1) & ~self.landing.lands
         barred = FAR * (closed & ~stays).float()
 
-        own = torch.cat([places, seen.own[:, :1, 2:].expand(-1, ground.size, -1)], -1)
-        links = Links.of(own, seen.users[:, :1].expand(-1, ground.size, -1, -1), known.time)  # each node as a vehicle
-        gains = each(lambda part: part.mT[:, None], self.gains.moments(links, known.terms))
-        rates = self.reward.link_rates(gains, start.present)[:, 0]
-
-        # A step on the way to a user costs the share of its best rate that is missed there.
         starts = (ground.marked(start.node) & (start.steps_left > 0)[..., None]).any(1, keepdim=True)
-        reached = ground.costs_to(starts, rates.new_ones(()), barred, backwards=True) < FAR / 2
-        share = rates * reached / (rates * reached).amax(-1, keepdim=True).clamp(min=1e-20)
+        reached = ground.costs_to(starts, places.new_ones(()), barred, backwards=True) < FAR / 2
+        rates, share = self._links(known, start, places, reached)
+
+        # A step on the way to a user costs the share of the most that it could give there, and does not.
         missed = ((STEP - 1) * (1 - share) + 0.5).floor()
         pads = ground.marked(ground.node(self.pads[None], corner)).any(1, keepdim=True) & reached
         goals = torch.cat([(missed == 0) | ~start.present[..., None], pads | ~pads.any(-1, keepdim=True)], 1)
         ways = ground.costs_to(goals, torch.cat([missed + 1, torch.full_like(missed[:, :1], STEP)], 1), barred)
         needed = 1 + self.last_steps + (ways[:, -1] / STEP)[:, ground.destinations]
         return Chart(rates.mT.contiguous(), ways, needed + barred)
+
+    def _links(self, known: Known, start: Start, places: Tensor, reached: Tensor) -> tuple[Tensor, Tensor]:
+        """Each link's median rate, and its expected benefit as a share of the user's best, both (n, users, nodes)."""
+        seen, nodes = known.seen, self.ground.size
+        own = torch.cat([places, seen.own[:, :1, 2:].expand(-1, nodes, -1)], -1)
+        links = Links.of(own, seen.users[:, :1].expand(-1, nodes, -1, -1), known.time)  # each node as a vehicle
+        mean_db, deviation_db = each(lambda part: part.mT, self.gains.moments(links, known.terms))
+        gains_db = [mean_db] if deviation_db is None else [mean_db + z * deviation_db for z in QUANTILES]
+        likely = [self.reward.link_rates(gain_db, start.present) for gain_db in gains_db]
+        benefits = torch.stack([self.reward.benefits(rates, start.values, start.present) for rates in likely]).sum(0)
+
+        def of_best(values: Tensor) -> Tensor:
+            return values * reached / (values * reached).amax(-1, keepdim=True).clamp(min=1e-20)
+
+        rates = likely[len(likely) // 2]
+        return rates, of_best(of_best(benefits) + RATE_WEIGHT * of_best(rates))
 
 
 def _at_step(track: Tensor, step: Tensor) -> Tensor:

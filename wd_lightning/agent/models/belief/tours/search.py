@@ -18,6 +18,8 @@ FRESH_SHARE = 0.3
 """This share of the variations owe nothing to the best so far."""
 PATIENT = -1000.0
 HASTES = (PATIENT,) * 5 + (-12, -6, -3, -1, 0, 0.5, 1, 2)
+USUAL_BEND = 1 / 4
+BENDS = (-1 / 16, 1 / 16, USUAL_BEND, 1 / 2, 3 / 4)
 TIE = 1e-4
 """Returns that differ by less than this share count as equal, so that rounding does not pick among them."""
 
@@ -32,9 +34,8 @@ class Variations(NamedTuple):
     pull: Tensor
     """(..., 2, vehicles): times a user's x and y, it is added too. So each vehicle sweeps the area from one side."""
     haste: Tensor
-    """(..., users): NaN where it is kept."""
+    """(..., users): the new one, or NaN where it is kept. So is `bend`."""
     bend: Tensor
-    """(..., users): a factor."""
 
 
 @lru_cache(maxsize=8)
@@ -53,8 +54,9 @@ def _drawn(flights: int, users: int, vehicles: int) -> list[np.ndarray]:
     bias *= np.where(fresh, 0.5, some_users(2.5))[..., None]
     pull = random.normal(size=(*shape, 2, vehicles)) * sizes(0.2, 2) * fresh[..., None]
     haste = np.where(some_users(1.5), random.choice(HASTES, (*shape, users)), np.where(fresh, PATIENT, np.nan))
+    bend = np.where(some_users(2), random.choice(BENDS, (*shape, users)), np.where(fresh, USUAL_BEND, np.nan))
     kept = np.broadcast_to(~fresh, (*shape, users))[..., None]
-    return [part.astype(np.float32) for part in (kept, bias, pull, haste, 1 - 2 * some_users(1.5))]
+    return [part.astype(np.float32) for part in (kept, bias, pull, haste, bend)]
 
 
 class _Search(NamedTuple):
@@ -92,7 +94,7 @@ def search(
             bias=old.bias * change.kept + (side * change.bias + places[:, None] @ change.pull + 0.37).floor(),
             served=old.served.expand_as(change.bend),
             haste=torch.where(change.haste.isnan(), old.haste, change.haste),
-            bend=old.bend * change.bend,
+            bend=torch.where(change.bend.isnan(), old.bend, change.bend),
         )
         earned = returns(tried)
         most = earned.amax(1, keepdim=True)
