@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from made_up_site import MAP, MAST, signal_db
 from on_earth import HERE, changed_site, fix, hillside, in_metres, write_zones
@@ -43,6 +43,7 @@ def star(generator, centre, radius_m, corners):
 
 
 @settings(max_examples=20)
+@example(5041, 0)  # a zone with a spike that simplifying cuts off
 @given(st.integers(0, 9999), st.sampled_from([0, 3, 10, 17]))
 def test_no_leg_comes_within_the_clearance_of_a_polygon_a_mast_or_a_fence(site_run, seed, clearance_m):
     generator = np.random.default_rng(seed)

@@ -80,7 +80,9 @@ def _with_few_corners(shape: shapely.Geometry, outwards: bool) -> shapely.Geomet
     simpler, tolerance_m = _simplified(shape, ZONE_TOLERANCES_M)
     if shapely.get_num_coordinates(simpler) > SMOOTH_CORNERS:
         return shape
-    return simpler.buffer(tolerance_m if outwards else -tolerance_m, join_style="mitre", mitre_limit=2)
+    moved = simpler.buffer(tolerance_m if outwards else -tolerance_m, join_style="mitre", mitre_limit=2)
+    # Simplifying may cut a spike by more than its tolerance.
+    return moved | shape if outwards else moved & shape
 
 
 def _simplified(shape: shapely.Geometry, tolerances_m: tuple[float, ...]) -> tuple[shapely.Geometry, float]:
