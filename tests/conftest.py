@@ -37,7 +37,7 @@ SMALL = QUIET | {
     "loop.round_steps": 4,
     "validation.episodes": 3,
     "validation.every_episodes": 2,
-    "logging.every_steps": 41,
+    "logging.every_steps": 42,
     "q.updates_per_step": 0.5,
     "q.target_every": 6,
     "model.every": 8,
@@ -77,6 +77,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def short_export_check(monkeypatch):
     monkeypatch.setattr("wd_lightning.deployment.export.SAMPLE_STEPS", 600)
+    monkeypatch.setattr("torch.fx.config.do_not_emit_stack_traces", True)  # one test checks that an export drops them
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ def test_page(page, cli, monkeypatch):
         if name := caption or "".join(re.findall(r"\A# (\w+\.\w+)\n", code)):
             Path(name).write_text(code)
         elif language == "python":
-            exec(re.sub(r"100_000|(?<=episodes=)\d+", "1", code).replace("steps=1000", "steps=100"), namespace)
+            exec(re.sub(r"100_000|(?<=episodes=)\d+", "1", code), namespace)
         elif language == "bash":
             for command in re.findall(
                 r"python -m wd_lightning (.*)", MAKE_FIT.sub(r"python -m wd_lightning fit \1", code)

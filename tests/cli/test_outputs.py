@@ -257,7 +257,7 @@ def test_an_evaluation_removes_its_stale_files_but_not_what_a_run_needs(command,
 
 
 @pytest.mark.usefixtures("unrendered")
-def test_a_scored_log_stays_though_an_evaluation_wrote_it(cli, site_run):
+def test_a_scored_log_stays_though_an_evaluation_wrote_it(cli, site_run, unrendered):
     log = pd.read_csv(site_run.parent / "0.csv").head(60).to_csv(index=False).encode()
     write_outputs(OUT, {"map.csv": log, "logs/flight_01.csv": log, "radio_map_2.png": b""}, "eval")
     scoring = ["eval", "--ckpt_path", site_run, "--out", OUT, "--logs"]
