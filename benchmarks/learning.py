@@ -25,6 +25,7 @@ THREE = SEEDS[:3]
 MOBILE = "mobile_task:MobileSmall-v0"
 BLIND, FILTER = "storm_blind_greedy", "particle_filter"
 PPO_MARKS = (100, 200, 300, 400, 500, 600, 800, 1000, 1250, 1500, 2000, 2500, 3000)
+PAPER_CROSSING = {"grid_size": 200, "cell_m": 10, "step_s": 1, "steps": 400}
 TRANSFERS = ("6 dB too high", "6 dB too low", "a fifth missing", "2 dB of noise", "5 users", "30 users", "128 cells")
 WINDS = ("the wind turned by 90°", "the wind turned by 180°", "the wind turned by 270°")
 
@@ -106,6 +107,10 @@ ARMS = {
     "town": town(),
     "town_manhattan": town({"scenario.buildings.file": MANHATTAN}),
     "town_fleet": town({"scenario.fleet.count": 3}, baselines=("k_means",), episodes=40),
+    "crossing": ("crossing:ours", THREE, {"marks": (5, 6, 7, 8, 9, 10, 12, 20, 50)}),
+    "crossing_200": ("crossing:ours", SEEDS[:1], {"marks": (10, 50), "episodes": 100, **PAPER_CROSSING}),
+    "crossing_dqn": ("crossing:dqn", THREE, {"marks": range(100, 1001, 100), "enough": 0.8}),
+    "crossing_table": ("crossing:q_table", THREE, {"marks": (50, *range(100, 1001, 100))}),
     "munich": traced(MUNICH, marks=(1, 2, 20), variants=("Q alone", "plan alone"), calibrated=True),
     "munich_footprints": traced(MUNICH, "footprints", marks=(1, 2, 20), calibrated=True),
     "munich_flawed": traced(MUNICH, "flawed"),
