@@ -61,13 +61,6 @@ class Pilot:
         policy = saved.policy(settings)
         if not (saved.task.structure and policy.model.any_users):
             raise UserError(f"{saved.path}: a pilot needs the default agent, not model.kind {settings.model.kind}")
-        if saved.task.structure.user_values:
-            raise UserError(f"{saved.path}: a pilot cannot measure the users' values that this agent's objective keeps")
-        if trained.connected:
-            raise UserError(
-                f"{saved.path}: a pilot does not fly to a goal, as the objective connected asks. "
-                "For a way that keeps the link, use `plan` with a run of `fit --logs`"
-            )
         if saved.task.vehicles > 1:
             raise UserError(f"{saved.path}: load_pilot flies one UAV. For a fleet, use `plan`, or load_policy in cells")
         shown = {"battery_j": None, "landing": None} if saved.settings.logs.files else {}
@@ -326,5 +319,12 @@ def load_pilot(path: str | Path, **overrides: Any) -> Pilot:
     and planner.*.
     """
     saved, given = Checkpoint(path), in_full(overrides)
+    if saved.task.structure and saved.task.structure.user_values:
+        raise UserError(f"{saved.path}: a pilot cannot measure the users' values that this agent's objective keeps")
+    if saved.settings.scenario.connected:
+        raise UserError(
+            f"{saved.path}: a pilot does not fly to a goal, as the objective connected asks. "
+            "For a way that keeps the link, use `plan` with a run of `fit --logs`"
+        )
     settings = with_runs_zones(saved, settings_for_field(saved, [], overrides, ADJUSTABLE), [given])
     return Pilot(saved, settings, altitude_given=lookup(stack([given]), "scenario.flight.altitude_m") is not None)
