@@ -35,3 +35,18 @@ def test_the_map_averages_noise_away_and_is_unsure_where_nothing_was_read():
     assert error / 2 < deviation[west].mean() < 2 * error
     assert deviation[nodes[:, 0] > 300].min() > 3 * deviation[west].mean()
     torch.testing.assert_close(loaded((nodes[0] + nodes[1]) / 2)[0], mean[:2].mean())
+
+
+def test_good_guesses_see_through_drawn_outages_and_bad_ones_do_no_harm():
+    grid, generator = grid_of(190, 10), torch.Generator().manual_seed(0)
+    nodes, chance = grid.places(), torch.rand(400, generator=generator)
+    read = torch.arange(400).repeat(2)
+    drawn = torch.bernoulli(chance[read], generator=generator)
+
+    def error(values, guesses):
+        fitted = PlaceMap()
+        fitted.fit(nodes[read], values, grid, guesses)
+        return (fitted(nodes)[0] - chance).square().mean().sqrt()
+
+    assert error(drawn, chance[read]) < error(drawn, None) / 3
+    assert error(chance[read], torch.rand(800, generator=generator)) < 0.01

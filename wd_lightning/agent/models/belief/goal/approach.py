@@ -25,8 +25,9 @@ TIE = 1e-3
 TRAIL = 48
 """A flight remembers so many of its last steps."""
 SURVEY_MOVES, SURVEY_DISCOUNT = 12, 0.8
-SURVEY_SIDES = 3
-"""A training flight lasts no longer than it takes to cross the area so many times, unless its route does."""
+"""Of the plan over what readings are worth."""
+SURVEY_SIDES, WANDERING_SIDES = 3, 10
+"""A training flight surveys, and makes random moves, no longer than it takes to cross the area so many times."""
 DETOUR_STEPS = 2
 """What one step out of the way adds to a flight."""
 DITHERS = 101
@@ -72,6 +73,9 @@ class Approach:
         self.hastes, self.spans = like.new_tensor(HASTES[: routes.tables.shape[1]]), spans(lattice, lattice.strides)
         self.dither = like.new_tensor(np.random.default_rng(0).random((DITHERS, len(like))))
         self.surveys = bool(routes.interest.any())
+        # Random moves must not keep a flight from its goal for ever, where episodes have no limit.
+        unlimited = WANDERING_SIDES * max(lattice.nodes) if max(lattice.nodes) > 1 else np.inf
+        self.wandering_steps = routes.time_limit or unlimited
         self.survey_steps = min(routes.time_limit or np.inf, SURVEY_SIDES * max(lattice.nodes))
 
     def _read(self, places: Tensor, table: Tensor | int) -> Tensor:
@@ -92,7 +96,7 @@ class Approach:
         """(n, vehicles, actions): true for the moves that a training flight can make at random, and still arrive."""
         place = self.lattice.coordinates(own)[:, :, None]
         there, steps = place + self.lattice.effects, self._read(place, len(self.hastes))[..., 2]
-        spare = _in_time(steps + DETOUR_STEPS, time[..., None], self.routes.time_limit or np.inf)
+        spare = _in_time(steps + DETOUR_STEPS, time[..., None], self.wandering_steps)
         return spare & ~self._outside(there)
 
     def _outside(self, places: Tensor) -> Tensor:

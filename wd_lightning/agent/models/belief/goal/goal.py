@@ -123,10 +123,14 @@ class Goal(nn.Module):
         reward, terminated, number, episode = (
             part[:, -1:].expand_as(action) for part in (batch.reward, batch.terminated, batch.age + 1, batch.episode)
         )
-        new = Steps(
-            before, after, distances, summary(seen.measured[:, 1]), action, reward, terminated, number, episode, allowed
-        )
+        signals, spent = summary(seen.measured[:, 1]), self._is_spent(seen.own)
+        new = Steps(before, after, distances, signals, action, reward, terminated, spent, number, episode, allowed)
         self.steps = torch.cat([self.steps, each(lambda part: part.flatten(0, 1), new).packed()])[-MOST_STEPS:].clone()
+
+    def _is_spent(self, own: Tensor) -> Tensor:
+        """(n, vehicles): `Steps.spent`, from `own`, (n, 2, vehicles, 2 + status), before and after a step."""
+        before, after = self.layout.scaled(own)[..., self.lattice.axes :].unbind(1)
+        return ((2 * after - before) * (after - before).sign() > 1).any(-1)
 
     def fit(self) -> None:
         """Learn the moves, the ends, the obstacles and the rewards from the recorded steps, and find the routes."""
@@ -145,7 +149,7 @@ class Goal(nn.Module):
             missed = (steps.after - steps.before - lattice.effects[steps.action]) / lattice.strides
             usable = timely & ~steps.terminated & (missed.abs().amax(1) < 0.5)
             if usable.any():
-                crashed = steps.terminated & ~arrived & (steps.number < steps.number.max())
+                crashed = steps.terminated & ~(arrived | steps.spent) & (steps.number < steps.number.max())
                 self.closed = steps.closed(grid, lattice, crashed).to(device)
                 self.starts = starts.to(device)
                 self._fit_rewards(steps.where(usable), steps.where(arrived), grid, lattice)

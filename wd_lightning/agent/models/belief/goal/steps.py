@@ -15,7 +15,7 @@ from wd_lightning.agent.models.belief.rewards.base import efforts
 from wd_lightning.agent.models.belief.rewards.serving import NEPERS_PER_DB
 from wd_lightning.agent.records import each
 
-COLUMNS = 16
+COLUMNS = 17
 """Of a packed step, before its mask."""
 KNOTS, WIDEST_DB = 10, 40.0
 LEAST_MOVING = 0.2
@@ -51,6 +51,8 @@ class Steps(NamedTuple):
     action: Tensor
     reward: Tensor
     terminated: Tensor
+    spent: Tensor
+    """Whether a status value, such as a battery's charge, was within one such step of running out."""
     number: Tensor
     """Of the step in its episode, from 1."""
     episode: Tensor
@@ -63,8 +65,8 @@ class Steps(NamedTuple):
 
     @classmethod
     def unpacked(cls, rows: Tensor) -> "Steps":
-        action, reward, terminated, number, episode = rows[:, 11:COLUMNS].T
-        outcome = action.long(), reward, terminated > 0, number, episode.long(), rows[:, COLUMNS:] > 0
+        action, reward, terminated, spent, number, episode = rows[:, 11:COLUMNS].T
+        outcome = action.long(), reward, terminated > 0, spent > 0, number, episode.long(), rows[:, COLUMNS:] > 0
         return cls(rows[:, :3], rows[:, 3:6], rows[:, 6:8], rows[:, 8:11], *outcome)
 
     def where(self, chosen: Tensor | slice) -> "Steps":
@@ -108,6 +110,8 @@ class Steps(NamedTuple):
 
     def time_limit(self, arrived: Tensor) -> float:
         """The steps that an episode may last, or 0 if none has run out of time."""
+        if (ran_out := self.terminated & self.spent & ~arrived).any():
+            return float(self.number[ran_out].min())
         longest = (self.number == self.number.max()) & ~arrived
         if len(self.episode[longest & self.terminated].unique()) > 1:  # one such end may have been a crash
             return float(self.number.max())
