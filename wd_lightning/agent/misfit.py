@@ -36,7 +36,8 @@ def warn_of_misfit(policy: Policy, error: Tensor, real: Tensor, where: str) -> N
     """Warn if the errors of a policy's forecasts, (steps,), are about as large as the spread of the `real` rewards."""
     variance = float(real.double().var(correction=0))
     constant = variance <= 1e-10 * float(real.double().square().mean())
-    if constant or policy.routed or not policy.settings.uses_model:  # a route to a goal is planned on another map
+    # A good route to a goal keeps to places that are alike, so what varies along it is mostly noise.
+    if constant or policy.routed or not policy.settings.uses_model:
         return
     # R² = 1 − mean squared error / variance
     if (r2 := 1 - float(error.double().square().mean()) / variance) < LEAST_R2:
