@@ -155,6 +155,18 @@ def test_the_gaussian_part_drifts_only_if_new_flights_bear_it_out(drifts):
     assert bool(learner(*SCALES).wind.any()) is drifts
 
 
+@pytest.mark.parametrize(
+    ("lifetime_steps", "lead", "drifts"), [(150, 4.0, True), (20, 4.0, False), (20, 30.0, True), (150, -1.0, False)]
+)
+def test_a_drift_of_short_lived_weather_needs_strong_evidence(lifetime_steps, lead, drifts):
+    learner = PriorLearner(9, WeatherPrior(lifetime_steps=lifetime_steps))
+    learner.averaged.learned["wind"].fill_(2)
+    learner.stillness.fill_(-lead)
+    prior = learner(*SCALES)
+    assert bool(prior.wind.any()) is drifts
+    assert bool((prior.decay > learner.averaged(*SCALES).decay).all()) is (lifetime_steps == 20 and not drifts)
+
+
 def test_an_agent_from_a_calm_sky_beats_a_random_flight_in_a_turbulent_one(tmp_path):
     saved = Checkpoint("default")
     saved.contents["wd_lightning"]["settings"]["model"]["weather"] = {}  # today's settings, whenever it was trained

@@ -8,7 +8,13 @@ from torch.func import functional_call
 
 from wd_lightning.agent import runtime
 from wd_lightning.agent.layers import uniform
-from wd_lightning.agent.models.belief.terms.weather.prior import TRACK_DIMENSIONS, LearnedPrior, Prior, Readings
+from wd_lightning.agent.models.belief.terms.weather.prior import (
+    FASTEST_DECAY,
+    TRACK_DIMENSIONS,
+    LearnedPrior,
+    Prior,
+    Readings,
+)
 from wd_lightning.config.weather_prior import WeatherPrior
 
 AVERAGED_UPDATES = 50
@@ -19,6 +25,9 @@ HEADINGS = 6
 LARGEST_LEAD, EVIDENCE_KEPT, CONVINCING = 12.0, 0.9, 4.0
 """One flight adds at most so many nats to the evidence for a heading, each comparison keeps that share of it, and the
 wind is turned once it has reached the last."""
+GUSTY_STEPS, GUSTY_FORGETTING = 40, 2.0
+"""Weather is gusty if its Gaussian part lasts fewer steps than the first. At rest it then decays so many times as fast
+as was learned, since the learned drift did a part of the forgetting."""
 
 
 class PriorLearner(nn.Module):
@@ -36,13 +45,23 @@ class PriorLearner(nn.Module):
         fewer = {name: min(count, TRAINED_TRACKS // len(counts)) for name, count in counts.items()}
         self.trained = LearnedPrior(wave_count, settings.model_copy(update=fewer))
         self.averaged = LearnedPrior(wave_count, settings).requires_grad_(False)
+        self.compares = len(counts) == 2
+        """With one kind of track, the settings have decided whether a wind prevails."""
         self.register_buffer("updates", torch.zeros(()))
         self.register_buffer("stillness", torch.zeros(()))
         self.register_buffer("evidence", torch.zeros(HEADINGS))
 
     def forward(self, speed: Tensor, scatter: Tensor) -> Prior:
-        """The prior of the running mean. A few flights always seem to share a drift, so new ones must bear it out."""
+        """The prior of the running mean. A few flights always seem to share a drift, so new ones must bear it out.
+
+        Under gusts any drift predicts a little better than none, since it makes the readings smooth in time, though it
+        carries the map the wrong way. There it needs the most evidence that a flight can give.
+        """
         prior = self.averaged(speed, scatter)
+        # lifetime = Σ σ² / Σ σ² λ
+        lifetime = prior.deviation.square().sum() / (prior.deviation.square() * prior.decay).sum()
+        if self.compares and lifetime < GUSTY_STEPS and self.stillness > -LARGEST_LEAD:
+            return _at_rest(prior)._replace(decay=(GUSTY_FORGETTING * prior.decay).clamp(max=FASTEST_DECAY))
         return _at_rest(prior) if self.stillness > 0 else prior
 
     def loss(
@@ -57,7 +76,7 @@ class PriorLearner(nn.Module):
 
         Gradients cannot: once the turned tracks explain the flights, a wrong heading costs nothing.
         """
-        if not (self.averaged.settings.tracks and self.averaged.settings.turned_tracks):
+        if not self.compares:
             return
         learned, priors = self.averaged.learned, []
         for heading in range(HEADINGS):
