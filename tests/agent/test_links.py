@@ -13,11 +13,13 @@ from scipy.spatial.distance import cdist
 from wd_lightning import WeatherAwareUAVEnv, export, fit, load_pilot, load_policy
 from wd_lightning.agent.declarations import check_first_observation
 from wd_lightning.agent.layout import Observation
+from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import Gains, Links
 from wd_lightning.agent.models.belief.rewards.lone import LoneReward
 from wd_lightning.agent.models.belief.terms.base import Motion
 from wd_lightning.agent.models.belief.terms.buildings.term import Buildings
 from wd_lightning.agent.models.belief.terms.each_link import process, split
+from wd_lightning.agent.models.belief.terms.each_link.masts import MastMaps
 from wd_lightning.agent.models.belief.terms.each_link.term import EachLink
 from wd_lightning.agent.task import Task
 from wd_lightning.checkpoint import Checkpoint
@@ -236,6 +238,29 @@ def test_a_mast_keeps_its_map_from_flight_to_flight():
     known_db = error_db(observation)
     observation[2:10] += 0.15  # as if they were strangers
     assert known_db < 0.75 * error_db(observation)
+
+
+@pytest.mark.parametrize("persists", [True, False])
+def test_a_mast_has_a_map_of_its_lobes_only_if_they_persist(persists):
+    generator, masts = torch.Generator().manual_seed(0), MastMaps()
+    lattice = Lattice(EachLink(task_with(1), ModelSettings()).layout, torch.eye(2))
+
+    def flown(turns):
+        """Ten flights of 40 steps, each under three lobes that are turned by its own angle."""
+        vehicle, episode = 32 * torch.rand(400, 1, 2, generator=generator), torch.arange(400) // 40
+        links = Links.of(vehicle, torch.full((400, 1, 1, 2), 12.0), torch.arange(400.0)[:, None] % 40)
+        links.episode = episode
+        return links, 2**0.5 * (3 * torch.atan2(*links.east_north) + turns[episode, None, None]).cos()
+
+    links, values = flown(torch.zeros(10) if persists else torch.arange(10) * torch.pi / 5)
+    with torch.device("meta"):  # a tensor that is made without a device then fails, as it would on a GPU
+        masts.fit(links, values, 1.0, 3.0, lattice)
+    assert masts.places.tolist() == ([[12, 12]] if persists else [])
+    if persists:
+        links, values = flown(torch.zeros(10))
+        mean, share = masts(links, lattice)
+        assert (mean - values).std() < 0.3 and ((mean - values).abs() < 1.645 * share).float().mean() > 0.85
+        assert share.mean() < 0.5
 
 
 def test_links_that_do_not_differ_get_no_belief_and_no_memory():

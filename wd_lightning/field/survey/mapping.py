@@ -36,7 +36,7 @@ def map_stations(stations: Stations, survey: Survey, scenario: Scenario) -> None
     for _, links in heard[heard["station"] >= 0].groupby("station"):
         means, _ = as_soundings(links, width_s=min(WIDEST_MEAN_S, -(-len(links) // most)))
         seconds.append(as_soundings(links)[0])
-        kept.append(means.rows(torch.linspace(0, len(means.gain) - 1, min(most, len(means.gain))).round().long()))
+        kept.append(means.thinned(most))
     flight, places_m = scenario.flight, torch.tensor(list(survey.site.stations.values()))
     levels_m = torch.tensor(flight.altitudes_m)
     stations.fit_logs(seconds, kept, places_m, scenario.cell_m, levels_m)

@@ -1,6 +1,6 @@
 """A fixed transmitter's signal as a Gaussian process: a part that persists at the site, and one of each flight.
 
-Signals are in the spread of all that were measured, about each station's mean.
+It maps the stations of logs and the masts of environments. Each scales its signals to a mean of 0 and a spread of 1.
 """
 
 from collections.abc import Sequence
@@ -40,6 +40,17 @@ class Soundings(NamedTuple):
     def rows(self, index: Tensor | slice) -> "Soundings":
         """Those at an index along the first axis."""
         return each(lambda part: part[index], self)
+
+    def thinned(self, most: int) -> "Soundings":
+        """At most so many, evenly spread."""
+        count = len(self.gain)
+        return self.rows(torch.linspace(0, count - 1, min(most, count)).round().long())
+
+
+def unflown(offset_m: Tensor) -> Soundings:
+    """Soundings that have nothing but their offsets from the station, (n, 3)."""
+    zeros = offset_m.new_zeros(len(offset_m))
+    return Soundings(offset_m, offset_m.new_full((len(zeros), HEADING_SIZE), torch.nan), zeros, zeros, zeros + 1, zeros)
 
 
 def heading_features(offset_m: Tensor, velocity_mps: Tensor) -> Tensor:
@@ -107,19 +118,22 @@ class Kernel(nn.Module):
         """(n, n): their whole covariance."""
         return self.persistent(soundings, soundings) + self.daily(soundings, soundings) + self.white(soundings).diag()
 
+    def variances(self) -> tuple[Tensor, Tensor]:
+        """Of the site's part without its trends, and of a flight's own part."""
+        site, day = ((self.get_buffer(name)[:, 0] - 2.5).exp().sum() for name in ("site", "day"))
+        return site, day + (self.get_buffer("offset") - 3).exp()
+
     def alone(self, soundings: Soundings) -> Tensor:
         """The diagonal of `among`."""
-        sizes = torch.cat([self.get_buffer("site")[:, 0], self.get_buffer("day")[:, 0]])
-        constant = 1 + (sizes - 2.5).exp().sum() + (self.get_buffer("offset") - 3).exp()
-        return constant + self._weighted_trends(soundings).square().sum(1) + self.white(soundings)
+        return 1 + sum(self.variances()) + self._weighted_trends(soundings).square().sum(1) + self.white(soundings)
 
     @torch.enable_grad()
-    def fit(self, stations: Sequence[Soundings], generator: torch.Generator) -> None:
+    def fit(self, stations: Sequence[Soundings], updates: int = UPDATES) -> None:
         """By marginal likelihood, with a broad prior. The stations share one kernel, and take turns."""
-        logs = [values.requires_grad_() for values in self.buffers()]
-        optimizer = torch.optim.Adam(logs, 0.15)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: min(1, 2 - 2 * done / UPDATES))
-        for update in range(UPDATES):
+        logs, generator = [values.requires_grad_() for values in self.buffers()], torch.Generator().manual_seed(0)
+        optimizer = torch.optim.Adam(logs, 6 / updates)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: min(1, 2 - 2 * done / updates))
+        for update in range(updates):
             batch = _clusters(stations[update % len(stations)], generator)
             # −ln N(y; 0, L Lᵀ) = |L⁻¹ y|² / 2 + ln det L + a constant
             root = _root(self.among(batch))
@@ -163,6 +177,15 @@ class Process:
     def mean(self, asked: Soundings) -> Tensor:
         """(n,): the posterior mean of the site's part, K* K⁻¹ y."""
         return torch.cat([self.kernel.persistent(part, self.known) @ self.weights for _, part in self._parts(asked)])
+
+    def site(self, asked: Soundings) -> Tensor:
+        """(n, 2): that mean, and the variance of a new flight's signal about it, less the noise."""
+        moments = []
+        for _, part in self._parts(asked):
+            mean, explained = self._project(part)
+            variance = self.kernel.alone(part) - self.kernel.white(part) - explained.square().sum(0)
+            moments.append(torch.stack([mean, variance], 1))
+        return torch.cat(moments)
 
     def _project(self, asked: Soundings) -> tuple[Tensor, Tensor]:
         """The site's part, and the root of the variance that the soundings explain."""

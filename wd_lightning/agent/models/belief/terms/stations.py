@@ -8,7 +8,7 @@ from torch import Tensor
 from wd_lightning.agent.models.belief import curves
 from wd_lightning.agent.models.belief.links import Links
 from wd_lightning.agent.models.belief.terms.base import Term, TermState
-from wd_lightning.agent.models.belief.terms.kriging import HEADING_SIZE, Kernel, Process, Soundings
+from wd_lightning.agent.models.belief.terms.kriging import HEADING_SIZE, Kernel, Process, Soundings, unflown
 from wd_lightning.agent.task import Task
 from wd_lightning.config.agent import ModelSettings
 
@@ -99,7 +99,7 @@ class Stations(Term):
         self.means.copy_(torch.stack([soundings.gain.mean() for soundings in seconds]))
         apart = torch.cat([soundings.gain - mean for soundings, mean in zip(seconds, self.means, strict=True)])
         self.scale_db.copy_(apart.square().mean().sqrt().clamp(min=0.01))
-        self.kernel.fit([self._scaled(*each) for each in enumerate(seconds)], torch.Generator().manual_seed(0))
+        self.kernel.fit([self._scaled(*each) for each in enumerate(seconds)])
         across = torch.arange(CELLS) * self.pitch * cell_m
         nodes_m = torch.cartesian_prod(levels_m, across, across).roll(-1, 1)
         for station, soundings in enumerate(kept):
@@ -123,9 +123,3 @@ class Stations(Term):
         """`Process.forecast` of a station's `process`, in dB and dB²."""
         mean, variance = process.forecast(asked, self._scaled(station, flown), given)
         return self.means[station] + self.scale_db * mean, self.scale_db**2 * variance
-
-
-def unflown(offset_m: Tensor) -> Soundings:
-    """Soundings that have nothing but their offsets from the station, (n, 3)."""
-    zeros = offset_m.new_zeros(len(offset_m))
-    return Soundings(offset_m, offset_m.new_full((len(zeros), HEADING_SIZE), torch.nan), zeros, zeros, zeros + 1, zeros)

@@ -1,31 +1,30 @@
-"""The part of a link's process that persists, for users who stand in one place in every episode, such as masts.
+"""The maps of users who stand in one place in every episode, such as masts. Their process is that of `kriging`."""
 
-Their covariance is that of `process`, of which a share p is the same in every flight and the rest is drawn anew.
-"""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.linalg import solve_triangular
+from torch.nn import functional as F
 
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.links import Links
-from wd_lightning.agent.models.belief.terms.each_link import process
+from wd_lightning.agent.models.belief.terms.kriging import HEADING_SIZE, Kernel, Process, Soundings, unflown
 
 MOST_MASTS, MOST_READINGS = 32, 320
+UPDATES = 12
+"""Of the kernel, which is fitted anew in each round."""
 MOST_NODES = (64, 64, 4)
 """Of a mast's table, along x, y and the levels."""
 SAME_PLACE = 0.005
 """A user within this share of the area's side of a mast is that mast."""
 LEAST_ATTENDANCE = 0.8
 """A mast has been in its place in this share of the episodes, and in two at least."""
-PERSISTENCES = (0.0, 0.5, 0.8, 0.95)
-"""The candidates for p."""
-
-Points = Callable[[Links], Tensor]
-"""Gives the links' points in the process, (n × users, vehicles, dimensions)."""
+LEAST_PERSISTENCE = 0.25
+"""Masts keep no maps if less than this share of the variance is the same in every flight."""
+LEAST_DOUBT = 0.05
+"""A flight doubts a mast's map by at least this share of a stranger's variance."""
+NEAR_M, LEVEL_M = 30.0, 20.0
+"""Half the altitude and a change of level are taken to be so long. That only sets where the kernel's scales start."""
 
 
 class MastMaps(nn.Module):
@@ -65,55 +64,52 @@ class MastMaps(nn.Module):
         mean, share = self.tables.flatten(0, 3)[row].unbind(-1)
         return mean * covered, torch.where(covered, share, 1.0)
 
-    def fit(
-        self,
-        links: Links,
-        values: Tensor,
-        noise: Tensor,
-        points: Points,
-        constant: float,
-        lattice: Lattice,
-    ) -> None:
+    def fit(self, links: Links, values: Tensor, variance: float, near: float, lattice: Lattice) -> None:
         """Find the masts, and tabulate each one's process.
 
         Args:
             links: (steps, vehicles, users), with their episodes.
             values: of that shape, what was read of b + f. NaN where nothing was.
-            noise: of that shape, each reading's variance.
-            points: gives any links' points in the process.
-            constant: the prior variance of b.
+            variance: that of b + f, for a stranger.
+            near: half the altitude, in the observation's unit.
             lattice: the area, and the vehicle's moves over it.
         """
         assert links.episode is not None
-        places = _standing_places(links, ~values.isnan(), SAME_PLACE * lattice.layout.side)
+        within, measured = SAME_PLACE * lattice.layout.side, ~values.isnan()
+        places = _standing_places(links, measured, within)
         self.forget()
         if not len(places):
             return
-        nodes = self._lay_nodes(lattice)
-        flown = points(links).unflatten(0, (len(values), -1)).transpose(1, 2)
-        episode, readings = links.episode[:, None, None].expand_as(values), []
-        for place in places:
-            own = ((links.user - place).abs().sum(-1) < SAME_PLACE * lattice.layout.side) & ~values.isnan()
-            readings.append(_Flown(*(part[own].cpu() for part in (flown, values, noise, episode))).thinned())
-        share = max(PERSISTENCES, key=lambda share: sum(mast.log_likelihood(constant, share) for mast in readings))
-        if not share:
-            return
-        vehicle, tables = nodes.flatten(0, 2)[None], []
-        for place, mast in zip(places, readings, strict=True):
-            asked = points(Links.of(vehicle, place.expand(*vehicle.shape[:2], 1, 2), links.time[:1, 0]))
-            tables.append(mast.posterior(constant, share, asked[0].cpu()).view(*nodes.shape[:3], 2))
-        self.places, self.tables = places, torch.stack(tables).to(places.device)
+        # The process takes offsets in metres from each mast, which stands an altitude below the lowest level.
+        nodes, metres = self._lay_nodes(lattice), NEAR_M / near * places.new_ones(3)
+        metres[2] = LEVEL_M / lattice.strides[2]
+        masts = F.pad(places, (0, 1), value=float(self.corner[2] - 2 * NEAR_M / metres[2]))
+        vehicle, heard = lattice.coordinates(links.vehicle).expand(*values.shape, 3), []
+        parts = [part.expand_as(values) for part in (links.episode[:, None, None], links.time, values)]
+        for mast in masts:
+            own = ((links.user - mast[:2]).abs().sum(-1) < within) & measured
+            heard.append(_soundings(((vehicle[own] - mast) * metres).cpu(), *(part[own].cpu() for part in parts)))
+        with torch.device("cpu"):
+            kernel = Kernel()
+            kernel.fit(heard, UPDATES)
+            site, flight = kernel.variances()
+            if site < LEAST_PERSISTENCE * (site + flight):
+                return
+            tables = []
+            for mast, known in zip(masts, heard, strict=True):
+                asked = unflown(((nodes.flatten(0, 2) - mast) * metres).cpu())
+                tables.append(Process(kernel, known.thinned(MOST_READINGS)).site(asked))
+        mean, left = torch.stack(tables).view(-1, *nodes.shape[:3], 2).to(places.device).unbind(-1)
+        self.places, self.tables = places, torch.stack([mean, (left / variance).clamp(LEAST_DOUBT, 1).sqrt()], -1)
 
     def _lay_nodes(self, lattice: Lattice) -> Tensor:
-        """(x, y, levels, 2 + status): the vehicle at each node. They lie a whole number of moves apart."""
+        """(x, y, levels, 3): the nodes' coordinates. They lie a whole number of moves apart."""
         layout, strides = lattice.layout, lattice.strides
         self.corner, span = lattice.coordinates(layout.low), lattice.coordinates(layout.high - layout.low)
         self.pitch = strides * (span / strides / (span.new_tensor(MOST_NODES) - 1) - 1e-3).ceil().clamp(min=1)
         counts = ((span / self.pitch).round().long() + 1).tolist()
-        nodes = torch.cartesian_prod(*(torch.arange(count, device=span.device) for count in counts)).view(*counts, 3)
-        vehicle, axes = layout.middle.repeat(*counts, 1), lattice.axes
-        vehicle[..., :axes] = (self.corner + nodes * self.pitch)[..., :axes]
-        return vehicle
+        nodes = torch.cartesian_prod(*(torch.arange(count, device=span.device) for count in counts))
+        return self.corner + nodes.view(*counts, 3) * self.pitch
 
 
 def _standing_places(links: Links, measured: Tensor, within: float) -> Tensor:
@@ -128,38 +124,8 @@ def _standing_places(links: Links, measured: Tensor, within: float) -> Tensor:
     return users[(place == standing).byte().argmax(1)].to(links.user.device)
 
 
-class _Flown(NamedTuple):
-    """One mast's readings in all the flights, on the CPU. Each is (readings,), but the points."""
-
-    points: Tensor
-    values: Tensor
-    noise: Tensor
-    episode: Tensor
-
-    def thinned(self) -> "_Flown":
-        """At most MOST_READINGS. One flight's readings at one point become their mean."""
-        rows, group = torch.cat([self.episode[:, None], self.points], 1).unique(dim=0, return_inverse=True)
-        weighted = torch.stack([1 / self.noise, self.values / self.noise])
-        weight, total = weighted.new_zeros(2, len(rows)).index_add(1, group, weighted)
-        kept = torch.linspace(0, len(rows) - 1, min(len(rows), MOST_READINGS), device="cpu").long()
-        return _Flown(rows[kept, 1:], (total / weight)[kept], (1 / weight + process.LEAST_NOISE)[kept], rows[kept, 0])
-
-    def _whitened(self, constant: float, share: float) -> tuple[Tensor, Tensor]:
-        """L and L⁻¹ y, where L Lᵀ = (c + K) × (p + (1 − p) × [the same episode]) + diag(noise)."""
-        lasting = share + (1 - share) * (self.episode[:, None] == self.episode)
-        K = (constant + process.kernel_among(self.points)) * lasting + self.noise.diag()
-        L = torch.linalg.cholesky(K.double()).float()
-        return L, solve_triangular(L, self.values[:, None], upper=False)[:, 0]
-
-    def log_likelihood(self, constant: float, share: float) -> float:
-        """Up to a constant, given the prior variance c of b and the share p that persists."""
-        L, whitened = self._whitened(constant, share)
-        return float(-whitened.square().sum() / 2 - L.diag().log().sum())
-
-    def posterior(self, constant: float, share: float, asked: Tensor) -> Tensor:
-        """(asked, 2): a new flight's mean at the points `asked`, and its deviation as a share of the prior's."""
-        L, whitened = self._whitened(constant, share)
-        # With k = p (c + K*) and W = L⁻¹ k: mean = Wᵀ L⁻¹ y, and variance = c + 1 − |W|²
-        W = solve_triangular(L, share * (constant + process.kernel(self.points[None], asked[None])[0]), upper=False)
-        left = (1 - W.square().sum(0) / (constant + 1)).clamp(min=1 - share)
-        return torch.stack([whitened @ W, left.sqrt()], -1)
+def _soundings(offset_m: Tensor, episode: Tensor, time: Tensor, values: Tensor) -> Soundings:
+    """Of one mast, with a step for a second and no heading. One flight's readings at one place become their mean."""
+    rows, group, count = torch.column_stack([episode, offset_m]).unique(dim=0, return_inverse=True, return_counts=True)
+    time, values = values.new_zeros(2, len(rows)).index_add(1, group, torch.stack([time, values])) / count
+    return Soundings(rows[:, 1:], values.new_zeros(len(rows), HEADING_SIZE), time, rows[:, 0], count, values)

@@ -55,11 +55,6 @@ def kernel(a: Tensor, b: Tensor) -> Tensor:
     return (left @ right).clamp_(min=0).sqrt_().add_(1).reciprocal_()
 
 
-def kernel_among(points: Tensor) -> Tensor:
-    """(..., p, p): the `kernel` among points, (..., p, dimensions). Unlike that, it has a gradient at 0."""
-    return 1 / (1 + torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist"))
-
-
 def add(known: Readings, point: Tensor, value: Tensor, noise: Tensor, measured: Tensor) -> Readings:
     """Condition on one more reading. `point` is (n, dimensions), and the others are (n,).
 
@@ -151,7 +146,8 @@ def log_likelihood(points: Tensor, values: Tensor, noise: Tensor, measured: Tens
     `points` is (n, readings, dimensions), `constant` is c, and the others are (n, readings).
     """
     both = measured[:, None] & measured[:, :, None]
-    K = (constant + kernel_among(points)) * both + torch.where(measured, noise, 1.0).diag_embed()
+    distance = torch.cdist(points, points, compute_mode="donot_use_mm_for_euclid_dist")  # this has a gradient at 0
+    K = (constant + 1 / (1 + distance)) * both + torch.where(measured, noise, 1.0).diag_embed()
     L = torch.linalg.cholesky_ex(K).L
     whitened = torch.linalg.solve_triangular(L, (values * measured)[..., None], upper=False)
     return -whitened.square().sum((1, 2)) / 2 - L.diagonal(dim1=1, dim2=2).log().sum(1)

@@ -217,8 +217,8 @@ class EachLink(FlightTerm):
             self.deviation_curve.copy_(variance.sqrt().clamp(min=0.01))
 
             mean_db, deviation_db = self._stranger(links)
-            readings = (self._own_part(residual_db) - mean_db) / deviation_db, self._noise(deviation_db)
-            self.masts.fit(links, *readings, self._points, float(self.constant_variance), self.lattice)
+            values = (self._own_part(residual_db) - mean_db) / deviation_db
+            self.masts.fit(links, values, 1 + float(self.constant_variance), float(self.near), self.lattice)
 
     def loss(self, links: Links, residual_db: Tensor, flights: Tensor, generator: torch.Generator) -> Tensor:
         """The negative log posterior of the kernel's parameters, for one reading."""
