@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from wd_lightning.errors import UserError
 from wd_lightning.files import matching
@@ -48,6 +48,8 @@ def _read(path: Path, _version: object) -> MapPicture:
     red, green, blue = np.moveaxis(rgb >= 128, -1, 0)
     if rgb.any() and (rgb == rgb[..., :1]).all():
         raise UserError(f"{path}: is all in greys; {COLOURS}")
+    if 0 < rgb.max() < 128:
+        raise UserError(f"{path}: has no colour that is even half on, at 128 of 255; {COLOURS}")
     if (red & blue).any():
         row, column = np.argwhere(red & blue)[0]
         fault = f"the pixel in row {row}, column {column} is both red and blue, as white is"
@@ -63,13 +65,13 @@ def _read(path: Path, _version: object) -> MapPicture:
 
 
 def _pixels(path: Path) -> np.ndarray:
-    """(rows, columns, 4): RGBA bytes, whatever the file's own mode."""
+    """(rows, columns, 4): RGBA bytes, whatever the file's own mode, and turned as a viewer shows them."""
     try:
         with Image.open(path, formats=["PNG"]) as image:
             if not 2 <= min(image.size) <= max(image.size) <= MAX_SIDE:
                 size = f"{image.width} × {image.height} pixels"
                 raise UserError(f"{path}: has {size}; a pixel is a cell, and a side may have 2 to {MAX_SIDE}")
-            return np.array(image.convert("RGBA"))
+            return np.array(ImageOps.exif_transpose(image).convert("RGBA"))
     except UserError:
         raise
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from wd_lightning import WeatherAwareUAVEnv
 from wd_lightning.errors import UserError
@@ -78,6 +78,13 @@ def test_any_mode_of_colours_gives_the_same_map(mode):
     assert np.array_equal([picture.closed, picture.opaque, picture.marked], [cells("rY"), cells("gY"), cells("b")])
 
 
+def test_a_picture_is_turned_as_its_orientation_tag_says():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    painted().rotate(90).save("map.png", exif=exif)
+    assert (read_picture("map.png").marked == cells("b")).all()
+
+
 @pytest.mark.parametrize(("rows", "shape"), [("b.... .....", (5, 2)), ("b. .. .. ..", (2, 4))])
 def test_a_picture_that_is_not_square_keeps_flights_and_users_within_it(rows, shape):
     painted(rows).save("map.png")
@@ -91,6 +98,7 @@ def test_a_picture_that_is_not_square_keeps_flights_and_users_within_it(rows, sh
     [
         (lambda: painted().convert("L").save("map.png"), "all in greys"),
         (lambda: painted(MAP.replace(".", "w")).save("map.png"), "row 0, column 3 is both red and blue"),
+        (lambda: painted().point(lambda value: value // 255).save("map.png"), "no colour that is even half on"),
         (lambda: Image.new("RGB", (600, 8)).save("map.png"), "600 × 8 pixels"),
         (lambda: painted().save("map.png", "JPEG"), "cannot be read as a PNG"),
         (lambda: Path("map.png").write_bytes(b"\x89PNG\r\n\x1a\n"), "cannot be read as a PNG"),
