@@ -97,7 +97,7 @@ def test_the_baselines_earn_what_is_worked_out_by_hand():
 def test_a_fleet_divides_the_users():
     world = WeatherAwareUAVEnv(LINE | FRESH | {"fleet.count": 2}).world
     records = EpisodeSet(world, [0]).baselines()
-    for name in ("oldest_first", "max_weight", "tsp_round", "best_response"):
+    for name in ("estimated_round", "oldest_first", "max_weight", "tsp_round", "best_response"):
         assert records[name].measures["peak_age"][-1, 0] == 0, name
 
 
@@ -175,3 +175,22 @@ def test_the_last_checkpoint_stands_when_a_plugin_fails_later(method, monkeypatc
     with pytest.raises(UserError, match=f"own_objectives:Largest: `{method}` raised ZeroDivisionError"):
         fit(named, ckpt_path="run", episodes=4)
     assert_same(*((each["state_dict"], each["training"]) for each in (load("run"), saved)))
+
+
+def test_a_battery_that_can_run_out_is_refused_where_ending_early_would_pay(monkeypatch):
+    def costly(_, link_mbit, values, present):
+        return -(values[..., 0] > 2).sum(-1) * 1.0, values + 1
+
+    for objective in (FRESH, plugged(monkeypatch, serve=costly)):
+        with pytest.raises(UserError, match=r"flight.battery_j: can run out .* at least \d+ J") as refusal:
+            WeatherAwareUAVEnv([*LITTLE, objective, {"flight.battery_j": 2500}])
+    enough_j = int(str(refusal.value).split("at least ")[1].split()[0])
+    assert not WeatherAwareUAVEnv([*LITTLE, FRESH, {"flight.battery_j": enough_j}]).world.airspace.battery_binds
+
+
+def test_an_early_end_is_warned_of_only_if_the_rates_earn_less_than_nothing(recwarn):
+    for power_dbm, warned in ((30, 0), (-40, 1)):
+        scenario = {"grid_size": 4, "steps": 9, "flight.battery_j": 500, "reward.objective": "proportional_fair"}
+        episodes = EpisodeSet(WeatherAwareUAVEnv(scenario | {"channel.power_dbm": power_dbm}).world, [0])
+        assert len(episodes.replay_each([[0] * 9]).live) < 9
+        assert sum("wasting energy" in str(warning.message) for warning in recwarn) == warned

@@ -23,6 +23,7 @@ COLUMNS = {
     "“Relative” is the mean error over the reward's mean size. R² is 1 for a perfect model, and below 0 for one that "
     "is worse than guessing the mean",
 } | {measure.header: measure.meaning for measure in SERVICE.values()}
+FOREKNOWN = "It knows every link beforehand, with its shadowing, which no real controller does"
 ROWS = {
     "one step ahead": "the model has seen all until that step",
     f"open loop, {OPEN_LOOP_STEPS} steps": f"it sees a real step once in {OPEN_LOOP_STEPS}, and imagines the rest",
@@ -37,11 +38,13 @@ ROWS = {
     "distance_only": "plans on what a link of each length is expected to carry, blind to which links are blocked",
     "mpc": "plans ahead with the true physics and the true future, which no agent is told",
     "nearest": "flies to the nearest user that is waiting",
-    "best_cell": "flies to the cell that brings the most data for each step of the way and the stay, by the true links",
+    "best_cell": f"flies to the cell that brings the most data for each step of the way and the stay. {FOREKNOWN}",
     "best_cell_by_distance": "flies as best_cell does, but knows only what a link of each length carries on average",
-    "oldest_first": "flies to where it can hear the user whose update is oldest, by the true links",
-    "max_weight": "flies to the user with the greatest age for each step of the way, by the true links",
-    "tsp_round": "flies the shortest round of the users, through places that are chosen by the true links",
+    "estimated_round": "flies a round of the users, and mends it as it hears them. It knows the buildings and the "
+    "channel's formulas, but not the shadowing, so it could really be flown",
+    "oldest_first": f"flies to where it can hear the user whose update is oldest. {FOREKNOWN}",
+    "max_weight": f"flies to the user with the greatest age for each step of the way. {FOREKNOWN}",
+    "tsp_round": f"flies the shortest round of the users, through places where they are heard well. {FOREKNOWN}",
     "straight": "takes the fewest steps to the goal, whatever the coverage",
     "optimum": "the best flight in hindsight. No policy can do better",
     "upper bound": "the best return in hindsight if the battery's limit is relaxed. It is no flight, and may be out of "

@@ -96,7 +96,8 @@ class Airspace:
         self.charges_moves = bool(self.cost.any())
         self.constrained = self.fenced or flight.timed
         """Whether some moves can be forbidden, so that there is a mask."""
-        self.sure_steps = int((self._most_energy_j() <= flight.full_j).sum())
+        self.most_energy_j = self._most_energy_j()
+        self.sure_steps = int((self.most_energy_j <= flight.full_j).sum())
         """How many steps the battery pays for, whatever they are."""
         self.battery_binds = self.sure_steps < scenario.steps
         self.site = self._site(pads)

@@ -1,5 +1,6 @@
 """Episodes in progress: one or a batch, with one UAV or a fleet."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,6 +93,12 @@ class Flight:
             terminal = self.arrived
             self.live = self.live & ~terminal
         ended = live & ~self.live
+        if self.airspace.battery_binds and (ended & (earned < 0) & (self.step < self.scenario.steps)).any():
+            warnings.warn(
+                "scenario.flight.battery_j ended an episode early while the objective's reward was negative, "
+                "so wasting energy raises the return; give a battery that lasts, or fewer steps",
+                stacklevel=1,
+            )
         return Outcome(reward, ended & terminal, ended & ~terminal)
 
     def _earn(self) -> tuple[Array, Array]:

@@ -79,10 +79,26 @@ class World:
         )
         if scenario.connected:
             require_time_to_arrive(self.airspace, self.crowd)
+        if self.scheduled and self.airspace.battery_binds:
+            self._require_no_gain_from_ending()
         self.structure = structure_of(self.airspace, self.objective.user_values, self.towns.known_map())
         self.statuses = statuses(scenario)
         self.columns = self.structure.columns(self.crowd.count)
         self.check_size(1)
+
+    def _require_no_gain_from_ending(self) -> None:
+        """An episode ends with its batteries, and so would end the charges for the users who are left waiting."""
+        users, reward = self.crowd.count, self.scenario.reward
+        values = self.objective.reset(users, np.random.default_rng(0)).T
+        for _ in range(self.scenario.steps):
+            earned, values = self.earn(np.zeros((users, self.formation.count)), np.ones(users, bool), values)
+            if earned < 0:
+                raise UserError(
+                    f"scenario.flight.battery_j: can run out before the last step, and under "
+                    f"{reward.plugin or reward.objective}, whose rewards are negative, that would pay; give at least "
+                    f"{np.ceil(self.airspace.most_energy_j[-1]):.0f} J, fewer steps, or reward.energy_price_per_kj "
+                    "in its place"
+                )
 
     def until(self, steps: int) -> "World":
         """The same physics, for episodes that were drawn here and cut after so many steps."""
@@ -230,6 +246,13 @@ class World:
         """What links with these linear gains would carry with the whole band, in the gains' shape."""
         assert isinstance(self.allocation, WholeBand)
         return self.allocation.link_mbps(gains)
+
+    def needed_gain_db(self, mbit: float) -> float:
+        """The gain at which a link with the whole band carries so much in a step."""
+        assert isinstance(self.allocation, WholeBand)
+        nats = mbit / self.scenario.step_s / self.allocation.share.mbps_per_nat
+        # ln SNR = ln(eⁿ − 1), in a form that cannot overflow
+        return float((nats + np.log(-np.expm1(-nats) / self.allocation.share.budget)) / NEPERS_PER_DB)
 
     def outage(self, users: UserState, losses: Losses, x: Array, y: Array, altitude_m: Array) -> Array:
         """(...): the chance that the masts fail a UAV. `losses` are those of the other arguments."""

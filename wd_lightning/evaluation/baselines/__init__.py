@@ -17,6 +17,7 @@ from wd_lightning.evaluation.baselines.k_means import k_means
 from wd_lightning.evaluation.baselines.particle_filter import has_one_trackable_storm, particle_filter
 from wd_lightning.evaluation.baselines.straight import straight
 from wd_lightning.evaluation.baselines.visits import heuristics
+from wd_lightning.evaluation.baselines.visits.estimated import EstimatedRound
 from wd_lightning.evaluation.baselines.visits.heuristics import visitor
 from wd_lightning.evaluation.baselines.visits.rounds import best_round
 from wd_lightning.evaluation.rollout import Controller
@@ -77,8 +78,8 @@ def memoryless(controller: Controller) -> MakeController:
 BASELINES = {
     "random": Baseline(anywhere, simple.random_moves, always=True),
     "hover": Baseline(anywhere, memoryless(simple.hover), always=True),
-    "centroid": Baseline(alone, memoryless(simple.centroid)),
-    "circle": Baseline(alone, memoryless(simple.circle)),
+    "centroid": Baseline(alone, simple.centroid),
+    "circle": Baseline(alone, simple.Circle),
     "storm_blind_greedy": Baseline(alone, memoryless(greedy.storm_blind)),
     "storm_aware_greedy": Baseline(alone, memoryless(greedy.storm_aware)),
     "particle_filter": Baseline(lambda world: alone(world) and has_one_trackable_storm(world), particle_filter),
@@ -97,6 +98,10 @@ BASELINES = {
         visitor(heuristics.data_per_step, by_distance=True),
     ),
     "best_cell": Baseline(under("collect"), visitor(heuristics.data_per_step)),
+    "estimated_round": Baseline(
+        lambda world: under("freshness")(world) and not world.scenario.channel.file,  # a table has no formula
+        EstimatedRound,
+    ),
     "oldest_first": Baseline(under("freshness"), visitor(heuristics.age)),
     "max_weight": Baseline(under("freshness"), visitor(heuristics.age_per_step)),
     "tsp_round": Baseline(lambda world: world.scheduled, tsp_round),

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from wd_lightning.evaluation.baselines.detours import Detours
 from wd_lightning.evaluation.baselines.simple import best_allowed, centroid
 from wd_lightning.evaluation.rollout import Controller
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.world import World
 
 RESTARTS, LLOYD_STEPS = 20, 20
-KEPT_WAYS = 1024
-STEP_COST, COLLISION_COST = 1e7, 1e15
-"""In squared cells. So the way round the zones counts before the straight distance, and a collision before both."""
+COLLISION_COST = 1e15
+"""In squared cells, and more than any detour."""
 
 
 def lloyd(users: np.ndarray, centres: np.ndarray) -> np.ndarray:
@@ -30,7 +30,7 @@ def lloyd(users: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 def k_means(world: World, seeds: Sequence[int]) -> Controller:
     """One cluster's centre is the users' centroid."""
-    return centroid if world.formation.count == 1 else KMeans(world, seeds)
+    return centroid(world, seeds) if world.formation.count == 1 else KMeans(world, seeds)
 
 
 class KMeans:
@@ -40,21 +40,17 @@ class KMeans:
         self.world, self.seeds = world, seeds
         self.goals = np.zeros((len(seeds), world.formation.count, 2))
         """In cells."""
-        self.ways: dict[tuple[float, float], np.ndarray] = {}
+        self.detours = Detours(world.airspace)
 
     def __call__(self, flight: Flight) -> np.ndarray:
         if not flight.step.any():
             self._match(flight)
         elif self.world.crowd.moving:
             self._follow(flight)
-        air, there, (x, y) = flight.airspace, self.world.formation.destinations(flight.place), self.goals.T
+        there = self.world.formation.destinations(flight.place)
         # One that was held back tries another way.
         onto_another = (there[:, :, None] == flight.place).any(axis=2) & (there != flight.place)
-        costs = (air.x[there] - x) ** 2 + (air.y[there] - y) ** 2 + COLLISION_COST * (onto_another & flight.held)
-        if air.fenced:
-            for own, episode in np.ndindex(flight.place.shape):
-                steps = self._steps_to(*self.goals[episode, own].round())
-                costs[:, own, episode] += STEP_COST * steps[there[:, own, episode]]
+        costs = self.detours.costs(there, *self.goals.T) + COLLISION_COST * (onto_another & flight.held)
         return best_allowed(flight, -costs)
 
     def _match(self, flight: Flight) -> None:
@@ -69,17 +65,6 @@ class KMeans:
         for episode, goals in enumerate(self.goals):
             if len(users := _users_in(flight, episode)):
                 goals[:] = lloyd(users, goals[None])
-
-    def _steps_to(self, x: float, y: float) -> np.ndarray:
-        """(places,): round the zones, to the open cell of the lowest level that is nearest to (x, y)."""
-        if (x, y) not in self.ways:
-            if len(self.ways) == KEPT_WAYS:
-                del self.ways[next(iter(self.ways))]
-            air = self.world.airspace
-            closed = ~air.free[air.x, air.y] | (air.level > 0)
-            steps, _ = air.ways_to(int(np.where(closed, np.inf, np.hypot(air.x - x, air.y - y)).argmin()))
-            self.ways[x, y] = steps.clip(max=1e6)
-        return self.ways[x, y]
 
 
 def _users_in(flight: Flight, episode: int) -> np.ndarray:

@@ -1,9 +1,11 @@
 """Baselines that know nothing of the signals, and the ways in which all baselines pick a move."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from wd_lightning.evaluation.baselines.detours import Detours
 from wd_lightning.evaluation.rollout import Controller
 from wd_lightning.sim.airspace import HOVER
 from wd_lightning.sim.flight import Flight
@@ -54,14 +56,40 @@ def hover(flight: Flight) -> np.ndarray:
     return best_allowed(flight, scores)
 
 
-def centroid(flight: Flight) -> np.ndarray:
+def centroid(world: World, seeds: Sequence[int]) -> Controller:
     """To the mean of the users who are there."""
-    users, mean = flight.users, flight.world.mean
-    return towards(flight, mean(users.x, users.present), mean(users.y, users.present))
+    detours = Detours(world.airspace)
+
+    def controller(flight: Flight) -> np.ndarray:
+        x, y = (world.mean(axis, flight.users.present)[None] for axis in (flight.users.x, flight.users.y))
+        return best_allowed(flight, -detours.costs(world.formation.destinations(flight.place), x, y))
+
+    return controller
 
 
-def circle(flight: Flight) -> np.ndarray:
+class Circle:
     """Around the middle of the area, at a quarter of its side, a cell a step."""
-    middle, radius = (flight.scenario.grid_size - 1) / 2, flight.scenario.grid_size / 4
-    angle = np.arctan2(flight.y - middle, flight.x - middle) + CIRCLE_LEAD_CELLS / radius
-    return towards(flight, middle + radius * np.cos(angle), middle + radius * np.sin(angle))
+
+    def __init__(self, world: World, seeds: Sequence[int]) -> None:
+        self.detours = Detours(world.airspace)
+        self.middle, self.radius = (world.scenario.grid_size - 1) / 2, world.scenario.grid_size / 4
+
+    def __call__(self, flight: Flight) -> np.ndarray:
+        lead = CIRCLE_LEAD_CELLS / self.radius
+        if flight.airspace.fenced and flight.step.any():
+            self._aim_on(flight.place, lead)
+        else:
+            self.angle = np.arctan2(flight.y - self.middle, flight.x - self.middle) + lead
+        there = flight.world.formation.destinations(flight.place)
+        return best_allowed(flight, -self.detours.costs(there, *self._point(self.angle)))
+
+    def _aim_on(self, place: np.ndarray, lead: float) -> None:
+        """A way round a zone may turn back, so the aim stays where it is until the UAV has got there."""
+        for index in np.ndindex(place.shape):
+            for _ in range(int(2 * np.pi / lead)):
+                if self.detours.steps_to(*self._point(self.angle[index]))[place[index]]:
+                    break
+                self.angle[index] += lead
+
+    def _point(self, angle: np.ndarray) -> tuple[Any, Any]:
+        return self.middle + self.radius * np.cos(angle), self.middle + self.radius * np.sin(angle)

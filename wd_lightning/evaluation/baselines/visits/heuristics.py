@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from wd_lightning.evaluation.baselines.simple import best_allowed
-from wd_lightning.evaluation.baselines.visits.spots import Spots, best_spots, changes_in_time, link_maps
+from wd_lightning.evaluation.baselines.visits.spots import LOOK_EVERY, Spots, best_spots, changes_in_time, link_maps
 from wd_lightning.evaluation.baselines.visits.ways import NO_WAY, ways_of
 from wd_lightning.evaluation.rollout import Controller
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.world import World
 
-LOOK_EVERY = 4
-"""Where links change in time, the best places are found anew after so many steps."""
 CLAIMED = 1e-6
 """The share of its merit that a user keeps once another UAV is on its way there."""
 
@@ -64,6 +62,15 @@ def visitor(merit: Merit, by_distance: bool = False) -> Callable[[World, Sequenc
     return lambda world, seeds: Visitor(world, merit, by_distance)
 
 
+def fly_to(flight: Flight, goals: np.ndarray) -> np.ndarray:
+    """(episodes, UAVs): the first moves of the quickest ways to these places, (UAVs, episodes)."""
+    there = flight.world.formation.destinations(flight.place)
+    steps = np.stack([ways.steps(goals[own], there[:, own]) for own, ways in enumerate(ways_of(flight.world))], axis=1)
+    # One that was held back tries another way.
+    onto_another = (there[:, :, None] == flight.place).any(axis=2) & (there != flight.place)
+    return best_allowed(flight, -steps - NO_WAY * (onto_another & flight.held))
+
+
 class Visitor:
     """At each step, the UAV with the option of most merit takes it, and the others then choose among the rest."""
 
@@ -79,11 +86,7 @@ class Visitor:
         options = self._options(flight)
         waiting = self.world.objective.waiting(flight.user_values.T) & flight.users.present.T
         merits = self.merit(options) * (waiting[..., None] & (options.steps_there >= 1))
-        goals, there = self._goals(flight, merits), self.world.formation.destinations(flight.place)
-        steps = np.stack([ways.steps(goals[own], there[:, own]) for own, ways in enumerate(self.ways)], axis=1)
-        # One that was held back tries another way.
-        onto_another = (there[:, :, None] == flight.place).any(axis=2) & (there != flight.place)
-        return best_allowed(flight, -steps - NO_WAY * (onto_another & flight.held))
+        return fly_to(flight, self._goals(flight, merits))
 
     def _look(self, flight: Flight, step: int) -> Spots:
         """(episodes, users, spots), for the step that comes next."""

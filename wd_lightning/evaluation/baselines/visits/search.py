@@ -25,7 +25,7 @@ PASSES = ((0.0, 0), (0.0, 4), (0.15, 8), (0.3, 2), (0.45, 0), (0.6, 4), (0.75, 0
 def best_visits(world: World, drawn: Realisation) -> np.ndarray:
     """(steps, UAVs): the places of the best flights that are found for one episode."""
     trial = Trial(world, drawn)
-    places = evolve(trial)
+    _, places = evolve(trial, rounds(trial), GENERATIONS)
     for own, air in enumerate(world.formation.airspaces):
         others = np.delete(places, own, axis=1)
         search = SurvivorSearch(air, partial(_earn, trial, own, places), others.T, PASSES)
@@ -46,17 +46,21 @@ def _earn(
     return reward, after.T
 
 
-def evolve(trial: Trial) -> np.ndarray:
-    """(steps, UAVs): the places of the best tour. A generation is the best few of the last, and changes of them."""
-    generator, tours = np.random.default_rng(0), rounds(trial)
-    for _ in range(GENERATIONS):
-        _, distinct = np.unique(trial.fly(tours)[0], return_index=True)
+def evolve(trial: Trial, tours: Tours, generations: int, seed: int = 0) -> tuple[Tours, np.ndarray]:
+    """The best tour, (UAVs, visits), and its places, (steps, UAVs).
+
+    A generation is the best few of the last, and changes of them.
+    """
+    generator = np.random.default_rng(seed)
+    for _ in range(generations):
+        _, distinct = np.unique(trial.fly(tours)[0] if len(tours.user) > 1 else [0], return_index=True)
         parents = np.resize(distinct[::-1][:PARENTS], TOURS)
         tours = Tours(tours.user[parents], tours.spot[parents])
         children = _changed(Tours(tours.user[PARENTS:], tours.spot[PARENTS:]), trial, generator)
         tours.user[PARENTS:], tours.spot[PARENTS:] = children
     returns, places = trial.fly(tours)
-    return places[:, returns.argmax()].copy()
+    best = returns.argmax()
+    return Tours(tours.user[best], tours.spot[best]), places[:, best].copy()
 
 
 def _changed(tours: Tours, trial: Trial, generator: np.random.Generator) -> Tours:

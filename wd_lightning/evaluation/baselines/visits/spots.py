@@ -11,6 +11,8 @@ from wd_lightning.sim.reward_maps import over_box
 from wd_lightning.sim.world import World
 
 SPOTS = 64
+LOOK_EVERY = 4
+"""Where links change in time, the best places are found anew after so many steps."""
 
 
 class Spots(NamedTuple):
@@ -41,10 +43,10 @@ def link_maps(world: World, drawn: Realisation, by_distance: bool = False) -> np
     return np.ascontiguousarray(world.scenario.step_s * np.nan_to_num(mbps).transpose(1, 2, 0))
 
 
-def best_spots(world: World, drawn: Realisation, maps: np.ndarray) -> Spots:
+def best_spots(world: World, drawn: Realisation, maps: np.ndarray, most: int = SPOTS) -> Spots:
     """(moments, users, spots), of the places that one episode's UAVs can fly to, from its `link_maps`."""
     places = np.flatnonzero(ways_of(world)[0].steps(drawn.start[0], np.arange(maps.shape[1])) < NO_WAY)
-    count = min(SPOTS, len(places))
+    count = min(most, len(places))
     best = np.array([places[np.argpartition(-moment[places].T, count - 1)[:, :count]] for moment in maps])
     link_mbit = np.take_along_axis(maps.swapaxes(1, 2), best, -1)
     order = np.argsort(-link_mbit)

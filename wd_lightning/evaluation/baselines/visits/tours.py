@@ -1,4 +1,4 @@
-"""Tours: each UAV's list of users to visit, and what very many such lists earn on one episode's true links."""
+"""Tours: each UAV's list of users to visit, and what very many such lists earn on one episode's links."""
 
 from typing import NamedTuple
 
@@ -28,10 +28,12 @@ class Tours(NamedTuple):
 class Trial:
     """Flies tours side by side in one episode. Its UAVs never hold each other back."""
 
-    def __init__(self, world: World, drawn: Realisation) -> None:
+    def __init__(self, world: World, drawn: Realisation, link_mbit: np.ndarray | None = None, step: int = 0) -> None:
+        """`link_mbit` stands in for the true links. The tours begin from `drawn`'s start after so many steps."""
         assert isinstance(world.objective, Scheduled)
         self.world, self.objective, self.drawn, self.ways = world, world.objective, drawn, ways_of(world)
-        self.link_mbit = link_maps(world, drawn)
+        self.first_step = step
+        self.link_mbit = link_maps(world, drawn) if link_mbit is None else link_mbit
         """(steps or 1, places, users)"""
         self.spots = best_spots(world, drawn, self.link_mbit)
 
@@ -49,7 +51,7 @@ class Trial:
         values, place = np.tile(self.drawn.user_values.T, (count, 1, 1)), np.tile(self.drawn.start, (count, 1))
         visit, battery_j = np.zeros_like(place), np.full(place.shape, air.scenario.flight.full_j)
         returns, places = np.zeros(count), []
-        for step in range(air.scenario.steps):
+        for step in range(self.first_step, air.scenario.steps):
             present = self.present_at(step)
             visit, user, spot = _next_visit(tours, visit, self.objective.waiting(values) & present)
             goal = self.spots.place[min(step, len(self.link_mbit) - 1), user, spot]
