@@ -23,7 +23,7 @@ class Detours:
         costs = (self.air.x[there] - x) ** 2 + (self.air.y[there] - y) ** 2
         if self.air.fenced:
             for index in np.ndindex(x.shape):
-                costs[:, *index] += STEP_COST * self.steps_to(x[index], y[index])[there[:, *index]]
+                costs[:, *index] += STEP_COST * self.steps_to(x.item(index), y.item(index))[there[:, *index]]
         return costs
 
     def steps_to(self, x: float, y: float) -> np.ndarray:

@@ -46,7 +46,7 @@ class EstimatedRound:
             self._pass_on(flight, chance)
             self._replace_poor_places(flight, chance, spare_db)
         if flight.step.max() % self.mend_every == 0:
-            for episode in np.flatnonzero(flight.live):
+            for episode in np.flatnonzero(flight.live).tolist():
                 self._plan(flight, episode, spare_db[episode])
         return fly_to(flight, self.place[..., 0].T)
 
