@@ -24,6 +24,8 @@ WORLD = tuple(
     f"scenario.{name}"
     for name in ("grid_size", "cell_m", "flight.altitude_m", "channel.frequency_hz", "channel.power_dbm")
 )
+SAME_SITE = ("scenario.flight.goal_m", "scenario.flight.start", "scenario.sensors.", "env.count")
+"""These settings do not change what a place on the way to a goal earns."""
 REPLACED_BY = {
     "model.terms": ("model.terms",),
     "scenario.reward.plugin": ("scenario.reward.plugin", "scenario.reward.objective"),
@@ -98,11 +100,9 @@ def _same_crossing(source: Checkpoint, policy: Policy) -> bool:
     old, new = source.task.structure, policy.task.structure
     if not (old and new and old.goal and new.goal):
         return False
-    changes = differences(source.settings.tree(), policy.settings.tree()).keys() - {
-        "scenario.flight.goal_m",
-        "env.count",
-    }
-    return replace(old, goal=new.goal) == new and not any(name.startswith(("scenario.", "env.")) for name in changes)
+    changes = differences(source.settings.tree(), policy.settings.tree())
+    of_world = [name for name in changes if name.startswith(("scenario.", "env.")) and not name.startswith(SAME_SITE)]
+    return replace(old, goal=new.goal) == new and not of_world
 
 
 def _declares_objective(task: Task) -> bool:
