@@ -6,7 +6,7 @@ from array_api_compat import array_namespace
 from wd_lightning.objectives.base import Array, Objective
 from wd_lightning.objectives.rates import mean_over
 
-EMPTY_MBIT = 1e-3
+EMPTY_MBIT = 1e-6
 """A user with less than this has given all."""
 
 

@@ -205,23 +205,29 @@ class DeclaredReward(RewardModel):
             )
 
         last, load = self.curve.cpu().double().numpy().copy(), float(present.sum()) / gain_db[..., 0].numel()
-        start = _best_start(lambda curve: np.square(errors(curve)).sum(), last, usual, load)
+        unit = 1.0 if change is None else max(1.0, float(change.abs().max()) / 100)  # as where data is in bits
+        start = _best_start(lambda curve: np.square(errors(curve)).sum(), last, usual, load, unit)
 
         def jacobian(curve: np.ndarray) -> np.ndarray:
             shifts = DIFFERENCE * np.eye(len(curve))
             return np.stack([errors(curve + shift) - errors(curve - shift) for shift in shifts], 1) / (2 * DIFFERENCE)
 
-        bounds = [-15, usual - 25, -2, 0, usual - 15], [20, usual + 15, 2, 2, usual + 15]
+        bounds = [-15, usual - 25, -2, 0, usual - 15], [30, usual + 15, 2, 2, usual + 15]
         errors(least_squares(errors, start.clip(*bounds), jacobian, bounds, max_nfev=MOST_ITERATIONS).x)
 
 
-def _best_start(misfit: Callable[[np.ndarray], float], last: np.ndarray, usual: float, load: float) -> np.ndarray:
-    """The last fit's curve, or a better one of Shannon's for the `usual` gain, in nepers, and a vehicle's `load`."""
+def _best_start(
+    misfit: Callable[[np.ndarray], float], last: np.ndarray, usual: float, load: float, unit: float
+) -> np.ndarray:
+    """The last fit's curve, or a better one of Shannon's for the `usual` gain, in nepers, and a vehicle's `load`.
+
+    The rates that are tried are RATES_MBPS times the `unit`.
+    """
 
     def through(rate_mbps: float, sinr_db: float) -> np.ndarray:
         # scale = rate × load / ln(1 + SINR)
         log_sinr = NEPERS_PER_DB * sinr_db
-        return np.array([np.log(rate_mbps * load / np.logaddexp(0, log_sinr)), usual - log_sinr, 0, 1, usual])
+        return np.array([np.log(unit * rate_mbps * load / np.logaddexp(0, log_sinr)), usual - log_sinr, 0, 1, usual])
 
     rates_mbps = sorted(RATES_MBPS, key=lambda rate: misfit(through(rate, SINRS_DB[0])))[:BEST_RATES]
     return min([last, *itertools.starmap(through, itertools.product(rates_mbps, SINRS_DB))], key=misfit)

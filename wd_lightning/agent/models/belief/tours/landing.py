@@ -35,6 +35,8 @@ class Landing(nn.Module):
     pad_count: Tensor
     lands: Tensor
     """(actions,): true for one that ends the flight."""
+    tried: Tensor
+    """(actions,): true for one that has been taken where a flight might end."""
     has_crashed: Tensor
     """Whether a flight has ever ended with a penalty. If none has, the mask sees to the way home."""
     steps: Tensor
@@ -46,7 +48,8 @@ class Landing(nn.Module):
         self.register_buffer("drain", torch.zeros(layout.structure.status_size))
         self.register_buffer("pads", torch.zeros(MOST_PADS, 2))
         self.register_buffer("pad_count", torch.tensor(0))
-        self.register_buffer("lands", torch.zeros(actions, dtype=torch.bool))
+        for name in ("lands", "tried"):
+            self.register_buffer(name, torch.zeros(actions, dtype=torch.bool))
         self.register_buffer("has_crashed", torch.tensor(False))
         self.register_buffer("steps", torch.tensor(UNLIMITED))
 
@@ -79,7 +82,8 @@ class Landing(nn.Module):
         before, after = each(lambda part: part[:, 0], runs), each(lambda part: part[:, 1], runs)
         action, reward, age = batch.action[:, -1].view(len(batch.age), -1), batch.reward[:, -1], batch.age[:, -1:]
         flew = is_flying(before, lattice)
-        ended = flew & ~(is_flying(after, lattice) & (batch.terminated[:, -1:] == 0))
+        terminated = batch.terminated[:, -1:] > 0
+        ended = flew & (terminated | ~is_flying(after, lattice))
         self._fit_clocks((after.own - before.own)[flew], action[flew], lattice)
         timed = self.drain.any() or len(batch.episode.unique()) == 1
         self.steps.fill_(UNLIMITED if timed else float(longest))
@@ -90,12 +94,13 @@ class Landing(nn.Module):
         self.has_crashed |= (ended & crash).any()
         ends, starts = after.position[ended & ~crash], before.position[flew & (age == 0)]
 
-        # Any action ends a flight whose time is up, so only those with time to spare tell which one lands.
-        telling = flew & (self.steps_left(before.own, age + 1) > 2)
-        telling[telling.clone()] = _is_among(before.position[telling], ends, lattice)
-        taken = (action[..., None] == torch.arange(len(self.lands), device=action.device)) & telling[..., None]
-        tries, landings = taken.sum((0, 1)), (taken & ended[..., None]).sum((0, 1))
-        self.lands.copy_(torch.where(tries > 0, 2 * landings > tries, self.lands) & ~lattice.steps[:, :2].any(-1))
+        # Any action ends a flight whose time is up, and a mask may ground a vehicle a little sooner.
+        left, stopped = self.steps_left(before.own, age + 1), after.signals.isnan().all(-1) | terminated
+        telling = flew & (left > 1) & ((left > DETOUR_STEPS) | stopped | ~ended)
+        telling[telling.clone()] = _is_among(
+            before.position[telling], torch.cat([ends, starts, self.known_pads()]), lattice
+        )
+        self._fit_lands(action[telling], (ended & ~crash)[telling], lattice)
 
         # A mask that refuses to land in some places says where the pads are.
         offered = (before.allowed[..., self.lands] > 0.5).any(-1) if before.allowed.shape[-1] else flew
@@ -103,6 +108,15 @@ class Landing(nn.Module):
             self._keep_pads(before.position[flew & offered])
         else:
             self._infer_pads(ends, starts, after.position[ended & crash], lattice)
+
+    def _fit_lands(self, action: Tensor, ended: Tensor, lattice: Lattice) -> None:
+        """From (steps,) actions that were taken where flights begin or end, and whether each safely ended one."""
+        taken = action[:, None] == torch.arange(len(self.lands), device=action.device)
+        tries, landings, stays = taken.sum(0), (taken & ended[:, None]).sum(0), ~lattice.steps[:, :2].any(-1)
+        self.tried |= tries > 0
+        known = torch.where(tries > 0, 2 * landings > tries, self.lands) & self.tried & stays
+        # One that has only crashed, and knows no way to land, tries the actions that it has not.
+        self.lands.copy_(known if known.any() else stays & ~self.tried & self.has_crashed)
 
     def _fit_clocks(self, change: Tensor, action: Tensor, lattice: Lattice) -> None:
         """From what (steps,) actions did to the vehicles, (steps, 2 + status)."""
@@ -124,7 +138,7 @@ class Landing(nn.Module):
             return
         # A vehicle keeps to the pads that it knows. If those are where flights begin, the other starts may be pads too.
         if 2 * near[:, len(ends) :].any(1).sum() >= len(ends):
-            ends = torch.cat([ends, starts[~_is_among(starts, crashes, lattice)]])
+            ends = torch.cat([ends, starts[~_is_among(starts, crashes, lattice)] if len(ends) else starts])
         self._keep_pads(ends)
 
     def _keep_pads(self, places: Tensor) -> None:

@@ -183,6 +183,8 @@ class Tours:
         # A step on the way to a user costs the share of the most that it could give there, and does not.
         missed = ((STEP - 1) * (1 - share) + 0.5).floor()
         pads = ground.marked(ground.node(self.pads[None], corner)).any(1, keepdim=True) & reached
+        if self.lattice.layout.structure.goal:  # to pass through it would end the episode
+            missed = missed + FAR * pads
         goals = torch.cat([(missed == 0) | ~start.present[..., None], pads | ~pads.any(-1, keepdim=True)], 1)
         ways = ground.costs_to(goals, torch.cat([missed + 1, torch.full_like(missed[:, :1], STEP)], 1), barred)
         needed = 1 + self.last_steps + (ways[:, -1] / STEP)[:, ground.destinations]
