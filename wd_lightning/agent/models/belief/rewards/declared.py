@@ -166,6 +166,10 @@ class DeclaredReward(RewardModel):
         """(n,): the steps that it is fitted to."""
         return steps.usable[:, -1]
 
+    def _usual_db(self, gain_db: Tensor, change: Tensor | None) -> Tensor:
+        """The gain about which the curve is sought, from users' gains, (m,), and their values' changes, (m, ...)."""
+        return gain_db.median()
+
     def fit(self, steps: RewardSteps) -> None:
         """By nonlinear least squares in the curve. The moves' weights and the constant are solved for in each trial."""
         (usable,) = self._telling(steps).nonzero().T
@@ -176,9 +180,9 @@ class DeclaredReward(RewardModel):
         gain_db, present, reward = steps.gain_db[:, -1], steps.present[:, -1, :1] > 0, steps.reward[:, -1]
         design = F.pad(efforts(steps.move[:, -1]).sum(1), (0, 1), value=1.0).cpu().double()
         solver = torch.linalg.solve(design.T @ design + 1e-3 * torch.eye(4, device="cpu"), design.T)
-        usual = NEPERS_PER_DB * float(gain_db.amax(1, keepdim=True)[present].median())
         before = None if steps.values is None else steps.values[:, :1]
         change = None if steps.values is None else steps.values.diff(dim=1)[present]
+        usual = NEPERS_PER_DB * float(self._usual_db(gain_db.amax(1, keepdim=True)[present], change))
 
         def errors(curve: np.ndarray) -> np.ndarray:
             """Of the rewards and of the values, each in its deviation and as a mean. It sets the model's tensors."""

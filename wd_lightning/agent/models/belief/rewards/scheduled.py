@@ -61,3 +61,9 @@ class ScheduledReward(DeclaredReward):
         """A step in which no one waited says nothing of any rate."""
         assert steps.values is not None
         return steps.usable[:, -1] & (self.waiting(steps.values[:, 0]) & (steps.present[:, -1, 0] > 0)).any(-1)
+
+    def _usual_db(self, gain_db: Tensor, change: Tensor | None) -> Tensor:
+        """Most links are too weak to be picked. So each counts by how far its user's values changed unlike the rest."""
+        assert change is not None
+        weights = (change - change.median(0).values).abs().sum(1)
+        return (weights * gain_db).sum() / weights.sum() if weights.any() else gain_db.max()
