@@ -19,6 +19,7 @@ MUNICH, ETOILE, MANHATTAN = (
     str(OUT.parent / "data" / name) for name in ("munich.npz", "etoile.npz", "manhattan.geojson")
 )
 MANHATTAN32, URBAN50 = (str(OUT.parent / "data" / name) for name in ("manhattan32.png", "urban50.png"))
+ALONE = {"scored": 300, "most_uavs": 1, "way_home": True}
 SEEDS = (1, 2, 3, 4, 5)
 """Every agent was tuned on seeds from 100, and scored then on other episodes."""
 THREE = SEEDS[:3]
@@ -123,9 +124,10 @@ ARMS = {
     "manhattan32": published(MANHATTAN32),
     "urban50": published(URBAN50),
     # The plan on the next reward knows nothing of landing, so here the mask sees to that.
-    "manhattan32_alone": published(
-        MANHATTAN32, scored=300, variants=("next reward alone", "Q alone"), most_uavs=1, way_home=True
-    ),
+    "manhattan32_alone": published(MANHATTAN32, variants=["next reward alone"], **ALONE),
+    "manhattan32_with_q": published(MANHATTAN32, settings={"planner.flights": 0}, **ALONE),
+    "harvest": ours("harvest", baselines=None, episodes=100),
+    "freshness": ours("harvest", {"scenario.reward.objective": "freshness"}, baselines=None, episodes=100),
     "cartpole": gym_task("CartPole-v1", 475, seeds=range(21, 26)),  # lower ones were met in its design
     "cartpole_no_model": gym_task("CartPole-v1", 475, "no_model", seeds=range(21, 26)),
     "cartpole_dqn": ("peers:gym_peer", SEEDS, {"env_id": "CartPole-v1", "goal": 475}),

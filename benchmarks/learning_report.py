@@ -63,7 +63,7 @@ CALIBRATION = [
 READINGS = [f"readings inside the 90% interval, {lead} ahead" for lead in (1, 10)]
 ABLATIONS = " ".join(f"ablation_{part}" for part in ("imagination", "planner", "memory", "slope"))
 OTHERS = "turbulent turbulent_ppo city city_ppo storm_front storm_front_ppo"
-PUBLISHED = "manhattan32 urban50 manhattan32_alone"
+PUBLISHED = "manhattan32 urban50 manhattan32_alone manhattan32_with_q"
 RETURN = final("mean_return")
 FIGURES = [
     ("gap closed at the end, %", gap(), "default default_cli default_bf16 default_128 default_ppo"),
@@ -115,13 +115,8 @@ FIGURES = [
     ("share collected with all landed, %", final("share"), PUBLISHED),
     ("all landed, %", final("landed"), PUBLISHED),
     ("CPU seconds of training", final("cpu_seconds"), PUBLISHED),
-    *((f"share with {name}, %", final(name), "manhattan32_alone") for name in ("next reward alone", "Q alone")),
-    *((f"gap closed after {n} episodes, %", gap(episodes=n), "crossing crossing_200") for n in (10, 50)),
-    ("gap closed at the end, %", gap(), "crossing_dqn crossing_table"),
-    ("arrived, %", gap("arrived"), "crossing crossing_200 crossing_dqn crossing_table"),
-    ("episodes to first reach 80%", first("episodes", "gap_closed", 0.8), "crossing crossing_dqn crossing_table"),
-    ("CPU seconds in all", final("cpu_seconds"), "crossing crossing_200"),
-    ("peak memory, MB", final("peak_mb"), "crossing_200"),
+    ("share with the plan on the next reward alone, %", final("next reward alone"), "manhattan32_alone"),
+    ("gap closed at the end, %", gap(), "harvest freshness"),
     ("MPC, %", baseline_gap("mpc"), "city"),
     ("landed, %", gap("landed"), "city"),
     ("steps to 475", first("steps", "mean_return", 475), "cartpole cartpole_no_model cartpole_dqn"),

@@ -16,7 +16,7 @@ from wd_lightning.structure import Structure
 
 MOVES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1], [0, 0]])
 LAND, STEPS = 5, 30
-QUICK = {"logging.progress": False, "logging.images": False, "validation.episodes": 0, "q.updates_per_step": 0.02}
+QUICK = {"logging.progress": False, "logging.images": False, "validation.episodes": 0}
 QUICK |= {"planner.flights": 24, "model.terms": "path_loss", "model.every": 100}
 
 

@@ -139,9 +139,20 @@ class Policy:
 
     @property
     def routed(self) -> bool:
-        """Whether the plan runs all the way to a goal, which leaves Q nothing to add."""
+        """Whether the plan runs all the way to a goal."""
         goal = self.model.goal if isinstance(self.model, BeliefModel) else None
         return goal is not None and goal.leads and self.plans and self.settings.planner.kind == "value_iteration"
+
+    @property
+    def tours(self) -> bool:
+        """Whether it plans whole flights from user to user, as it does where the reward has a state."""
+        planner, can = self.settings.planner, isinstance(self.model, BeliefModel) and self.model.tours is not None
+        return can and self.plans and planner.kind == "value_iteration" and planner.flights > 0
+
+    @property
+    def uses_q(self) -> bool:
+        """A plan to the episode's end leaves Q nothing to add, and Q is then not trained either."""
+        return not (self.routed or self.tours)
 
     def decide(self, state: State, planned: bool, allowed: Tensor | None = None) -> Tensor:
         """(decisions,): the best of the `allowed` actions, (decisions, actions), or of those that the model allows."""
@@ -158,8 +169,8 @@ class Policy:
         if self.routed:
             assert isinstance(model, BeliefModel) and allowed is not None
             return model.route(state, allowed, learning), state
-        if planner.kind == "value_iteration" and planner.flights and isinstance(model, BeliefModel) and model.tours:
-            assert allowed is not None
+        if self.tours:
+            assert isinstance(model, BeliefModel) and allowed is not None
             return model.tour(state, allowed, planner.flights)
         return plan(model, self.q_learner, state, planner, allowed), state
 

@@ -70,7 +70,7 @@ class Dyna(LightningModule):
         # A model with a memory is also the encoder, and trust may pace the target, with nothing imagined.
         if self.trains_model and (settings.uses_model or settings.uses_trust or model.memory_size):
             self._fit_model(flown.model_updates())
-        for updates, copy_due in () if self.policy.routed else flown.q_updates():
+        for updates, copy_due in flown.q_updates() if self.policy.uses_q else ():
             for targets in self.batches.for_q(updates):
                 self._update("q", self.q_learner.loss(targets))
             if copy_due:

@@ -112,7 +112,7 @@ def fit(
     if run.steps < settings.replay.learning_starts:
         starts = settings.replay.learning_starts
         warnings.warn(f"nothing was learned: {run.steps} steps is under replay.learning_starts, {starts}", stacklevel=2)
-    elif run.steps >= settings.loop.round_steps and not (dyna.policy.routed or dyna.descents["q"].optimizer.state):
+    elif run.steps >= settings.loop.round_steps and dyna.policy.uses_q and not dyna.descents["q"].optimizer.state:
         rate = settings.q.updates_per_step
         warnings.warn(f"Q was never updated: {run.steps} steps at q.updates_per_step {rate:g} earn none", stacklevel=2)
     elif not dyna.learned.steps:
