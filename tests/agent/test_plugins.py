@@ -234,7 +234,7 @@ def test_a_threshold_is_found_though_few_rates_pass_it_and_none_is_exact(bandwid
 
 @pytest.mark.parametrize("vehicles", [1, 2])
 def test_dreams_roll_the_users_values_forward(vehicles):
-    world = OBJECTIVE | {"scenario.fleet.count": vehicles}
+    world = OBJECTIVE | {"scenario.fleet.count": vehicles, "planner.flights": 0}
     policy = load_policy(fit(TINY, world, steps=28).folder, **OBJECTIVE)
     env = WeatherAwareUAVEnv(policy.settings.scenario)
     with torch.no_grad():
