@@ -147,6 +147,10 @@ class DeclaredReward(RewardModel):
         """(n, users, places): what each of the `link_rates` is worth to its own user, in any unit."""
         return links
 
+    def finishes(self, links: Tensor, values: Tensor, present: Tensor) -> Tensor:
+        """(n, users, places): whether one step at each of the `link_rates` is known to end its user's wait."""
+        return torch.zeros_like(links, dtype=torch.bool)
+
     def step_of_links(self, links: Tensor, values: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """The objective's reward and values from `link_rates`, (..., vehicles, users).
 

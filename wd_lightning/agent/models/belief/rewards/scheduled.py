@@ -47,11 +47,15 @@ class ScheduledReward(DeclaredReward):
 
     def benefits(self, links: Tensor, values: Tensor, present: Tensor) -> Tensor:
         """What the step would gain with that user alone. A rate beyond its data, or beyond an update, gains nothing."""
-        values, present = values[:, :, None, None], present[:, :, None, None]
-        heard, unheard = (
-            self._serve(part[..., None, None], values, present, False)[0] for part in (links, 0 * links[..., :1])
-        )
+        heard, unheard = (self._alone(part, values, present)[0] for part in (links, 0 * links[..., :1]))
         return (heard - unheard).clamp(min=0)
+
+    def finishes(self, links: Tensor, values: Tensor, present: Tensor) -> Tensor:
+        return ~self.unchecked.waiting(self._alone(links, values, present)[1])[..., 0]
+
+    def _alone(self, links: Tensor, values: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """The objective's step over each of the links, (n, users, places), as if its user were the only one."""
+        return self._serve(links[..., None, None], values[:, :, None, None], present[:, :, None, None], checked=False)
 
     def step_of_links(self, links: Tensor, values: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         earned, values = self._serve(links, values, present, checked=False)

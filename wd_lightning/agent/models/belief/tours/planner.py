@@ -28,6 +28,7 @@ SPARE_STEPS = 2
 """A vehicle that has ever crashed keeps so many in hand, for walls that it has not met and for teammates in its way."""
 QUANTILES = (-1.28, -0.52, 0.0, 0.52, 1.28)
 """The middles of a normal distribution's fifths, at which an uncertain gain is tried."""
+SURE = 2
 RATE_WEIGHT = 0.1
 """Among places that would bring a user the same, one with a better rate is preferred by so much."""
 CHARTED_LINKS = 500_000
@@ -204,7 +205,8 @@ class Tours:
             return values * reached / (values * reached).amax(-1, keepdim=True).clamp(min=1e-20)
 
         rates = likely[len(likely) // 2]
-        return rates, of_best(of_best(benefits) + RATE_WEIGHT * of_best(rates))
+        finishes = self.reward.finishes(likely[min(SURE, len(likely) - 1)], start.values, start.present) & reached
+        return rates, of_best(of_best(benefits) + RATE_WEIGHT * of_best(rates)).masked_fill(finishes, 1)
 
 
 def _at_step(track: Tensor, step: Tensor) -> Tensor:
