@@ -1,9 +1,12 @@
 """The planner for rewards that have a state, in a world that it knows through `Structure` alone."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from conftest import assert_same_run
 from scipy.sparse import csgraph
 
 from wd_lightning import fit, load_policy
@@ -118,3 +121,80 @@ def test_the_cheapest_ways_are_dijkstras(seed):
     assert found.tolist() == csgraph.dijkstra(graph.T, indices=goal).clip(max=FAR).tolist()
     found = ground.costs_to(goals, torch.ones(()), barred, backwards=True)[0, 0]
     assert found.tolist() == csgraph.dijkstra(graph, indices=goal, unweighted=True).clip(max=FAR).tolist()
+
+
+class Yard(gym.Env):
+    """Four meters on 9 × 9 cells, with no mask and no action that lands. Its keywords are other ways to end or to fly."""
+
+    def __init__(
+        self, uavs=1, away_penalty=0, left_penalty=0, truncates=False, deaf_db=-np.inf, wall=False, radius=None
+    ):
+        self.__dict__ |= {name: value for name, value in locals().items() if name != "self"}
+        goal = None if radius is None else (4, 4)
+        self.structure = Structure((0, 0, 0), (8, 8, 60), user_values=1, objective="collect", vehicles=uavs, goal=goal)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (uavs, 19) if uavs > 1 else (19,))
+        self.action_space = gym.spaces.MultiDiscrete([5] * uavs) if uavs > 1 else gym.spaces.Discrete(5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cells, self.steps = np.zeros((self.uavs, 2), int), 0
+        self.meters, self.data = self.np_random.uniform(0, 8, (4, 2)), self.np_random.uniform(2, 5, 4)
+        self.total = self.data.sum()
+        return self._observation(), {}
+
+    def _snr(self):
+        return (4 / (np.square(self.meters - self.cells[:, None]).sum(-1) + 2)) ** 3
+
+    def _observation(self):
+        """The battery outlasts the episode's 24 steps."""
+        heard_db = np.where((gain_db := 10 * np.log10(self._snr())) > self.deaf_db, gain_db, np.nan)
+        rows = [
+            np.r_[cell, self.meters.ravel(), heard, self.data, 60 - self.steps]
+            for cell, heard in zip(self.cells, heard_db, strict=True)
+        ]
+        return np.array(rows, "f").reshape(self.observation_space.shape)
+
+    def step(self, action):
+        there, reward = np.clip(self.cells + MOVES[np.ravel(action)], 0, 8), 0.0
+        if not (self.wall and there[0, 0] == 2 and there[0, 1] < 3):
+            self.cells = there
+        self.steps += 1
+        for snr in self._snr():
+            meter = (snr * (self.data > 0)).argmax()
+            taken = min(self.data[meter], np.log2(1 + snr[meter]))
+            self.data[meter] -= taken
+            reward += taken
+        ended = self.steps == 24 or (self.radius is not None and np.hypot(*(self.cells[0] - 4)) <= self.radius)
+        if ended:
+            reward -= self.away_penalty * self.cells.any() + self.left_penalty * self.data.sum()
+        return self._observation(), float(reward), ended and not self.truncates, ended and self.truncates, {}
+
+
+@pytest.mark.parametrize(
+    ("world", "least_share", "home"),
+    [
+        ({"uavs": 2, "away_penalty": 30, "truncates": True, "deaf_db": -12}, 0.8, True),
+        ({"left_penalty": 3, "wall": True}, 0.9, False),
+        ({"radius": 2}, 0.8, False),
+    ],
+    ids=["a deaf fleet that shares a pad", "a wall with no mask, and a fine on what is left", "a goal with a radius"],
+)
+def test_it_collects_however_the_episodes_end(world, least_share, home):
+    make = partial(Yard, **world)
+    policy = load_policy(fit(QUICK, {"planner.flights": 12}, env=make, seed=0, episodes=9).folder, make())
+    envs, state, ended = [make() for _ in range(6)], None, np.zeros(6, bool)
+    observations = np.array([env.reset(seed=seed)[0] for seed, env in enumerate(envs)])
+    while not ended.all():
+        actions, state = policy.predict(observations, state)
+        for number in np.flatnonzero(~ended):
+            observations[number], _, *ends, _ = envs[number].step(actions[number])
+            ended[number] = any(ends)
+    assert np.mean([1 - env.data.sum() / env.total for env in envs]) > least_share
+    assert all(not env.cells.any() for env in envs) == home
+
+
+def test_a_resume_in_the_middle_of_a_plan_is_exact():
+    short = QUICK | {"planner.flights": 4, "loop.round_steps": 20, "replay.learning_starts": 20, "model.every": 20}
+    whole, halves = (fit(short, env=Yard, seed=0, steps=steps).folder for steps in (62, 53))
+    fit(ckpt_path=halves, env=Yard, steps=62)
+    assert_same_run(whole, halves)

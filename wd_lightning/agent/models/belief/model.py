@@ -101,7 +101,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         self.gains.choose_terms()
         self.lattice = Lattice(self.layout, self.moves.effects)
         self.zones.refresh(self.lattice)
-        meets_walls = self.zones.declared and (self.gains.sharp or self.landing)
+        meets_walls = (self.zones.declared and self.gains.sharp) or self.landing
         self.refusals = refusals = Refusals(self.lattice) if meets_walls else None
         if refusals:
             self.gains.also_carry(REFUSED[0], lambda _: {REFUSED[1]: (refusals.size,)})
@@ -127,7 +127,9 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
                 stacklevel=1,
             )
             return None
-        return Tours(Ground(self.lattice), self.gains, self.reward, self.zones, self.refusals, self.landing)
+        assert self.refusals
+        radius = float(self.goal.radius) if self.goal else None
+        return Tours(Ground(self.lattice), self.gains, self.reward, self.zones, self.refusals, self.landing, radius)
 
     # Acting.
 
@@ -165,12 +167,11 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         assert self.tours
         seen, belief = self.layout.split(state.observation), state.memory
         terms = belief.terms if PLAN in belief.terms else self.blank(belief.time, seen.signals.shape[2]) | belief.terms
-        refused = terms[REFUSED[0]][REFUSED[1]] if self.refusals and not self.zones.told else None
-        known = Known(
-            seen, belief.time, {name: terms[name] for name in self.gains.in_flight}, refused, Plan(**terms[PLAN])
-        )
-        actions, plan = self.tours.choose(known, allowed.unflatten(0, (-1, self.vehicles)), flights)
-        return actions.flatten(), state._replace(memory=belief._replace(terms=terms | {PLAN: plan}))
+        in_flight, (name, part) = {name: terms[name] for name in self.gains.in_flight}, REFUSED
+        known = Known(seen, belief.time, in_flight, terms[name][part], Plan(**terms[PLAN]))
+        actions, known = self.tours.choose(known, allowed.unflatten(0, (-1, self.vehicles)), flights)
+        terms = terms | {name: {part: known.refused}, PLAN: known.plan._asdict()}
+        return actions.flatten(), state._replace(memory=belief._replace(terms=terms))
 
     def reseat(self, memory: Tensor, earlier: list[int]) -> Tensor:
         """The memory for other users: `earlier` is the number that each had, or −1 for a newcomer.

@@ -26,6 +26,8 @@ class Refusals:
 
     def update(self, refused: Tensor, seen: Observation) -> Tensor:
         """The maps after the masks that the vehicles have now, (n, vehicles, actions). A fleet shares one."""
+        if not seen.allowed.shape[-1]:
+            return refused
         planar = self.lattice.steps[:, :2]
         there = seen.position[:, :, None] + planar * self.lattice.strides[:2]
         cell = torch.where(self.lattice.contains(there) & planar.any(-1), self._cell(there), self.size - 1).flatten(1)
@@ -36,6 +38,11 @@ class Refusals:
         return refused.scatter(1, closed, torch.ones_like(seen.allowed.flatten(1))).scatter(
             1, opened, 0 * is_refused.float()
         )
+
+    def with_walls(self, refused: Tensor, position: Tensor, is_wall: Tensor) -> Tensor:
+        """The maps with the positions, (n, vehicles, 2), closed where `is_wall`, for walls that no mask shows."""
+        cell = torch.where(is_wall, self._cell(position), self.size - 1)
+        return refused.scatter(1, cell, torch.ones_like(position[..., 0]))
 
     def at(self, refused: Tensor, position: Tensor) -> Tensor:
         """(n, vehicles, places): the maps at the positions, (n, vehicles, places, 2)."""

@@ -31,13 +31,13 @@ class Tactic(NamedTuple):
     """(..., users, vehicles)"""
     served: Tensor
     """(..., users): when each last needed no visit, or was left."""
-    haste: Tensor
-    """(..., users): a user who still waits is left after −haste steps at its best place, or haste steps short of it."""
+    leave_early: Tensor
+    """(..., users): one who still waits is left so many steps short of its best place, or, if negative, later."""
     bend: Tensor
     """(..., users): on the way to each, the weight of the way to the user who would come next. It cuts corners."""
 
 
-class Chart(NamedTuple):
+class Maps(NamedTuple):
     """What is believed of the area in n episodes."""
 
     rates: Tensor
@@ -93,11 +93,11 @@ class _Flying(NamedTuple):
 class Flights:
     """k flights from each of n starts. A `Tactic` for each is (n, k, ...)."""
 
-    def __init__(self, ground: Ground, reward: DeclaredReward, chart: Chart, start: Start, tactic: Tactic) -> None:
-        self.ground, self.reward, self.chart, self.start, self.tactic = ground, reward, chart, start, tactic
+    def __init__(self, ground: Ground, reward: DeclaredReward, maps: Maps, start: Start, tactic: Tactic) -> None:
+        self.ground, self.reward, self.maps, self.start, self.tactic = ground, reward, maps, start, tactic
         self.users, self.present = start.present.shape[1], start.present[:, None]
         self.first_row = (torch.arange(start.node.shape[0], device=start.node.device) * ground.size)[:, None, None]
-        self.steps_away = (chart.ways[:, :-1] / STEP).clamp(max=TAKEN / 2).mT.contiguous()
+        self.steps_away = (maps.ways[:, :-1] / STEP).clamp(max=TAKEN / 2).mT.contiguous()
         self.bias = tactic.bias.mT.clone(memory_format=torch.contiguous_format)
         actions = ground.lattice.steps
         # Of equally good moves a stay comes first, so that a vehicle does not wander over a plateau.
@@ -135,7 +135,7 @@ class Flights:
     def _way(self, target: Tensor, there: Tensor) -> Tensor:
         """(n, k, vehicles, actions): the cost of the way to each target, from the nodes `there`."""
         index = (target[..., None] * self.ground.size + there).flatten(1)
-        return self.chart.ways.flatten(1).gather(1, index).view_as(there).clamp(max=LATE / 4)
+        return self.maps.ways.flatten(1).gather(1, index).view_as(there).clamp(max=LATE / 4)
 
     def _step(self, now: _Flying) -> tuple[_Flying, Tensor]:
         """The flights a step later, and the actions that took them there."""
@@ -148,20 +148,20 @@ class Flights:
         # Each takes the cheapest way to its target, of those that leave a way home.
         there = ground.destinations[now.node]
         cost = self._way(target, there)
-        needed = self._at(self.chart.needed, now.node) + (now.step == 0) * start.refused[:, None]
+        needed = self._at(self.maps.needed, now.node) + (now.step == 0) * start.refused[:, None]
         late = (needed - steps_left[..., None].clamp(min=1)).clamp(min=0)
         late = late - late.amin(-1, keepdim=True)
         ties = self.moving + self.tie + tactic.bend.gather(2, user)[..., None] * self._way(following, there)
         action = (LATE * late + cost + ties).argmin(-1, keepdim=True)
         node, steps_away = there.gather(-1, action)[..., 0], cost.gather(-1, action)[..., 0] / STEP
 
-        links = self._at(self.chart.rates, node) * flying[..., None]
+        links = self._at(self.maps.rates, node) * flying[..., None]
         earned, values = self.reward.step_of_links(links, now.values, self.present)
         earned = earned + (self.move_rewards[action[..., 0]] * flying).sum(-1)
         waiting = self.reward.waiting(values) & self.present
 
         stayed = (now.stayed + 1) * (steps_away < 1)
-        leaves = stayed - steps_away + tactic.haste.gather(2, user) > 0
+        leaves = stayed - steps_away + tactic.leave_early.gather(2, user) > 0
         done = (is_target & leaves[..., None]).any(2) | ~waiting
         served = torch.where(done, start.time[..., None] + now.step + ground.side, now.served)
 

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from wd_lightning.agent.layout import Layout, Observation
 from wd_lightning.agent.models.belief.lattice import Lattice
@@ -14,17 +15,13 @@ CRASH_DEVIATIONS = 2.0
 """An end is a crash if it earns so many deviations less than any ordinary step."""
 MOST_SCATTERED = 0.3
 """If a greater share of the safe ends were each far from all others, flights are taken to end anywhere."""
-DETOUR_STEPS = 14
-"""The way home may be so much longer than over open ground."""
+EXPLAINED = 0.8
+"""A penalty at the end is for what the users have left, if that explains this share of its variance."""
+TIMED_SHARE = 0.25
+"""Episodes have a time limit of their own if this share ended at the greatest length, with the clock unspent."""
+LONGEST_DETOUR = 14
+"""The way home may be so many steps longer than over open ground."""
 UNLIMITED = 1e6
-
-
-def is_flying(seen: Observation, lattice: Lattice) -> Tensor:
-    """(..., vehicles): false for one that its mask lets make no move, and in a fleet for one that hears nothing."""
-    flying = torch.ones_like(seen.own[..., 0], dtype=torch.bool)
-    if seen.allowed.shape[-1]:
-        flying = ((seen.allowed > 0.5) & lattice.steps.any(-1)).any(-1)
-    return flying & ~seen.signals.isnan().all(-1) if seen.own.shape[-2] > 1 else flying
 
 
 class Landing(nn.Module):
@@ -39,8 +36,12 @@ class Landing(nn.Module):
     """(actions,): true for one that has been taken where a flight might end."""
     has_crashed: Tensor
     """Whether a flight has ever ended with a penalty. If none has, the mask sees to the way home."""
+    flies_unheard: Tensor
+    """Whether a vehicle has moved while it heard no one. Until then, one of a fleet that hears no one has landed."""
+    shares_cells: Tensor
+    """Whether two vehicles have flown on one node. Until then, they keep out of each other's way."""
     steps: Tensor
-    """How long an episode lasts, where no status value tells."""
+    """How long an episode may last, whatever the clocks say."""
 
     def __init__(self, layout: Layout, actions: int) -> None:
         super().__init__()
@@ -50,7 +51,8 @@ class Landing(nn.Module):
         self.register_buffer("pad_count", torch.tensor(0))
         for name in ("lands", "tried"):
             self.register_buffer(name, torch.zeros(actions, dtype=torch.bool))
-        self.register_buffer("has_crashed", torch.tensor(False))
+        for name in ("has_crashed", "flies_unheard", "shares_cells"):
+            self.register_buffer(name, torch.tensor(False))
         self.register_buffer("steps", torch.tensor(UNLIMITED))
 
     def forget(self) -> None:
@@ -62,18 +64,27 @@ class Landing(nn.Module):
         goal = self.layout.structure.goal
         return self.pads.new_tensor([goal]) if goal else self.pads[: int(self.pad_count)]
 
+    def is_flying(self, seen: Observation, lattice: Lattice) -> Tensor:
+        """(n, vehicles): false for one that its mask lets make no move, and in a fleet for one that hears nothing."""
+        flying = ~_is_silent(seen) | self.flies_unheard | (seen.own.shape[1] == 1)
+        if seen.allowed.shape[-1]:
+            flying = flying & ((seen.allowed > 0.5) & lattice.steps.any(-1)).any(-1)
+        return flying
+
+    def _steps_by_clock(self, own: Tensor) -> Tensor:
+        bound = torch.where(self.drain < 0, self.layout.low[2:], self.layout.high[2:])
+        steps = torch.where(self.drain != 0, (bound - own[..., 2:]) / self.drain, UNLIMITED)
+        return (F.pad(steps, (0, 1), value=UNLIMITED).amin(-1) + 0.25).floor()
+
     def steps_left(self, own: Tensor, time: Tensor) -> Tensor:
         """(n, vehicles), from x, y and status, (n, vehicles, 2 + status), and the observation's number, (n, 1)."""
-        bound = torch.where(self.drain < 0, self.layout.low[2:], self.layout.high[2:])
-        by_clock = torch.where(self.drain != 0, (bound - own[..., 2:]) / self.drain, UNLIMITED)
-        by_time = (self.steps - time + 1).clamp(min=1).expand_as(own[..., 0])
-        return (torch.cat([by_clock, by_time[..., None]], -1).amin(-1) + 0.25).floor()
+        return self._steps_by_clock(own).minimum((self.steps - time + 1).clamp(min=1))
 
     def has_time_to_spare(self, seen: Observation, time: Tensor, lattice: Lattice) -> Tensor:
         """(n, vehicles): whether a move that the mask refuses is surely refused for its place, and not for the time."""
         pads = self.known_pads()
         away = ((seen.position[..., None, :] - pads) / lattice.strides[:2]).abs().sum(-1)
-        needed = away.amin(-1) + DETOUR_STEPS if len(pads) else sum(lattice.nodes[:2])
+        needed = away.amin(-1) + LONGEST_DETOUR if len(pads) else sum(lattice.nodes[:2])
         return self.steps_left(seen.own, time) > needed
 
     def fit(self, batch: Episodes, lattice: Lattice, longest: Tensor) -> None:
@@ -81,33 +92,52 @@ class Landing(nn.Module):
         runs = self.layout.split(batch.observation[:, -2:])
         before, after = each(lambda part: part[:, 0], runs), each(lambda part: part[:, 1], runs)
         action, reward, age = batch.action[:, -1].view(len(batch.age), -1), batch.reward[:, -1], batch.age[:, -1:]
-        flew = is_flying(before, lattice)
-        terminated = batch.terminated[:, -1:] > 0
-        ended = flew & (terminated | ~is_flying(after, lattice))
+        self._fit_fleet(before, after, lattice)
+        flew, episode = self.is_flying(before, lattice), batch.episode[:, -1:]
         self._fit_clocks((after.own - before.own)[flew], action[flew], lattice)
-        timed = self.drain.any() or len(batch.episode.unique()) == 1
-        self.steps.fill_(UNLIMITED if timed else float(longest))
 
-        if not (ordinary := reward[~ended.any(1)]).numel():
+        # The replay does not mark a truncation, but it comes at the greatest length.
+        terminated, at_limit = batch.terminated[:, -1:] > 0, (age + 1 >= longest) & (episode < episode.max())
+        cut_short = int((at_limit & flew & (self._steps_by_clock(after.own) > 1)).any(1).sum())
+        timed = cut_short >= max(1 + self.drain.any(), TIMED_SHARE * (len(episode.unique()) - 1))
+        self.steps.fill_(float(longest) if timed else UNLIMITED)
+
+        ended = flew & (
+            terminated | (at_limit & (self.steps_left(before.own, age + 1) <= 1)) | ~self.is_flying(after, lattice)
+        )
+        is_end, is_ordinary = ended.any(1), ~(ended.any(1) | (age[:, 0] + 1 >= longest))
+        if not is_ordinary.any():
             return
+        assert after.values is not None
+        ordinary, left_over = reward[is_ordinary], after.values[:, 0].sum((1, 2))
+        reward = reward - _slope(left_over[is_end], reward[is_end]) * left_over
         crash = (reward < ordinary.min() - CRASH_DEVIATIONS * ordinary.std(correction=0))[:, None]
-        self.has_crashed |= (ended & crash).any()
+        self.has_crashed.copy_((ended & crash).any() | (self.has_crashed & (self.pad_count > 0) & (episode.min() > 0)))
         ends, starts = after.position[ended & ~crash], before.position[flew & (age == 0)]
 
         # Any action ends a flight whose time is up, and a mask may ground a vehicle a little sooner.
-        left, stopped = self.steps_left(before.own, age + 1), after.signals.isnan().all(-1) | terminated
-        telling = flew & (left > 1) & ((left > DETOUR_STEPS) | stopped | ~ended)
-        telling[telling.clone()] = _is_among(
-            before.position[telling], torch.cat([ends, starts, self.known_pads()]), lattice
-        )
-        self._fit_lands(action[telling], (ended & ~crash)[telling], lattice)
+        left = self.steps_left(before.own, age + 1)
+        tried = flew & (left > 1) & ((left > LONGEST_DETOUR) | _is_silent(after) | terminated | ~ended)
+        tried[tried.clone()] = _is_among(before.position[tried], torch.cat([ends, starts, self.known_pads()]), lattice)
+        self._fit_lands(action[tried], (ended & ~crash)[tried], lattice)
 
-        # A mask that refuses to land in some places says where the pads are.
-        offered = (before.allowed[..., self.lands] > 0.5).any(-1) if before.allowed.shape[-1] else flew
+        # A mask may say where the pads are, by offering to land there, or that there are some, by refusing to stay.
+        allowed, stays = before.allowed > 0.5, ~lattice.steps.any(-1)
+        offered = allowed[..., self.lands].any(-1) if allowed.shape[-1] else flew
+        hurried = allowed.shape[-1] and (flew & ~allowed[..., stays].any(-1)).any()
         if self.lands.any() and (flew & ~offered).any():
             self._keep_pads(before.position[flew & offered])
-        else:
+        elif self.has_crashed or hurried:
             self._infer_pads(ends, starts, after.position[ended & crash], lattice)
+        elif not allowed.shape[-1]:
+            self.forget()
+
+    def _fit_fleet(self, before: Observation, after: Observation, lattice: Lattice) -> None:
+        """From the observations before and after (steps,) actions."""
+        moved = ((after.position - before.position).abs() > lattice.strides[:2] / 2).any(-1)
+        self.flies_unheard |= (_is_silent(before) & moved).any()
+        together = ((before.position[:, None] - before.position[:, :, None]).abs() < lattice.strides[:2] / 2).all(-1)
+        self.shares_cells |= (together & moved[:, None] & moved[..., None]).triu(1).any()
 
     def _fit_lands(self, action: Tensor, ended: Tensor, lattice: Lattice) -> None:
         """From (steps,) actions that were taken where flights begin or end, and whether each safely ended one."""
@@ -147,6 +177,18 @@ class Landing(nn.Module):
         places = places[counts.argsort(descending=True, stable=True)][:MOST_PADS]
         self.pads[: len(places)] = places
         self.pad_count.fill_(len(places))
+
+
+def _is_silent(seen: Observation) -> Tensor:
+    return seen.signals.isnan().all(-1)
+
+
+def _slope(left_over: Tensor, reward: Tensor) -> float:
+    """Of the last rewards against what the users had left, both (ends,). It is 0 unless that explains the rewards."""
+    if len(reward) < 3:
+        return 0.0
+    (variance, covariance), (_, reward_variance) = torch.stack([left_over, reward]).double().cov().tolist()
+    return covariance / variance if covariance**2 > EXPLAINED * variance * reward_variance > 0 else 0.0
 
 
 def _is_among(places: Tensor, others: Tensor, lattice: Lattice) -> Tensor:

@@ -12,10 +12,9 @@ from wd_lightning.agent.models.belief.gains import GainModel, States
 from wd_lightning.agent.models.belief.links import Links
 from wd_lightning.agent.models.belief.refusals import Refusals
 from wd_lightning.agent.models.belief.rewards.declared import DeclaredReward
-from wd_lightning.agent.models.belief.terms.base import TermState
-from wd_lightning.agent.models.belief.tours.flights import KEPT_STEPS, STEP, Chart, Flights, Start, Tactic, Track
+from wd_lightning.agent.models.belief.tours.flights import KEPT_STEPS, STEP, Flights, Maps, Start, Tactic, Track
 from wd_lightning.agent.models.belief.tours.ground import FAR, Ground
-from wd_lightning.agent.models.belief.tours.landing import Landing, is_flying
+from wd_lightning.agent.models.belief.tours.landing import Landing
 from wd_lightning.agent.models.belief.tours.search import PATIENT, USUAL_BEND, search
 from wd_lightning.agent.models.belief.zones import Zones
 from wd_lightning.agent.records import each
@@ -28,10 +27,9 @@ SPARE_STEPS = 2
 """A vehicle that has ever crashed keeps so many in hand, for walls that it has not met and for teammates in its way."""
 QUANTILES = (-1.28, -0.52, 0.0, 0.52, 1.28)
 """The middles of a normal distribution's fifths, at which an uncertain gain is tried."""
-SURE = 2
 RATE_WEIGHT = 0.1
 """Among places that would bring a user the same, one with a better rate is preferred by so much."""
-CHARTED_LINKS = 500_000
+MAPPED_LINKS = 500_000
 """Episodes are planned in parts of about so many nodes × users."""
 
 
@@ -39,8 +37,8 @@ class Plan(NamedTuple):
     """What n episodes remember of the last search. All zeros is none."""
 
     bias: Tensor
-    """This, `haste` and `bend` are the best `Tactic`'s."""
-    haste: Tensor
+    """This, `leave_early` and `bend` are the best `Tactic`'s."""
+    leave_early: Tensor
     bend: Tensor
     action: Tensor
     """This and the next three are its `Track`."""
@@ -63,7 +61,7 @@ class Known(NamedTuple):
     seen: Observation
     time: Tensor
     terms: States
-    refused: Tensor | None
+    refused: Tensor
     """The flights' maps of `Refusals`."""
     plan: Plan
 
@@ -88,33 +86,50 @@ class Tours:
         gains: GainModel,
         reward: DeclaredReward,
         zones: Zones,
-        refusals: Refusals | None,
+        refusals: Refusals,
         landing: Landing,
+        goal_radius: float | None,
     ) -> None:
+        """`goal_radius` is how near a declared goal the episode ends, and None with no goal."""
+        self.goal_radius = goal_radius
         self.ground, self.gains, self.reward = ground, gains, reward
         self.zones, self.refusals, self.landing = zones, refusals, landing
         self.lattice, self.pads = ground.lattice, landing.known_pads()
         self.last_steps = float(landing.lands.any()) + SPARE_STEPS * float(landing.has_crashed)
 
-    def choose(self, known: Known, allowed: Tensor, flights: int) -> tuple[Tensor, TermState]:
-        """The actions, (n, vehicles), of those `allowed`, (n, vehicles, actions), and the plan to be remembered."""
+    def choose(self, known: Known, allowed: Tensor, flights: int) -> tuple[Tensor, Known]:
+        """The actions, (n, vehicles), of those `allowed`, (n, vehicles, actions), and what is known with their plan."""
         seen, users = known.seen, known.seen.signals.shape[2]
         corner = self.ground.corner(seen.position[:, :1])
         start = self._start(known, corner, allowed)
+        if not self.zones.declared:
+            known = known._replace(refused=self._with_walls_met(known, start))
 
         # The plan holds while the vehicles are where it says, its moves are free, and the same users wait.
         action, node, waiting = self._now(known.plan, known.time)
         holds = (node == start.node) & (start.refused.gather(2, action[..., None])[..., 0] < FAR / 2)
         holds = (holds | (start.steps_left <= 0)).all(1) & (waiting == self._waiting(start.values, start)).all(1)
         holds = holds & ((known.plan.time > 0) & (known.time < known.plan.time + KEPT_STEPS))[:, 0]
-        size = max(1, CHARTED_LINKS // (self.ground.size * users))
+        size = max(1, MAPPED_LINKS // (self.ground.size * users))
         # An ONNX file searches in every episode at every step, so those whose plan holds are given nothing to fly.
         due = _Due(known, start._replace(steps_left=start.steps_left * ~holds[:, None]), corner)
         plan = runtime.unless(holds, known.plan, partial(self._search, flights), due, size)
 
         wanted = self._now(plan, known.time)[0][..., None] == torch.arange(allowed.shape[2], device=allowed.device)
         lands = self.landing.lands * self._may_land(start, corner)[..., None]
-        return (4 * allowed + 2 * lands + wanted - 0.5 * self.landing.lands).argmax(-1), plan._asdict()
+        # Of the allowed actions: to land if it is time, or else the planned one, or else any that does not land.
+        preference = 4 * allowed + 2 * lands + wanted - 0.5 * self.landing.lands
+        return preference.argmax(-1), known._replace(plan=plan)
+
+    def _with_walls_met(self, known: Known, start: Start) -> Tensor:
+        """The flights' `Refusals`, with the cells into which the last planned moves did not get."""
+        action, node, _ = self._now(known.plan, known.time - 1)
+        there, seen = self.ground.destinations[node, action], known.seen
+        stopped = (node == start.node) & (there != node) & (there[..., None] != start.node[:, None]).all(-1)
+        stopped = (
+            stopped & (known.plan.time > 0) & (known.time <= known.plan.time + KEPT_STEPS) & (start.steps_left > 0)
+        )
+        return self.refusals.with_walls(known.refused, seen.position + self.lattice.effects[action, :2], stopped)
 
     @staticmethod
     def _now(plan: Plan, time: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -128,11 +143,12 @@ class Tours:
     def _start(self, known: Known, corner: Tensor, allowed: Tensor) -> Start:
         seen, ground = known.seen, self.ground
         assert seen.values is not None
-        flying, node = is_flying(seen, self.lattice), ground.node(seen.position, corner)
+        flying, node = self.landing.is_flying(seen, self.lattice), ground.node(seen.position, corner)
 
         # None may move onto a teammate. Where two are in each other's way, the later one must step aside.
         numbers, there = torch.arange(node.shape[1], device=node.device), ground.destinations[node]
         onto = (there[..., None] == node[:, None, None]) & flying[:, None, None] & (there != node[..., None])[..., None]
+        onto = onto & ~self.landing.shares_cells
         planned, planned_node, _ = self._now(known.plan, known.time)
         meant = (planned[..., None] == torch.arange(there.shape[2], device=node.device))[..., None] & onto
         yields = (meant.any(2) & (numbers < numbers[:, None])).any(-1) & (planned_node == node)
@@ -151,28 +167,28 @@ class Tours:
 
     def _search(self, flights: int, due: _Due) -> Plan:
         known, start, corner = due
-        ground, old, chart = self.ground, known.plan, self._chart(known, start, corner)
+        ground, old, maps = self.ground, known.plan, self._maps(known, start, corner)
         is_first = old.time == 0
         served = _at_step(old.served, known.time - old.time - 1)
         tactic = Tactic(
-            old.bias, served, old.haste.where(old.bend != 0, PATIENT), old.bend.where(old.bend != 0, USUAL_BEND)
+            old.bias, served, old.leave_early.where(old.bend != 0, PATIENT), old.bend.where(old.bend != 0, USUAL_BEND)
         )
         places = (ground.cells[ground.node(known.seen.users[:, 0].nan_to_num(), corner)] - ground.last / 2).float()
 
         def returns(tried: Tactic) -> Tensor:
-            return Flights(ground, self.reward, chart, start, tried).returns()
+            return Flights(ground, self.reward, maps, start, tried).returns()
 
         best = search(tactic, returns, places, known.time, torch.where(is_first, FIRST_ROUNDS, 1), flights, ground.side)
-        track = Flights(ground, self.reward, chart, start, each(lambda part: part[:, None], best)).track()
-        return Plan(best.bias, best.haste, best.bend, *Track(*(part[:, 0] for part in track)), known.time)
+        track = Flights(ground, self.reward, maps, start, each(lambda part: part[:, None], best)).track()
+        return Plan(best.bias, best.leave_early, best.bend, *Track(*(part[:, 0] for part in track)), known.time)
 
-    def _chart(self, known: Known, start: Start, corner: Tensor) -> Chart:
+    def _maps(self, known: Known, start: Start, corner: Tensor) -> Maps:
         ground = self.ground
         places = corner + ground.cells * self.lattice.strides[:2]
         closed = ground.impossible | self.landing.lands | ~self.lattice.contains(places)[:, ground.destinations]
         if self.zones.declared:
             closed = closed | self.zones.closed_at(places)
-        if self.refusals and known.refused is not None:
+        if not self.zones.told:
             closed = closed | (self.refusals.at(known.refused, places[:, None])[:, 0] > 0)[:, ground.destinations]
         stays = ~self.lattice.steps.any(-1) & ~self.landing.lands
         barred = FAR * (closed & ~stays).float()
@@ -184,12 +200,13 @@ class Tours:
         # A step on the way to a user costs the share of the most that it could give there, and does not.
         missed = ((STEP - 1) * (1 - share) + 0.5).floor()
         pads = ground.marked(ground.node(self.pads[None], corner)).any(1, keepdim=True) & reached
-        if self.lattice.layout.structure.goal:  # to pass through it would end the episode
+        if self.goal_radius is not None:  # to pass within it would end the episode
+            pads = pads | (((places - self.pads).norm(dim=-1) <= 1.001 * self.goal_radius)[:, None] & reached)
             missed = missed + FAR * pads
         goals = torch.cat([(missed == 0) | ~start.present[..., None], pads | ~pads.any(-1, keepdim=True)], 1)
         ways = ground.costs_to(goals, torch.cat([missed + 1, torch.full_like(missed[:, :1], STEP)], 1), barred)
         needed = 1 + self.last_steps + (ways[:, -1] / STEP)[:, ground.destinations]
-        return Chart(rates.mT.contiguous(), ways, needed + barred)
+        return Maps(rates.mT.contiguous(), ways, needed + barred)
 
     def _links(self, known: Known, start: Start, places: Tensor, reached: Tensor) -> tuple[Tensor, Tensor]:
         """Each link's median rate, and its expected benefit as a share of the user's best, both (n, users, nodes)."""
@@ -205,7 +222,7 @@ class Tours:
             return values * reached / (values * reached).amax(-1, keepdim=True).clamp(min=1e-20)
 
         rates = likely[len(likely) // 2]
-        finishes = self.reward.finishes(likely[min(SURE, len(likely) - 1)], start.values, start.present) & reached
+        finishes = self.reward.finishes(rates, start.values, start.present) & reached
         return rates, of_best(of_best(benefits) + RATE_WEIGHT * of_best(rates)).masked_fill(finishes, 1)
 
 

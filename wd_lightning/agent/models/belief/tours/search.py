@@ -17,7 +17,7 @@ DRAWN_ROUNDS = 23
 FRESH_SHARE = 0.3
 """This share of the variations owe nothing to the best so far."""
 PATIENT = -1000.0
-HASTES = (PATIENT,) * 5 + (-12, -6, -3, -1, 0, 0.5, 1, 2)
+LEAVINGS = (PATIENT,) * 5 + (-12, -6, -3, -1, 0, 0.5, 1, 2)
 USUAL_BEND = 1 / 4
 BENDS = (-1 / 16, 1 / 16, USUAL_BEND, 1 / 2, 3 / 4)
 TIE = 1e-4
@@ -33,7 +33,7 @@ class Variations(NamedTuple):
     """(..., users, vehicles): added to it, in sides of the area."""
     pull: Tensor
     """(..., 2, vehicles): times a user's x and y, it is added too. So each vehicle sweeps the area from one side."""
-    haste: Tensor
+    leave_early: Tensor
     """(..., users): the new one, or NaN where it is kept. So is `bend`."""
     bend: Tensor
 
@@ -53,10 +53,10 @@ def _drawn(flights: int, users: int, vehicles: int) -> list[np.ndarray]:
     bias = random.normal(size=(*shape, users, vehicles)) * sizes(0.1, 1.5)
     bias *= np.where(fresh, 0.5, some_users(2.5))[..., None]
     pull = random.normal(size=(*shape, 2, vehicles)) * sizes(0.2, 2) * fresh[..., None]
-    haste = np.where(some_users(1.5), random.choice(HASTES, (*shape, users)), np.where(fresh, PATIENT, np.nan))
+    leave_early = np.where(some_users(1.5), random.choice(LEAVINGS, (*shape, users)), np.where(fresh, PATIENT, np.nan))
     bend = np.where(some_users(2), random.choice(BENDS, (*shape, users)), np.where(fresh, USUAL_BEND, np.nan))
     kept = np.broadcast_to(~fresh, (*shape, users))[..., None]
-    return [part.astype(np.float32) for part in (kept, bias, pull, haste, bend)]
+    return [part.astype(np.float32) for part in (kept, bias, pull, leave_early, bend)]
 
 
 class _Search(NamedTuple):
@@ -91,9 +91,9 @@ def search(
         change = each(lambda part: part[((5 * time[:, 0] + now.done) % DRAWN_ROUNDS).long()], drawn)
         old = each(lambda part: part[:, None], now.best)
         tried = Tactic(
-            bias=old.bias * change.kept + (side * change.bias + places[:, None] @ change.pull + 0.37).floor(),
+            bias=old.bias * change.kept + (side * change.bias + places[:, None] @ change.pull).round(),
             served=old.served.expand_as(change.bend),
-            haste=torch.where(change.haste.isnan(), old.haste, change.haste),
+            leave_early=torch.where(change.leave_early.isnan(), old.leave_early, change.leave_early),
             bend=torch.where(change.bend.isnan(), old.bend, change.bend),
         )
         earned = returns(tried)
