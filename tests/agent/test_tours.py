@@ -124,7 +124,7 @@ def test_the_cheapest_ways_are_dijkstras(seed):
 
 
 class Yard(gym.Env):
-    """Four meters on 9 × 9 cells, with no mask and no action that lands. Its keywords are other ways to end or to fly."""
+    """Four meters on 9 × 9 cells, with no mask and no action that lands. The keywords vary its rules."""
 
     def __init__(
         self, uavs=1, away_penalty=0, left_penalty=0, truncates=False, deaf_db=-np.inf, wall=False, radius=None
@@ -181,7 +181,9 @@ class Yard(gym.Env):
 )
 def test_it_collects_however_the_episodes_end(world, least_share, home):
     make = partial(Yard, **world)
-    policy = load_policy(fit(QUICK, {"planner.flights": 12}, env=make, seed=0, episodes=9).folder, make())
+    policy = load_policy(
+        fit(QUICK, {"planner.flights": 12, "exploration.hold_steps": 3}, env=make, seed=0, steps=200).folder, make()
+    )
     envs, state, ended = [make() for _ in range(6)], None, np.zeros(6, bool)
     observations = np.array([env.reset(seed=seed)[0] for seed, env in enumerate(envs)])
     while not ended.all():

@@ -42,8 +42,9 @@ class Moves(nn.Module):
         if self.known:
             return
         last = batch._replace(observation=batch.observation[:, -2:], action=batch.action[:, -1:])
-        silent = layout.split(last.observation[:, 0]).signals.isnan().all(-1)
-        flying = ~(silent & (layout.structure.vehicles > 1)).flatten()
+        seen = layout.split(last.observation)
+        silent, moved = seen.signals[:, 0].isnan().all(-1), seen.position.diff(dim=1)[:, 0].any(-1)
+        flying = (moved | ~silent | (layout.structure.vehicles == 1)).flatten()
         for symmetry in range(len(layout.matrices)):
             image = layout.reflect(last, torch.full_like(last.age[:, 0], symmetry))
             before, after = layout.split(image.observation).own.movedim(1, 0).flatten(1, 2)

@@ -485,6 +485,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
             usable = heard[:, 1:].any(-1) & (heard[:, 1:] == heard[:, :-1]).all(-1)
             gain_db = gain_db.masked_fill(~heard[:, 1:, :, None], LANDED_DB)
         usable = usable & batch.valid & (batch.terminated == 0)
+        if self.landing:  # or a penalty for not having landed when it is cut off
+            usable = usable & (batch.age + 1 < self.termination.longest)
         values = None if after.values is None else after.values[:, :, 0]
         present, episode = after.present.float(), batch.episode[:, -1]
         self.reward.fit(RewardSteps(gain_db, present, moves, batch.reward, usable, episode, values, after.own))
