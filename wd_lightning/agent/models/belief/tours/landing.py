@@ -99,7 +99,7 @@ class Landing(nn.Module):
         # The replay does not mark a truncation, but it comes at the greatest length.
         terminated, at_limit = batch.terminated[:, -1:] > 0, (age + 1 >= longest) & (episode < episode.max())
         cut_short = int((at_limit & flew & (self._steps_by_clock(after.own) > 1)).any(1).sum())
-        timed = cut_short >= max(1 + self.drain.any(), TIMED_SHARE * (len(episode.unique()) - 1))
+        timed = cut_short >= max(1 + int(self.drain.any()), TIMED_SHARE * (len(episode.unique()) - 1))
         self.steps.fill_(float(longest) if timed else UNLIMITED)
 
         ended = flew & (
