@@ -141,7 +141,7 @@ class Policy:
     def routed(self) -> bool:
         """Whether the plan runs all the way to a goal."""
         goal = self.model.goal if isinstance(self.model, BeliefModel) else None
-        return goal is not None and goal.leads and self.plans and self.settings.planner.kind == "value_iteration"
+        return goal is not None and goal.plans_route and self.plans and self.settings.planner.kind == "value_iteration"
 
     @property
     def tours(self) -> bool:

@@ -213,7 +213,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
 
     def _reward_at(self, gains: Gains, seen: Observation, teammates: Teammates | None) -> Tensor:
         """(n, vehicles): as expected before the cost of a move. On the way to a goal it is read from that one's map."""
-        if self.goal and self.goal.leads:
+        if self.goal and self.goal.plans_route:
             return self.goal.place_reward(seen.own)
         return self.reward.expected(gains, seen, teammates)[0]
 
@@ -234,7 +234,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         if self.zones.declared:
             declared = seen.allowed > 0.5
             allowed = declared & (allowed | ~(declared & allowed).any(-1, keepdim=True))
-        if self.goal and not self.goal.leads:
+        if self.goal and not self.goal.plans_route:
             allowed = self.goal.approach.keep_time(seen.own, state.memory.time, allowed)
         return allowed.flatten(0, 1)
 
@@ -348,7 +348,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         links, states = Links.of(seen.own, seen.users, belief.time + 1), self._advance(belief.terms, seen)
         gains = self.gains.moments(links, states)
         gain_db, own_cost = gains.mean_db, self.reward.cost(self.lattice.in_strides(seen.own - before.own))
-        if self.goal and self.goal.leads:
+        if self.goal and self.goal.plans_route:
             own_cost = self.goal.move_reward(before.own, seen.own, action)
         cost = own_cost.sum(1, keepdim=True).expand_as(own_cost)
 

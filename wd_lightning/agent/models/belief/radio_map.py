@@ -78,7 +78,7 @@ class RadioMap:
     def route_rewards(self, own: Tensor) -> tuple[Tensor, Tensor] | None:
         """The mean and the deviation of the reward at each of the places `own`, if it flies to a goal by such a map."""
         goal = self._model.goal
-        return goal.map(goal.lattice.coordinates(own)) if goal and goal.leads else None
+        return goal.map(goal.lattice.coordinates(own)) if goal and goal.plans_route else None
 
     def _gains_at(self, own: Tensor, users: Tensor, belief: Belief) -> Gains:
         """(1, 1, users, places). The places are asked about as if they were the vehicles of that one flight."""

@@ -12,7 +12,7 @@ from wd_lightning.agent.models.belief.place_map import SNAP, Grid
 from wd_lightning.agent.models.belief.window import BARRED, Window
 from wd_lightning.agent.value_iteration import RewardMap, action_values
 
-HASTES = (0.0, 0.1, 0.4, 30.0)
+STEP_CHARGES = (0.0, 0.1, 0.4, 30.0)
 """Routes are found with each of these added to a step's cost. A flight takes the first that it has the time for."""
 CLOSED_COST = 3000.0
 """Of a step into a closed place. All costs are in those of a usual step."""
@@ -38,7 +38,7 @@ class Routes(NamedTuple):
 
     grid: Grid
     tables: Tensor
-    """(2, hastes, nodes, 3): each node's cost, its cost-to-go and its steps to go; as expected, and with optimism."""
+    """(2, charges, nodes, 3): each node's cost, its cost-to-go and its steps to go; as expected, and with optimism."""
     interest: Tensor
     """(nodes, 2): what a reading at each node is worth, and the mean of that around it. The most is 1, or else 0."""
     moves: MoveCosts
@@ -46,7 +46,7 @@ class Routes(NamedTuple):
     """(2,)"""
     radius: float
     time_limit: float
-    """In steps. It is 0 while unknown, and there is then only one haste."""
+    """In steps. It is 0 while unknown, and there is then only one step charge."""
     familiar: float
     """A reading tells of the places within about this distance."""
 
@@ -70,7 +70,10 @@ class Approach:
     def __init__(self, lattice: Lattice, routes: Routes) -> None:
         self.lattice, self.routes, like = lattice, routes, lattice.effects
         self.window = Window(lattice, torch.zeros_like(routes.moves.scales), sharp=True)
-        self.hastes, self.spans = like.new_tensor(HASTES[: routes.tables.shape[1]]), spans(lattice, lattice.strides)
+        self.charges, self.spans = (
+            like.new_tensor(STEP_CHARGES[: routes.tables.shape[1]]),
+            spans(lattice, lattice.strides),
+        )
         self.dither = like.new_tensor(np.random.default_rng(0).random((DITHERS, len(like))))
         self.surveys = bool(routes.interest.any())
         # Random moves must not keep a flight from its goal for ever, where episodes have no limit.
@@ -88,14 +91,14 @@ class Approach:
         if not self.routes.time_limit:
             return allowed
         there = self.lattice.coordinates(own)[:, :, None] + self.lattice.effects
-        steps = (1 + self._read(there, len(self.hastes) - 1)[..., 2]).masked_fill(~allowed, -BARRED)
+        steps = (1 + self._read(there, len(self.charges) - 1)[..., 2]).masked_fill(~allowed, -BARRED)
         quickest = steps <= steps.amin(-1, keepdim=True) + SNAP
         return allowed & (_in_time(steps, time[..., None], self.routes.time_limit) | quickest)
 
     def harmless(self, own: Tensor, time: Tensor) -> Tensor:
         """(n, vehicles, actions): true for the moves that a training flight can make at random, and still arrive."""
         place = self.lattice.coordinates(own)[:, :, None]
-        there, steps = place + self.lattice.effects, self._read(place, len(self.hastes))[..., 2]
+        there, steps = place + self.lattice.effects, self._read(place, len(self.charges))[..., 2]
         spare = _in_time(steps + DETOUR_STEPS, time[..., None], self.wandering_steps)
         return spare & ~self._outside(there)
 
@@ -115,12 +118,12 @@ class Approach:
             learning: if so, a flight surveys while it has the time, and then takes the optimistic route.
         """
         lattice, around = self.lattice, self._around(own, trail)
-        place, first = lattice.coordinates(own)[:, None], len(self.hastes) * learning
-        numbers = torch.arange(len(self.hastes), device=own.device)
+        place, first = lattice.coordinates(own)[:, None], len(self.charges) * learning
+        numbers = torch.arange(len(self.charges), device=own.device)
         steps = self._read(place, first + numbers)[..., 2]
-        too_slow = ~_in_time(steps, time, self.routes.time_limit) & (numbers < len(self.hastes) - 1)
-        haste = (too_slow.long().cumsum(1) > numbers).sum(1, keepdim=True)
-        values = self._route_values(around, place, first + haste, self.hastes[haste])
+        too_slow = ~_in_time(steps, time, self.routes.time_limit) & (numbers < len(self.charges) - 1)
+        chosen = (too_slow.long().cumsum(1) > numbers).sum(1, keepdim=True)
+        values = self._route_values(around, place, first + chosen, self.charges[chosen])
         if learning and self.surveys:
             values = values.where(
                 ~_in_time(steps[:, :1] + DETOUR_STEPS, time, self.survey_steps), self._survey(around, trail)
@@ -155,13 +158,13 @@ class Approach:
         allowed = torch.zeros_like(like).scatter_add(1, nodes, (known * trail[..., 4:]).flatten(1))
         return ((tried > 0) & (allowed == 0)).float()
 
-    def _route_values(self, around: Around, place: Tensor, table: Tensor, haste: Tensor) -> Tensor:
+    def _route_values(self, around: Around, place: Tensor, table: Tensor, charge: Tensor) -> Tensor:
         """(n, actions): minus the cost of the best route that begins with each action, over that of the table's."""
         window, (scales, extras) = self.window, self.routes.moves
         cost, to_go, _ = self._read(around.places, table).unbind(-1)
         entering = (cost + CLOSED_COST * around.shut)[:, window.destinations]
         costs = window.move_costs - self.spans[:, None] * (
-            scales[:, None] * entering + extras[:, None] + haste[..., None]
+            scales[:, None] * entering + extras[:, None] + charge[..., None]
         )
         # Only a plan that gets away from the vehicle may end at the cost-to-go, or it could wait out its moves.
         far = ((around.places - place)[..., :2] / self.lattice.strides[:2]).abs().amax(-1) > REACH - 0.5

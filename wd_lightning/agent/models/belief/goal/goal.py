@@ -8,8 +8,16 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor, nn
 
 from wd_lightning.agent.layout import Layout, Observation
-from wd_lightning.agent.models.belief.goal.approach import CLOSED_COST, HASTES, REACH, TRAIL, Approach, Routes, extended
-from wd_lightning.agent.models.belief.goal.routes import MoveCosts, Network
+from wd_lightning.agent.models.belief.goal.approach import (
+    CLOSED_COST,
+    REACH,
+    STEP_CHARGES,
+    TRAIL,
+    Approach,
+    Routes,
+    extended,
+)
+from wd_lightning.agent.models.belief.goal.routes import Graph, MoveCosts
 from wd_lightning.agent.models.belief.goal.steps import COLUMNS, Steps, from_signals, summary
 from wd_lightning.agent.models.belief.goal.survey import interest
 from wd_lightning.agent.models.belief.lattice import Lattice
@@ -46,7 +54,7 @@ class Goal(nn.Module):
     radius: Tensor
     time_limit: Tensor
     """In steps. It is 0 while unknown."""
-    leads: bool
+    plans_route: bool
     """Whether its plan flies the vehicle. Where staying aloft pays, it only keeps the time to arrive."""
 
     def __init__(self, layout: Layout, actions: int) -> None:
@@ -187,7 +195,9 @@ class Goal(nn.Module):
             places, distance = grid.places().to(self.effects.device), self._distance(grid.places())
             mean, deviation = (part.cpu() for part in self.map(places))
             objective = self.layout.structure.objective
-            self.leads = objective == "connected" or (not objective and float(mean.mean() + self.extras.mean()) <= 0)
+            self.plans_route = objective == "connected" or (
+                not objective and float(mean.mean() + self.extras.mean()) <= 0
+            )
 
             # A place costs what its reward falls short of the best, in the cost of a usual step.
             best, scales, moving = float(self.best_reward), self.scales.cpu().clone(), lattice.steps.any(1)
@@ -198,16 +208,16 @@ class Goal(nn.Module):
             moves = MoveCosts(scales, extras.where(moving, CLOSED_COST))
 
             ends = distance <= distance.min().clamp(min=radius) + SNAP * lattice.strides[:2].min()
-            network, doubt = Network(grid, lattice, moves, ends), deviation / usual
+            graph, deviations = Graph(grid, lattice, moves, ends), deviation / usual
             tables = [
-                torch.cat([believed[:, None], network.to_go(believed, haste)], 1)
-                for believed in (costs.clamp(min=0), (costs - OPTIMISM * doubt).clamp(min=0))
-                for haste in (HASTES if time_limit else HASTES[:1])
+                torch.cat([believed[:, None], graph.to_go(believed, charge)], 1)
+                for believed in (costs.clamp(min=0), (costs - OPTIMISM * deviations).clamp(min=0))
+                for charge in (STEP_CHARGES if time_limit else STEP_CHARGES[:1])
             ]
             self.routes = Routes(
                 grid,
                 torch.stack(tables).unflatten(0, (2, -1)),
-                self._interest(network, grid, costs, doubt, tables[0][:, 1]),
+                self._interest(graph, grid, costs, deviations, tables[0][:, 1]),
                 moves,
                 torch.tensor(self.layout.structure.goal),
                 radius,
@@ -215,12 +225,12 @@ class Goal(nn.Module):
                 max(self.map.fine_length, 1) * float(grid.pitch[:2].min()) / 2,
             )
 
-    def _interest(self, network: Network, grid: Grid, costs: Tensor, doubt: Tensor, to_go: Tensor) -> Tensor:
+    def _interest(self, graph: Graph, grid: Grid, costs: Tensor, deviations: Tensor, to_go: Tensor) -> Tensor:
         """(nodes, 2), as `Routes` has it."""
         starts, nothing = self.starts.cpu(), torch.zeros(len(costs), 2)
         if not len(starts):
             return nothing
-        worth = interest(network, grid, costs, doubt, starts, np.random.default_rng(len(starts)))
+        worth = interest(graph, grid, costs, deviations, starts, np.random.default_rng(len(starts)))
         if worth.sum() <= KNOWN_ENOUGH * to_go[grid.nearest(starts)].mean():
             return nothing
         nearby = gaussian_filter(worth.view(grid.shape).numpy(), (REACH / 2, REACH / 2, 0))

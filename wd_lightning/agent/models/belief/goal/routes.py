@@ -28,7 +28,7 @@ def spans(lattice: Lattice, pitch: Tensor) -> Tensor:
     return ratios.where(ratios > 0, 1.0)
 
 
-class Network:
+class Graph:
     """A grid's nodes and the moves between them, on the CPU. A route stops at one of the `ends`, (nodes,)."""
 
     def __init__(self, grid: Grid, lattice: Lattice, moves: MoveCosts, ends: Tensor) -> None:
@@ -42,19 +42,19 @@ class Network:
         self.nodes, self.ends = np.arange(len(ends)), ends.nonzero()[:, 0].numpy()
         self.edges = self.origins[self.inside], np.r_[0, self.inside.sum(1).cumsum()]
 
-    def _solve(self, place_costs: Tensor, haste: float) -> tuple[np.ndarray, np.ndarray]:
+    def _solve(self, place_costs: Tensor, charge: float) -> tuple[np.ndarray, np.ndarray]:
         """Each node's cost-to-go, and the next node on its route, or itself where there is none."""
-        costs = self.spans * (self.scales * place_costs.double().numpy()[:, None] + self.extras + haste)
+        costs = self.spans * (self.scales * place_costs.double().numpy()[:, None] + self.extras + charge)
         backward = csr_array((costs[self.inside], *self.edges), (len(self.nodes),) * 2)
         cost, following, _ = dijkstra(backward, indices=self.ends, min_only=True, return_predecessors=True)
         return cost, np.where(following < 0, self.nodes, following)
 
-    def to_go(self, place_costs: Tensor, haste: float) -> Tensor:
+    def to_go(self, place_costs: Tensor, charge: float) -> Tensor:
         """(nodes, 2): the cost of the cheapest route from each node, and its number of steps.
 
-        `place_costs` is (nodes,), and `haste` is added to the cost of each step.
+        `place_costs` is (nodes,), and `charge` is added to the cost of each step.
         """
-        cost, following = self._solve(place_costs, haste)
+        cost, following = self._solve(place_costs, charge)
         steps = (self.inside[following] & (self.origins[following] == self.nodes[:, None])) @ self.spans
         while (following != following[following]).any():  # each pass doubles the stretch of the route that is summed
             steps, following = steps + steps[following], following[following]

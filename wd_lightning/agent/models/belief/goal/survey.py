@@ -1,11 +1,11 @@
-"""Where a reading would help most: at doubtful places that the best routes may pass."""
+"""Where a reading would help most: at uncertain places that the best routes may pass."""
 
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from wd_lightning.agent.models.belief.goal.routes import Network
+from wd_lightning.agent.models.belief.goal.routes import Graph
 from wd_lightning.agent.models.belief.place_map import Grid
 
 DRAWS = 6
@@ -15,12 +15,12 @@ ROUGHNESS, BLUR = 0.02, 0.04
 
 
 def interest(
-    network: Network, grid: Grid, costs: Tensor, deviations: Tensor, starts: Tensor, generator: np.random.Generator
+    graph: Graph, grid: Grid, costs: Tensor, deviations: Tensor, starts: Tensor, generator: np.random.Generator
 ) -> Tensor:
     """(nodes,): the deviation of each place's cost, times the share of flights whose best route passes near it.
 
     Args:
-        network: the moves between the grid's nodes.
+        graph: the moves between the grid's nodes.
         grid: the nodes.
         costs: (nodes,), each place's expected cost.
         deviations: (nodes,), of those.
@@ -35,5 +35,5 @@ def interest(
         errors = gaussian_filter(generator.standard_normal(grid.shape), ROUGHNESS * side).ravel()
         errors = torch.from_numpy(errors / (errors.std() + 1e-9)) * deviations
         for drawn in (costs + errors, costs - errors):
-            traffic += network.traffic(drawn.clamp(min=0), begun.ravel() / begun.sum()) / DRAWS
+            traffic += graph.traffic(drawn.clamp(min=0), begun.ravel() / begun.sum()) / DRAWS
     return torch.from_numpy(gaussian_filter(traffic.reshape(grid.shape), BLUR * side).ravel()).float() * deviations

@@ -32,7 +32,7 @@ CONTRADICTION, CONTRADICTED_SHARE = 3.0, 0.01
 """A symmetry is false if it multiplies the error by the first, and adds the second times the reward's variance."""
 
 
-class Lesson(NamedTuple):
+class Samples(NamedTuple):
     """n real steps, as `RewardNetwork.fit` takes them, and the number of each one's episode."""
 
     situation: Situation
@@ -44,7 +44,7 @@ class Lesson(NamedTuple):
         """The mean squared error of (n,) predictions, less most of each episode's offset, which misleads no plan."""
         return float(within_episodes((predicted - self.reward)[:, None], self.episode).square().mean())
 
-    def mapped(self, matrices: Tensor) -> "Lesson":
+    def mapped(self, matrices: Tensor) -> "Samples":
         """With the vehicles' scaled places under a matrix, (2, 2), or one for each step, (n, 1, 2, 2)."""
         own = self.situation.own
         own = torch.cat([own[..., :2] @ matrices.mT, own[..., 2:]], -1)
@@ -129,37 +129,37 @@ class LearnedReward(RewardModel):
         self.refresh()
 
     def _hold_contest(self, steps: RewardSteps) -> None:
-        """Between the curves and newly taught networks, on steps that are all usable."""
+        """Between the curves and newly trained networks, on steps that are all usable."""
         assert steps.own is not None
         gain_db, present, own = steps.gain_db[:, 1], steps.present[:, 1], steps.own[:, 1]
         teammates = self.team(gain_db, own)
         teammates = teammates and serving.first_vehicle(teammates)
         reward = steps.reward[:, 1] - self.curves.cost(steps.move[:, 1]).sum(1)
         situation = self._situation(gain_db[:, :1], present[:, :1], own[:, :1], teammates, serving.EXACT_TIE_DB)
-        lesson = each(Tensor.cpu, Lesson(situation, reward, steps.episode, _folds(steps.episode)))
+        samples = each(Tensor.cpu, Samples(situation, reward, steps.episode, _folds(steps.episode)))
 
         users = present[:, :1, :, None].where(present[:, :1, :, None] > 0, torch.nan)
         by_curves = self.curves(gain_db[:, :1], Observation(own, users, gain_db, own), teammates)[:, 0]
-        curves_error, variance = lesson.error(by_curves.cpu()), lesson.error(lesson.reward.mean())
-        if curves_error <= GOOD_ENOUGH * variance or variance <= 1e-10 * float(lesson.reward.square().mean()):
+        curves_error, variance = samples.error(by_curves.cpu()), samples.error(samples.reward.mean())
+        if curves_error <= GOOD_ENOUGH * variance or variance <= 1e-10 * float(samples.reward.square().mean()):
             self.chosen.fill_(False)
             return
         self.rounds[1] = self.rounds[0]
-        network, error = self._taught(lesson)
+        network, error = self._trained(samples)
         self.chosen.fill_(error < (STILL_BETTER if self.chosen else BETTER) * curves_error)
         if self.chosen:
             self.network.load_state_dict(network.state_dict())
             self.move_weights.copy_(self.curves.move_weights)
-            self._test_symmetries(network, lesson, max(CONTRADICTION * error, error + CONTRADICTED_SHARE * variance))
+            self._test_symmetries(network, samples, max(CONTRADICTION * error, error + CONTRADICTED_SHARE * variance))
 
-    def _taught(self, lesson: Lesson) -> tuple[RewardNetwork, float]:
+    def _trained(self, samples: Samples) -> tuple[RewardNetwork, float]:
         """A new network, on the CPU, where its many small steps are quickest and repeatable; and its held-out error."""
         network = deepcopy(self.network).cpu()
         with torch.device("cpu"):
-            network.fit(lesson.situation, lesson.reward, lesson.fold)
-            return network, lesson.error(network.held_out(lesson.situation, lesson.fold))
+            network.fit(samples.situation, samples.reward, samples.fold)
+            return network, samples.error(network.held_out(samples.situation, samples.fold))
 
-    def _test_symmetries(self, network: RewardNetwork, lesson: Lesson, most_error: float) -> None:
+    def _test_symmetries(self, network: RewardNetwork, samples: Samples, most_error: float) -> None:
         """Drop those under which the `network` misses the real rewards by more than `most_error`.
 
         A mirror image may lie where the vehicle has never been, and a miss there proves nothing. So they are dropped
@@ -168,11 +168,13 @@ class LearnedReward(RewardModel):
         half_range = self.layout.half_range[:2].cpu()
         matrices = self.layout.declared_matrices.cpu() * half_range / half_range[:, None]  # for scaled places
         kept = ~self.contradicted.cpu()
-        errors = [lesson.error(network.held_out(lesson.mapped(matrix).situation, lesson.fold)) for matrix in matrices]
+        errors = [
+            samples.error(network.held_out(samples.mapped(matrix).situation, samples.fold)) for matrix in matrices
+        ]
         if not (suspect := kept & (torch.tensor(errors, device="cpu") > most_error)).any():
             return
-        in_turn = torch.arange(len(lesson.reward), device="cpu") % int(kept.sum())
-        if self._taught(lesson.mapped(matrices[kept][in_turn, None]))[1] > most_error:
+        in_turn = torch.arange(len(samples.reward), device="cpu") % int(kept.sum())
+        if self._trained(samples.mapped(matrices[kept][in_turn, None]))[1] > most_error:
             self.contradicted |= suspect.to(self.contradicted.device)
             warnings.warn(
                 f"the reward depends on the place in a way that contradicts {int(suspect.sum())} of the structure's "

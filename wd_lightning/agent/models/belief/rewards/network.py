@@ -1,4 +1,4 @@
-"""A reward of the signals, the place and the status, as a few small networks whose disagreement is their doubt."""
+"""A reward of the signals, the place and the status, as a few small networks whose spread is their uncertainty."""
 
 from typing import NamedTuple
 
