@@ -123,13 +123,14 @@ def test_streams_share_no_episode():
         ("fixed", "mean_return", 994),
         ("city", "gap_closed", 0.88),
         ("town", "gap_closed", 0.7),
+        ("harvest", "gap_closed", 0.7),
         ("crossing", "gap_closed", 0.95),
     ],
 )
 def test_pretrained_policies_hold_their_scores(cli, name, key, least):
     from wd_lightning.checkpoint import pretrained
 
-    episodes = {"city": 15, "town": 8, "crossing": 5}.get(name, 20)  # these are slow to score
+    episodes = {"city": 15, "town": 8, "harvest": 4, "crossing": 5}.get(name, 20)  # these are slow to score
     assert (
         json.loads(cli("eval", "--ckpt_path", name, "--episodes", episodes, "--json", "--baselines").out)[key] > least
     )

@@ -62,7 +62,7 @@ def test_a_run_moves_between_devices(agent, precision):
     assert on_gpu["mean_return"] == pytest.approx(on_cpu["mean_return"], rel=0.02)
 
 
-@pytest.mark.parametrize("name", ["default", "noisy", "city", "fleet", "fixed", "town", "crossing"])
+@pytest.mark.parametrize("name", ["default", "noisy", "city", "fleet", "fixed", "town", "harvest", "crossing"])
 def test_a_pretrained_policy_scores_the_same_on_both(name):
     on_gpu, on_cpu = (evaluate(name, episodes=10, baselines=(), **device).summary() for device in (GPU, CPU))
     assert on_gpu["gap_closed"] == pytest.approx(on_cpu["gap_closed"], abs=0.02)
