@@ -96,7 +96,7 @@ ARMS = {
     "relay_altitude": undeclared("altitude", scenario={"flight": {"levels": 4}}),
     "relay_interference": undeclared("interference"),
     "fixed": ours("fixed", marks=(2, 4, 8, 30)),
-    "turbulent": ours("turbulent", baselines=[BLIND, FILTER]),
+    "turbulent": ours("turbulent", seeds=range(1, 7), baselines=[BLIND, FILTER]),
     "turbulent_ppo": fair_ppo("turbulent"),
     "city": ours("city", seeds=SEEDS, baselines=[BLIND, "mpc"]),
     "city_ppo": fair_ppo("city"),
