@@ -5,12 +5,19 @@ import warnings
 import torch
 from torch import Tensor
 
+from wd_lightning.agent.models.belief.goal.goal import Goal
+from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.trust import Errors
 
-LEAST_STEPS, MOST_STEPS = 400, 2000
+LEAST_TRAINED_STEPS = 750
+"""A model that has learned from fewer is not judged, since a sound one may not fit yet."""
+LEAST_STEPS, MOST_STEPS = 80, 2000
 """A model is judged on at least so many steps, and in training on at most so many, from the newer half of the run."""
 LEAST_R2 = 0.05
+SHORTFALL, STANDARD_ERRORS = 0.15, 4.0
+"""A route disappoints if its mean error is over this share of the map's spread, and so many standard errors."""
+ONE_MAP = "On the way to a goal, the agent keeps one map of the reward over place, which is the same for all flights"
 
 
 class HeldOutRewards:
@@ -25,19 +32,24 @@ class HeldOutRewards:
         new = torch.stack([errors.reward, errors.real], 1)[~errors.terminated].cpu()
         self.steps = torch.cat([self.steps, new])[-2 * MOST_STEPS :].clone()
 
-    def judge(self, policy: Policy) -> None:
+    def judge(self, policy: Policy, trained_steps: int) -> None:
         """At the end of a run. Its older half, in which the model was still learning, does not count."""
         newer = self.steps[len(self.steps) // 2 :]
-        if len(newer) >= LEAST_STEPS * policy.task.vehicles:  # a fleet's model gives a forecast for each vehicle
+        if trained_steps < LEAST_TRAINED_STEPS:
+            return
+        if goal := _routed_goal(policy):  # a survey seeks out what the map does not know, so its errors prove nothing
+            _warn_if_flights_differ(goal)
+        elif len(newer) >= LEAST_STEPS * policy.task.vehicles:  # a fleet's model gives a forecast for each vehicle
             warn_of_misfit(policy, newer[:, 0], newer[:, 1], "the last steps of training")
 
 
 def warn_of_misfit(policy: Policy, error: Tensor, real: Tensor, where: str) -> None:
     """Warn if the errors of a policy's forecasts, (steps,), are about as large as the spread of the `real` rewards."""
+    if (goal := _routed_goal(policy)) and (_warn_if_flights_differ(goal) or not _disappoints(goal, error)):
+        return
     variance = float(real.double().var(correction=0))
     constant = variance <= 1e-10 * float(real.double().square().mean())
-    # A good route to a goal keeps to places that are alike, so what varies along it is mostly noise.
-    if constant or policy.routed or not policy.settings.uses_model:
+    if constant or not policy.settings.uses_model:
         return
     # R² = 1 − mean squared error / variance
     if (r2 := 1 - float(error.double().square().mean()) / variance) < LEAST_R2:
@@ -49,8 +61,32 @@ def warn_of_misfit(policy: Policy, error: Tensor, real: Tensor, where: str) -> N
         )
 
 
+def _routed_goal(policy: Policy) -> Goal | None:
+    return policy.model.goal if policy.routed and isinstance(policy.model, BeliefModel) else None
+
+
+def _disappoints(goal: Goal, error: Tensor) -> bool:
+    """Whether routes earn less than the map promised. A good one keeps to places that are alike, so its R² is low."""
+    spread, standard_error = float(goal.map.table[..., 0].std(correction=0)), float(error.std()) / len(error) ** 0.5
+    return float(error.mean()) > max(SHORTFALL * spread, STANDARD_ERRORS * standard_error)
+
+
+def _warn_if_flights_differ(goal: Goal) -> bool:
+    """Returns whether they do."""
+    if differ := goal.flights_differ():
+        warnings.warn(
+            f"the world model does not fit: in training, the same places paid differently from flight to flight. "
+            f"{ONE_MAP}, so its route is the best on average, and does not follow what changes. To have it fly by the "
+            "signals, declare no goal and no objective",
+            stacklevel=1,
+        )
+    return differ
+
+
 def _advice(policy: Policy) -> str:
     structure, kind = policy.task.structure, policy.settings.model.kind
+    if policy.routed:
+        return f"{ONE_MAP}. If the world has changed since training, train there. Otherwise train for longer"
     if not structure:
         return (
             "Check that the observation shows what the reward depends on. For a vehicle and its users, declare a "

@@ -11,6 +11,7 @@ import torch
 from wd_lightning.agent.models.belief.radio_map import RadioMap
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
+from wd_lightning.agent.untrained_q import warn_of_untrained_q
 from wd_lightning.checkpoint.consent import named_again, never_imports
 from wd_lightning.checkpoint.format import KEY, blaming, encoded, read
 from wd_lightning.config.fields import flatten
@@ -86,6 +87,8 @@ class Checkpoint:
             raise never_imports(self.path, *next(iter(self.unnamed.items())))
         policy = Policy(self.task, settings or self.settings)
         self.restore_weights(policy)
+        if policy.settings.planner != self.settings.planner and policy.radio_map:
+            warn_of_untrained_q(self.policy(), policy)
         return policy
 
     def radio_map_of(self, policy: Policy, purpose: str = "of the signal") -> RadioMap:
@@ -114,7 +117,7 @@ class Checkpoint:
 
         It has no replay, no optimizers and no folders' names. Of a run from logs, it has no users' names, and of the
         users who are not stations only the places of masts. With `station_names` the stations keep theirs,
-        as a network's cells may.
+        as a network's cells may. An agent with a goal keeps the steps that its map is fitted to.
         """
         contents = {key: self.contents[key] for key in ("state_dict", "pytorch-lightning_version")}
         contents[KEY] = shared_header(self.contents[KEY], station_names)

@@ -30,7 +30,9 @@ UNSENSED = (
 )
 HARMLESS = ("subcarriers", "bandwidth_hz", "shadowing", "spots", "stranding_penalty")
 """These leave the best place where it was."""
-LEAST_EPISODES = 5
+MAPPED = ("buildings.", "users.", "layout_seed", "grid_size", "weather.", "channel.shadowing")
+"""On the way to a goal the policy flies by its map of training's town and masts, whatever it hears."""
+LEAST_EPISODES, LEAST_STEPS = 5, 400
 """In fewer, the rewards may by chance vary less than a good model errs."""
 
 
@@ -84,6 +86,8 @@ def warn_of_unsensed_changes(trained: Settings, scored: Settings, told: Sequence
     names = [f"scenario.{name}" for name in changes if name.startswith(unsensed) and not name.endswith(HARMLESS)]
     if trained.model.keeps_map:
         names += [f"scenario.{name}" for name in _never_met(trained.scenario) if name in changes]
+    if trained.model.keeps_map and trained.scenario.flight.goal_m and scored.planner.kind == "value_iteration":
+        names += [f"scenario.{name}" for name in changes if name.startswith(MAPPED)]
     if names := [name for name in dict.fromkeys(names) if name not in told]:
         warnings.warn(
             f"{', '.join(names)}: the policy cannot sense this change, and flies as it learned to; "
@@ -96,10 +100,10 @@ def warn_of_poor_forecasts(results: "Results", trained_steps: float) -> None:
     """If the first policy, which has learned from so many steps, predicts the rewards no better than their mean."""
     import torch  # late, as above
 
-    from wd_lightning.agent.misfit import LEAST_STEPS, warn_of_misfit
+    from wd_lightning.agent.misfit import LEAST_TRAINED_STEPS, warn_of_misfit
 
     record = results.records.get(results.policies[0])
-    if not (results.forecasts and results.experience and record) or trained_steps < 2 * LEAST_STEPS:
+    if not (results.forecasts and results.experience and record) or trained_steps < LEAST_TRAINED_STEPS:
         return
     # Each episode's last step is left out, since its reward may hold a bonus or a penalty.
     judged, parts = record.live[1:], (results.forecasts.one_step, record.reward)

@@ -8,6 +8,7 @@ from typing import Any
 
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
+from wd_lightning.agent.untrained_q import warn_of_untrained_q
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.checkpoint.settings import settings_for_field
 from wd_lightning.config.loading import load_settings
@@ -174,7 +175,8 @@ class Evaluation:
         elif isinstance(policy, Checkpoint):
             policy = policy.policy(replanned)
         elif replanned != trained or policy.world_model.device != device:  # the caller's stays where it is
-            policy = policy.copy(policy.task, replanned)
+            given, policy = policy, policy.copy(policy.task, replanned)
+            warn_of_untrained_q(given, policy)
         if (
             not self.saved
             and trained.scenario != self.settings.scenario

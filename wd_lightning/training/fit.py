@@ -121,7 +121,7 @@ def fit(
     elif saved and run.steps == saved.steps:
         warnings.warn("the run had already spent its budget; raise --episodes or --steps to go on", stacklevel=2)
     if not settings.logs.files:  # logs have a report of their own, on the gains
-        dyna.held_out.judge(dyna.policy)
+        dyna.held_out.judge(dyna.policy, run.steps)
     return run
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 from torch import Tensor
 
+from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.fields import differences, flatten
 from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Tree, lookup
+from wd_lightning.environments import FACTORY_ID
 from wd_lightning.errors import UserError
 from wd_lightning.training.resume import SHAPES
 
@@ -24,8 +26,9 @@ WORLD = tuple(
     f"scenario.{name}"
     for name in ("grid_size", "cell_m", "flight.altitude_m", "channel.frequency_hz", "channel.power_dbm")
 )
+OF_WORLD = ("scenario.", "env.", "logs.files")
 SAME_SITE = ("scenario.flight.goal_m", "scenario.flight.start", "scenario.sensors.", "env.count")
-"""These settings do not change what a place on the way to a goal earns."""
+"""These settings do not change what a place earns, or whether it is open."""
 REPLACED_BY = {
     "model.terms": ("model.terms",),
     "scenario.reward.plugin": ("scenario.reward.plugin", "scenario.reward.objective"),
@@ -56,8 +59,11 @@ def start_from(source: Checkpoint, policy: Policy, given: Tree) -> None:
     source.task.require_like(policy.task, policy.model.any_users, any_user_values=belief, any_town=belief)
     if source.task.stations or policy.task.stations:
         raise UserError("init_from: a station's map is fitted to all its logs at once; give them all to a new run")
-    if policy.radio_map:
+    if isinstance(policy.model, BeliefModel):
         source.restore_weights(policy, _belief_weights(source, policy))
+        if not _same_site(source, policy):
+            policy.model.forget_site()
+            policy.world_model.refresh()
     else:
         source.restore_weights(policy)
         policy.world_model.inherit(source.policy().world_model)
@@ -85,7 +91,7 @@ def _belief_weights(source: Checkpoint, policy: Policy) -> dict[str, Tensor]:
         weights |= _within(policy, *REWARD)
         replaced += REWARD
     weights |= _within(policy, *OF_ONE_RUN)
-    if not _same_crossing(source, policy):
+    if not _same_site(source, policy):
         weights |= _within(policy, GOAL)
         replaced += (GOAL,)
     return {name: values for name, values in learned.items() if not name.startswith(replaced)} | weights
@@ -95,13 +101,16 @@ def _within(policy: Policy, *prefixes: str) -> dict[str, Tensor]:
     return {name: values for name, values in policy.modules().state_dict().items() if name.startswith(prefixes)}
 
 
-def _same_crossing(source: Checkpoint, policy: Policy) -> bool:
-    """Whether both have a goal, and one world around it. Only then do the rewards that were mapped still hold."""
+def _same_site(source: Checkpoint, policy: Policy) -> bool:
+    """Whether both are known to fly in one world. Only then does what was learned of its places still hold.
+
+    The settings say nothing of the world that a Python function makes, so that may always be another.
+    """
     old, new = source.task.structure, policy.task.structure
-    if not (old and new and old.goal and new.goal):
+    if not (old and new) or bool(old.goal) != bool(new.goal) or policy.settings.env.id == FACTORY_ID:
         return False
     changes = differences(source.settings.tree(), policy.settings.tree())
-    of_world = [name for name in changes if name.startswith(("scenario.", "env.")) and not name.startswith(SAME_SITE)]
+    of_world = [name for name in changes if name.startswith(OF_WORLD) and not name.startswith(SAME_SITE)]
     return replace(old, goal=new.goal) == new and not of_world
 
 

@@ -489,7 +489,8 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
             usable = usable & (batch.age + 1 < self.termination.longest)
         values = None if after.values is None else after.values[:, :, 0]
         present, episode = after.present.float(), batch.episode[:, -1]
-        self.reward.fit(RewardSteps(gain_db, present, moves, batch.reward, usable, episode, values, after.own))
+        own = None if self.goal and self.goal.plans_route else after.own  # the goal's map then has the places' rewards
+        self.reward.fit(RewardSteps(gain_db, present, moves, batch.reward, usable, episode, values, own))
         if self.vehicles == 1:  # a fleet's episode ends with its last vehicle's flight, and so at no one place
             last = each(lambda part: part[:, -1], runs)
             last = last._replace(values=None if runs.values is None else runs.values[:, -2])

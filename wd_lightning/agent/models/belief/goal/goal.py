@@ -18,7 +18,7 @@ from wd_lightning.agent.models.belief.goal.approach import (
     extended,
 )
 from wd_lightning.agent.models.belief.goal.routes import Graph, MoveCosts
-from wd_lightning.agent.models.belief.goal.steps import COLUMNS, Steps, from_signals, summary
+from wd_lightning.agent.models.belief.goal.steps import COLUMNS, RewardForm, Steps, from_signals, summary
 from wd_lightning.agent.models.belief.goal.survey import interest
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.place_map import SNAP, Grid, PlaceMap
@@ -32,6 +32,10 @@ LEAST_COST = 0.01
 """Of any step, in those of a usual one, so that no loop pays."""
 KNOWN_ENOUGH = 0.1
 """Surveys end when the deviations along a flight's route add up to this share of its cost."""
+STEADY_DRAIN = 0.8
+"""A status value drains steadily if the share of the moves that take it one way, less the other way's, is this."""
+LASTING_SHARE = 0.05
+"""Flights differ if what they do not share lasts from step to step, with this share of the reward's variance."""
 
 
 class Goal(nn.Module):
@@ -138,7 +142,20 @@ class Goal(nn.Module):
     def _is_spent(self, own: Tensor) -> Tensor:
         """(n, vehicles): `Steps.spent`, from `own`, (n, 2, vehicles, 2 + status), before and after a step."""
         before, after = self.layout.scaled(own)[..., self.lattice.axes :].unbind(1)
-        return ((2 * after - before) * (after - before).sign() > 1).any(-1)
+        way, moved = (after - before).sign(), (own[:, 1, :, :2] != own[:, 0, :, :2]).any(-1)
+        # A clock or a battery drains in nearly every move, and a count of the steps in outage does not.
+        steady = way * way[moved].sum(0) >= STEADY_DRAIN * moved.sum()
+        return (steady & ((2 * after - before) * way > 1)).any(-1)
+
+    def flights_differ(self) -> bool:
+        """Whether a place's reward differs from flight to flight by more than noise, which one map cannot follow."""
+        steps = Steps.unpacked(self.steps.to(self.effects.device))
+        steps = steps.where(~steps.terminated & (steps.number != self.time_limit))
+        form = RewardForm(self.scales, self.extras, float(self.progress))
+        missed = steps.place_rewards(form) - self.map(steps.after)[0]
+        nodes, vehicles = self.map.grid.nearest(steps.after), self.layout.structure.vehicles
+        # A fleet's vehicles share one reward, which depends on where the others are.
+        return vehicles == 1 and steps.lasting_share(missed, nodes) > LASTING_SHARE
 
     def fit(self) -> None:
         """Learn the moves, the ends, the obstacles and the rewards from the recorded steps, and find the routes."""

@@ -20,6 +20,8 @@ COLUMNS = 17
 KNOTS, WIDEST_DB = 10, 40.0
 LEAST_MOVING = 0.2
 """An action that moved the vehicle in a smaller share of its steps is a hover."""
+MOST_ENDURANCE = 1.5
+"""A battery may last so many times as long in one flight as in another. An end that comes sooner is no time limit."""
 LEAST_SIGNIFICANCE = 4.0
 """A part of the reward that is due to the move is kept if its weight is so many standard errors."""
 
@@ -52,7 +54,7 @@ class Steps(NamedTuple):
     reward: Tensor
     terminated: Tensor
     spent: Tensor
-    """Whether a status value, such as a battery's charge, was within one such step of running out."""
+    """Whether a steadily draining status value, such as a battery's, was within one such step of running out."""
     number: Tensor
     """Of the step in its episode, from 1."""
     episode: Tensor
@@ -110,7 +112,8 @@ class Steps(NamedTuple):
 
     def time_limit(self, arrived: Tensor) -> float:
         """The steps that an episode may last, or 0 if none has run out of time."""
-        if (ran_out := self.terminated & self.spent & ~arrived).any():
+        outlasted = MOST_ENDURANCE * self.number < self.number.max()
+        if (ran_out := self.terminated & self.spent & ~arrived & ~outlasted).any():
             return float(self.number[ran_out].min())
         longest = (self.number == self.number.max()) & ~arrived
         if len(self.episode[longest & self.terminated].unique()) > 1:  # one such end may have been a crash
@@ -127,6 +130,21 @@ class Steps(NamedTuple):
         """(n,): the part of each reward that is due to the place."""
         progress = form.progress * (self.distances[:, 0] - self.distances[:, 1])
         return (self.reward - form.extras[self.action] - progress) / form.scales[self.action]
+
+    def lasting_share(self, errors: Tensor, nodes: Tensor) -> float:
+        """The share of the rewards' variance that differs between flights at one node, and lasts to the next step.
+
+        `errors`, (n,), are a map's, and `nodes`, (n,), are where the steps led. It is 0 unless it is significant.
+        """
+        _, group, counts = nodes.unique(return_inverse=True, return_counts=True)
+        order = self.episode.argsort(stable=True)
+        own = (errors - (errors.new_zeros(len(counts)).index_add(0, group, errors) / counts)[group])[order]
+        follows = (self.episode[order].diff() == 0) & (self.number[order].diff() == 1) & (nodes[order].diff() != 0)
+        # Noise is new in each step, so the products of successive steps' own errors have a mean of 0.
+        products = (own[1:] * own[:-1])[follows]
+        if products.sum() <= LEAST_SIGNIFICANCE * products.norm():
+            return 0.0
+        return float(products.mean() / self.reward.var().clamp(min=1e-12))
 
     def reward_form(self, grid: Grid, lattice: Lattice) -> RewardForm:
         """By least squares on the differences between steps to one node, in which the place's reward cancels."""

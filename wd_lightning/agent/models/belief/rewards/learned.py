@@ -116,12 +116,12 @@ class LearnedReward(RewardModel):
         return each(lambda part: part.flatten(0, 1), situation)
 
     def fit(self, steps: RewardSteps) -> None:
-        """The curves in every round. The networks, which take far longer, only as the data grow."""
+        """The curves in every round. The slower networks only as the data grow, and only if `own` is given."""
         self.curves.fit(steps)
         self.curves.refresh()
         self.rounds[0] += 1
         growth = GROWTH_IF_CHOSEN if self.chosen else GROWTH_OTHERWISE
-        due = self.rounds[0] >= growth * self.rounds[1] and not self.layout.structure.goal  # a goal has its own map
+        due = self.rounds[0] >= growth * self.rounds[1] and steps.own is not None
         if due and (usable := steps.usable.all(1)).sum() >= LEAST_STEPS:
             self._hold_contest(each(lambda part: part[usable], steps))
         if not self.chosen:
