@@ -41,8 +41,8 @@ def test_eval_says_that_the_map_is_of_another_town():
 
 def test_noise_along_a_good_route_is_no_misfit_and_a_shortfall_is(shipped):
     real = -4 + 10 * torch.randn(1000, generator=torch.Generator().manual_seed(0))
-    assert not warnings_of(warn_of_misfit, shipped, -4 - real, real, "")
-    assert "does not fit" in warnings_of(warn_of_misfit, shipped, 1 - real, real, "")
+    assert not warnings_of(warn_of_misfit, shipped, -4 - real, real, "", 1000)
+    assert "does not fit" in warnings_of(warn_of_misfit, shipped, 1 - real, real, "", 1000)
 
 
 @pytest.mark.parametrize("lasting", [True, False])

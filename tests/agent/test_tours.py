@@ -1,5 +1,6 @@
 """The planner for rewards that have a state, in a world that it knows through `Structure` alone."""
 
+from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
@@ -13,8 +14,10 @@ from wd_lightning import fit, load_policy
 from wd_lightning.agent.layout import Layout
 from wd_lightning.agent.models.belief.lattice import Lattice
 from wd_lightning.agent.models.belief.tours.ground import FAR, Ground
+from wd_lightning.agent.task import Task
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.loading import settings_over
+from wd_lightning.errors import UserError
 from wd_lightning.structure import Structure
 
 MOVES = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1], [0, 0]])
@@ -200,3 +203,25 @@ def test_a_resume_in_the_middle_of_a_plan_is_exact():
     whole, halves = (fit(short, env=Yard, seed=0, steps=steps).folder for steps in (62, 53))
     fit(ckpt_path=halves, env=Yard, steps=62)
     assert_same_run(whole, halves)
+
+
+def test_an_environment_of_the_users_flies_by_an_objective_of_the_users():
+    def make():
+        env = Yard()
+        env.structure = replace(env.structure, objective="mine")
+        return env
+
+    with pytest.raises(UserError, match=r"not mean_rate, .*collect, .* scenario.reward.plugin"):
+        fit(QUICK, env=make, steps=1)
+    named = {"scenario.reward.plugin": "own_objectives:Collect"}
+    assert load_policy(fit(QUICK, named, env=make, steps=100).folder, make(), **named).tours
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"), [({"objective": "connected"}, "needs a goal"), ({"user_values": 5}, "none is negative")]
+)
+def test_half_a_declaration_is_refused(declared, message):
+    env = Yard()
+    env.structure = replace(env.structure, **declared)
+    with pytest.raises(UserError, match=message):
+        Task.of(env)

@@ -113,10 +113,28 @@ def check_first_observation(structure: Structure, observation: np.ndarray) -> No
             "x and y of each user in turn, on the vehicle's own map, and then the signals",
             stacklevel=1,
         )
+    _check_objective(structure, observation[columns.user_values], len(users))
     if structure.buildings is not None:
         _check_map(structure, users[~np.isnan(users).any(1)])
     if (heard := signals[~np.isnan(signals)]).size and ((heard > 0) & (heard < 1e-3)).all():
         warnings.warn("the signals look like linear gains; the default agent needs them in dB", stacklevel=1)
+
+
+def _check_objective(structure: Structure, values: np.ndarray, users: int) -> None:
+    """The usual mistake is to declare a part of a task: values with no objective, or no goal to stay connected to."""
+    if structure.objective in ("collect", "freshness") and (values < 0).any():
+        raise UserError(
+            f"structure: the first observation reads as {users} users, of whom one has the value {values.min():g}, but "
+            f"under {structure.objective} none is negative. The users' values should follow their signals"
+        )
+    if structure.user_values and not structure.objective:
+        warnings.warn(
+            "structure: it has user_values and no objective, so the agent takes no account of the values. Declare "
+            "collect, freshness or your own objective",
+            stacklevel=1,
+        )
+    if structure.objective == "connected" and not structure.goal:
+        raise UserError("structure: the objective connected needs a goal")
 
 
 def _check_map(structure: Structure, users: np.ndarray) -> None:

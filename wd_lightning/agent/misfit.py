@@ -10,11 +10,11 @@ from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.trust import Errors
 
-LEAST_TRAINED_STEPS = 750
-"""A model that has learned from fewer is not judged, since a sound one may not fit yet."""
+LEAST_TRAINED_STEPS, ENOUGH_TRAINED_STEPS = 200, 750
+"""A model that has learned from fewer than the first is not judged. Up to the second, a sound one may not fit yet."""
 LEAST_STEPS, MOST_STEPS = 80, 2000
 """A model is judged on at least so many steps, and in training on at most so many, from the newer half of the run."""
-LEAST_R2 = 0.05
+LEAST_R2, LEAST_EARLY_R2 = 0.05, -2.0
 SHORTFALL, STANDARD_ERRORS = 0.15, 4.0
 """A route disappoints if its mean error is over this share of the map's spread, and so many standard errors."""
 ONE_MAP = "On the way to a goal, the agent keeps one map of the reward over place, which is the same for all flights"
@@ -38,21 +38,23 @@ class HeldOutRewards:
         if trained_steps < LEAST_TRAINED_STEPS:
             return
         if goal := _routed_goal(policy):  # a survey seeks out what the map does not know, so its errors prove nothing
-            _warn_if_flights_differ(goal)
+            if trained_steps >= ENOUGH_TRAINED_STEPS:
+                _warn_if_flights_differ(goal)
         elif len(newer) >= LEAST_STEPS * policy.task.vehicles:  # a fleet's model gives a forecast for each vehicle
-            warn_of_misfit(policy, newer[:, 0], newer[:, 1], "the last steps of training")
+            warn_of_misfit(policy, newer[:, 0], newer[:, 1], "the last steps of training", trained_steps)
 
 
-def warn_of_misfit(policy: Policy, error: Tensor, real: Tensor, where: str) -> None:
+def warn_of_misfit(policy: Policy, error: Tensor, real: Tensor, where: str, trained_steps: float) -> None:
     """Warn if the errors of a policy's forecasts, (steps,), are about as large as the spread of the `real` rewards."""
-    if (goal := _routed_goal(policy)) and (_warn_if_flights_differ(goal) or not _disappoints(goal, error)):
+    early = trained_steps < ENOUGH_TRAINED_STEPS
+    if (goal := _routed_goal(policy)) and (early or _warn_if_flights_differ(goal) or not _disappoints(goal, error)):
         return
     variance = float(real.double().var(correction=0))
     constant = variance <= 1e-10 * float(real.double().square().mean())
     if constant or not policy.settings.uses_model:
         return
     # R² = 1 − mean squared error / variance
-    if (r2 := 1 - float(error.double().square().mean()) / variance) < LEAST_R2:
+    if (r2 := 1 - float(error.double().square().mean()) / variance) < (LEAST_EARLY_R2 if early else LEAST_R2):
         warnings.warn(
             f"the world model does not fit: in {where} it predicts the reward "
             f"{'worse' if r2 < 0 else 'hardly better'} than the reward's mean does (R² = {r2:.2f}), so the agent may "

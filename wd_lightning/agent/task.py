@@ -190,7 +190,10 @@ class Task:
             for part in (columns.users, columns.signals):
                 wrong[..., part] &= ~np.isnan(observations[..., part])
         if wrong.any():
-            raise UserError(f"an observation has {observations[wrong][0]} at index {np.argwhere(wrong)[0, -1]}")
+            index = int(np.argwhere(wrong)[0, -1])
+            is_value = self.structure and columns.user_values.start <= index < columns.user_values.stop
+            advice = ", which is a user's value; give 0 for one who is away" if is_value else ""
+            raise UserError(f"an observation has {observations[wrong][0]} at index {index}{advice}")
 
     def in_area(self, low: Sequence[float], high: Sequence[float]) -> "Task":
         """The same task, with the vehicle's x and y between other bounds. A map of buildings holds only in its own."""
@@ -276,7 +279,7 @@ class Task:
         if (self.vehicles > 1) != (other.vehicles > 1):
             raise UserError(
                 f"the checkpoint flies {'a fleet' if self.vehicles > 1 else 'one vehicle'}, and cannot fly "
-                f"{other.vehicles}; see scenario.fleet.count, and the preset fleet"
+                f"{other.vehicles}; train anew with that scenario.fleet.count, as the preset fleet does"
             )
         if describe_space(self.with_vehicles(other.vehicles).action_space) != describe_space(other.action_space):
             message = f"the checkpoint's action space is {self.action_space}; the environment's is {other.action_space}"

@@ -109,7 +109,7 @@ def warn_of_poor_forecasts(results: "Results", trained_steps: float) -> None:
     judged, parts = record.live[1:], (results.forecasts.one_step, record.reward)
     if judged.sum() >= LEAST_STEPS and judged.shape[1] >= LEAST_EPISODES:
         predicted, real = (torch.from_numpy(part[:-1][judged]) for part in parts)
-        warn_of_misfit(results.experience.policy, predicted - real, real, "these episodes")
+        warn_of_misfit(results.experience.policy, predicted - real, real, "these episodes", trained_steps)
 
 
 def _never_met(trained: Scenario) -> list[str]:

@@ -319,6 +319,7 @@ def load_pilot(path: str | Path, **overrides: Any) -> Pilot:
     and planner.*.
     """
     saved, given = Checkpoint(path), in_full(overrides)
+    settings = with_runs_zones(saved, settings_for_field(saved, [], overrides, ADJUSTABLE), [given])
     if saved.task.structure and saved.task.structure.user_values:
         raise UserError(f"{saved.path}: a pilot cannot measure the users' values that this agent's objective keeps")
     if saved.settings.scenario.connected:
@@ -326,5 +327,4 @@ def load_pilot(path: str | Path, **overrides: Any) -> Pilot:
             f"{saved.path}: a pilot does not fly to a goal, as the objective connected asks. "
             "For a way that keeps the link, use `plan` with a run of `fit --logs`"
         )
-    settings = with_runs_zones(saved, settings_for_field(saved, [], overrides, ADJUSTABLE), [given])
     return Pilot(saved, settings, altitude_given=lookup(stack([given]), "scenario.flight.altitude_m") is not None)

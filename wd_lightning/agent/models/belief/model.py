@@ -532,12 +532,15 @@ def _reward_model(task: Task, settings: RewardSettings, layout: Layout) -> Rewar
     if name in BUILT_IN:
         settings = settings.model_copy(update={"objective": name, "plugin": None})
     elif not settings.plugin:
-        raise UserError(f"the environment's structure declares the objective {name}; name it in scenario.reward.plugin")
+        raise UserError(
+            f"the environment's structure declares the objective {name}, which is not {', '.join(BUILT_IN)}. "
+            "If it is your own, name its module:Class in scenario.reward.plugin"
+        )
     objective = objective_of(settings, task.structure.users(task.row_size), torch.as_tensor)
     if objective.user_values != user_values:
         raise UserError(
             f"the objective {settings.plugin or name} keeps {objective.user_values} values for each user, "
-            f"but the agent observes {user_values}"
+            f"but the agent observes {user_values}; see user_values in the structure"
         )
     own = objective.unchecked if isinstance(objective, CheckedObjective) else objective
     return ScheduledReward(objective) if isinstance(own, Scheduled) else DeclaredReward(objective)
