@@ -49,7 +49,7 @@ def test_the_trend_finds_a_known_slope():
 @pytest.mark.parametrize(("miss", "expected"), [(0, 1), (0.5, 0.75), (2, 0), (9, 0)])
 def test_trust_is_the_skill_over_persistence(miss, expected):
     trust, ones = Trust(1.0), torch.ones(50)
-    trust.update(Errors(miss * ones, miss**2 * ones, 2**2 * ones))
+    trust.update(Errors(miss * ones, miss**2 * ones, 2**2 * ones, ones, ones < 0))
     assert (trust.value, trust.mean_reward_error) == pytest.approx((expected, miss))
 
 

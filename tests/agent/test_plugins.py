@@ -190,9 +190,9 @@ def test_the_weather_starts_from_its_settings():
         settings = load_settings([{"model.weather": given}])
         return Policy(Task.of(WeatherAwareUAVEnv()), settings).model.gains.terms["weather"].prior
 
-    usual, other = prior(), prior(template_depth=-1, lifetime_steps=20, miscalibration_deviation=2)
+    usual, other = prior(), prior(template_depth=-1, lifetime_steps=80, miscalibration_deviation=2)
     torch.testing.assert_close(other.template, -usual.template / 2)
-    assert (float(other.decay[0]), other.miscalibration_variance) == pytest.approx((1 / 20, 4), rel=0.01)
+    assert (float(other.decay[0]), other.miscalibration_variance) == pytest.approx((1 / 80, 4), rel=0.01)
 
 
 @pytest.mark.parametrize("vehicles", [1, 3])
