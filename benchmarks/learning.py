@@ -125,7 +125,6 @@ ARMS = {
     "urban50": published(URBAN50),
     # The plan on the next reward knows nothing of landing, so here the mask sees to that.
     "manhattan32_alone": published(MANHATTAN32, variants=["next reward alone"], **ALONE),
-    "manhattan32_with_q": published(MANHATTAN32, settings={"planner.flights": 0}, **ALONE),
     "harvest": ours("harvest", baselines=None, episodes=100),
     "freshness": ours("harvest", {"scenario.reward.objective": "freshness"}, baselines=None, episodes=100),
     "cartpole": gym_task("CartPole-v1", 475, seeds=range(21, 26)),  # lower ones were met in its design

@@ -63,7 +63,7 @@ CALIBRATION = [
 READINGS = [f"readings inside the 90% interval, {lead} ahead" for lead in (1, 10)]
 ABLATIONS = " ".join(f"ablation_{part}" for part in ("imagination", "planner", "memory", "slope"))
 OTHERS = "turbulent turbulent_ppo city city_ppo storm_front storm_front_ppo"
-PUBLISHED = "manhattan32 urban50 manhattan32_alone manhattan32_with_q"
+PUBLISHED = "manhattan32 urban50 manhattan32_alone"
 RETURN = final("mean_return")
 FIGURES = [
     ("gap closed at the end, %", gap(), "default default_cli default_bf16 default_128 default_ppo"),
@@ -117,6 +117,7 @@ FIGURES = [
     ("CPU seconds of training", final("cpu_seconds"), PUBLISHED),
     ("share with the plan on the next reward alone, %", final("next reward alone"), "manhattan32_alone"),
     ("gap closed at the end, %", gap(), "harvest freshness"),
+    ("final return", RETURN, "harvest freshness"),
     ("MPC, %", baseline_gap("mpc"), "city"),
     ("landed, %", gap("landed"), "city"),
     ("steps to 475", first("steps", "mean_return", 475), "cartpole cartpole_no_model cartpole_dqn"),
