@@ -142,8 +142,9 @@ class Settings(Section):
             raise ValueError(f"env.id {self.env.id} should be {UAV_ID} or {FIXED_ID}")
         if self.uav and self.env.kwargs:
             raise ValueError("env.kwargs is for your own environments; the UAV's settings are under scenario")
+        # An environment of the user's may declare an objective, which reads these.
         of_objective = self.scenario.reward.model_dump(include={"plugin", "coverage_mbps", "update_mbit"})
-        if not self.uav and self.scenario != Scenario(reward=of_objective):  # a structure may declare an objective
+        if not self.uav and self.scenario != Scenario.model_validate({"reward": of_objective}):
             raise ValueError(f"scenario settings are the UAV's and would not apply to {self.env.id}")
         if self.replay.capacity < self.loop.round_steps + self.env.count - 1:
             raise ValueError("replay.capacity must hold a round: loop.round_steps + env.count − 1 transitions")
