@@ -35,6 +35,11 @@ class Observation(NamedTuple):
         return ~self.users.sum(-1).isnan()
 
     @property
+    def silent(self) -> Tensor:
+        """(...): true where the vehicle has no user's signal."""
+        return self.signals.isnan().all(-1)
+
+    @property
     def measured(self) -> Tensor:
         """(..., users): the signals, with NaN also for those who are away."""
         return self.signals.where(self.present, torch.nan)

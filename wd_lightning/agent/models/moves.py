@@ -43,7 +43,7 @@ class Moves(nn.Module):
             return
         last = batch._replace(observation=batch.observation[:, -2:], action=batch.action[:, -1:])
         seen = layout.split(last.observation)
-        silent, moved = seen.signals[:, 0].isnan().all(-1), seen.position.diff(dim=1)[:, 0].any(-1)
+        silent, moved = seen.silent[:, 0], seen.position.diff(dim=1)[:, 0].any(-1)
         flying = (moved | ~silent | (layout.structure.vehicles == 1)).flatten()
         for symmetry in range(len(layout.matrices)):
             image = layout.reflect(last, torch.full_like(last.age[:, 0], symmetry))

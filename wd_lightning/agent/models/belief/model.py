@@ -46,7 +46,6 @@ from wd_lightning.config.agent import ModelSettings
 from wd_lightning.config.scenario import RewardSettings
 from wd_lightning.errors import UserError
 from wd_lightning.objectives import BUILT_IN, objective_of
-from wd_lightning.objectives.checked import CheckedObjective
 from wd_lightning.objectives.scheduled import Scheduled
 
 CROWD_SHIFT = 0.08
@@ -221,7 +220,7 @@ class BeliefModel(VehicleModel, Recurrent, Derived, Shaping, MapsRewards):
         """From the expected gains. A vehicle that has measured none is taken to have landed."""
         if self.vehicles == 1:
             return None
-        return self.reward.team(gain_db.masked_fill(seen.signals.isnan().all(-1, keepdim=True), LANDED_DB), seen.own)
+        return self.reward.team(gain_db.masked_fill(seen.silent[..., None], LANDED_DB), seen.own)
 
     def features(self, state: State) -> Tensor:
         """(decisions, actions × FEATURES): the `ActionFeatures` of each action in turn."""
@@ -542,8 +541,7 @@ def _reward_model(task: Task, settings: RewardSettings, layout: Layout) -> Rewar
             f"the objective {settings.plugin or name} keeps {objective.user_values} values for each user, "
             f"but the agent observes {user_values}; see user_values in the structure"
         )
-    own = objective.unchecked if isinstance(objective, CheckedObjective) else objective
-    return ScheduledReward(objective) if isinstance(own, Scheduled) else DeclaredReward(objective)
+    return ScheduledReward(objective) if isinstance(objective, Scheduled) else DeclaredReward(objective)
 
 
 def _start_time(batch: Episodes) -> Tensor:

@@ -125,7 +125,7 @@ class DeclaredReward(RewardModel):
     def _rates_seen(self, gain_db: Tensor, seen: Observation, teammates: Teammates | None) -> Tensor:
         """In a fleet, a vehicle that has measured no gain is taken to have landed."""
         if teammates is not None:
-            gain_db = gain_db.masked_fill(over_places(seen.signals.isnan().all(-1, keepdim=True), gain_db), LANDED_DB)
+            gain_db = gain_db.masked_fill(over_places(seen.silent[..., None], gain_db), LANDED_DB)
         return self.rates(gain_db, seen.present, teammates, serving.TIE_DB)
 
     def next_values(self, gain_db: Tensor, seen: Observation, teammates: Teammates | None) -> Tensor | None:

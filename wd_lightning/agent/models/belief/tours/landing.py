@@ -66,7 +66,7 @@ class Landing(nn.Module):
 
     def is_flying(self, seen: Observation, lattice: Lattice) -> Tensor:
         """(n, vehicles): false for one that its mask lets make no move, and in a fleet for one that hears nothing."""
-        flying = ~_is_silent(seen) | self.flies_unheard | (seen.own.shape[1] == 1)
+        flying = ~seen.silent | self.flies_unheard | (seen.own.shape[1] == 1)
         if seen.allowed.shape[-1]:
             flying = flying & ((seen.allowed > 0.5) & lattice.steps.any(-1)).any(-1)
         return flying
@@ -117,7 +117,7 @@ class Landing(nn.Module):
 
         # Any action ends a flight whose time is up, and a mask may ground a vehicle a little sooner.
         left = self.steps_left(before.own, age + 1)
-        tried = flew & (left > 1) & ((left > LONGEST_DETOUR) | _is_silent(after) | terminated | ~ended)
+        tried = flew & (left > 1) & ((left > LONGEST_DETOUR) | after.silent | terminated | ~ended)
         tried[tried.clone()] = _is_among(before.position[tried], torch.cat([ends, starts, self.known_pads()]), lattice)
         self._fit_lands(action[tried], (ended & ~crash)[tried], lattice)
 
@@ -135,7 +135,7 @@ class Landing(nn.Module):
     def _fit_fleet(self, before: Observation, after: Observation, lattice: Lattice) -> None:
         """From the observations before and after (steps,) actions."""
         moved = ((after.position - before.position).abs() > lattice.strides[:2] / 2).any(-1)
-        self.flies_unheard |= (_is_silent(before) & moved).any()
+        self.flies_unheard |= (before.silent & moved).any()
         together = ((before.position[:, None] - before.position[:, :, None]).abs() < lattice.strides[:2] / 2).all(-1)
         self.shares_cells |= (together & moved[:, None] & moved[..., None]).triu(1).any()
 
@@ -177,10 +177,6 @@ class Landing(nn.Module):
         places = places[counts.argsort(descending=True, stable=True)][:MOST_PADS]
         self.pads[: len(places)] = places
         self.pad_count.fill_(len(places))
-
-
-def _is_silent(seen: Observation) -> Tensor:
-    return seen.signals.isnan().all(-1)
 
 
 def _slope(left_over: Tensor, reward: Tensor) -> float:
