@@ -24,6 +24,10 @@ SEEDS = (1, 2, 3, 4, 5)
 """Every agent was tuned on seeds from 100, and scored then on other episodes."""
 THREE = SEEDS[:3]
 MOBILE = "mobile_task:MobileSmall-v0"
+POWERS = "powers_task:Powers-v0"
+CONTINUOUS_PEERS = ("sac", "tqc", "crossq")
+EXPERT = {name: {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [256, 256]}} for name in CONTINUOUS_PEERS}
+"""The zoo has no entry for Reacher. Its MuJoCo ones wait 10,000 steps to learn, so these are its small tasks'."""
 BLIND, FILTER = "storm_blind_greedy", "particle_filter"
 PPO_MARKS = (100, 200, 300, 400, 500, 600, 800, 1000, 1250, 1500, 2000, 2500, 3000)
 PAPER_CROSSING = {"grid_size": 200, "cell_m": 10, "step_s": 1, "steps": 400}
@@ -59,6 +63,10 @@ def gym_task(env_id, goal, *configs, steps=10_000, seeds=SEEDS, **options):
     marks = range(1000, steps + 1, 1000) if goal else [steps]
     skip_after = goal and ("mean_return", goal, (steps,))
     return ours({"env.id": env_id}, *configs, marks=marks, unit="steps", skip_after=skip_after, seeds=seeds, **options)
+
+
+def off_policy(algorithm, env_id, steps, every, seeds=SEEDS, **changes):
+    return "peers:gym_peer", seeds, {"env_id": env_id, "algorithm": algorithm, "steps": steps, "every": every} | changes
 
 
 ARMS = {
@@ -136,7 +144,10 @@ ARMS = {
     "lake": gym_task("FrozenLake-v1", None, episodes=200, seeds=range(1, 21)),
     "lake_no_model": gym_task("FrozenLake-v1", None, "no_model", episodes=200),
     "mobile": gym_task(MOBILE, None),
-    "mobile_ppo": ("peers:gym_peer", SEEDS, {"env_id": MOBILE, "every": 10_000, "ppo_steps": 10_000}),
+    "mobile_ppo": ("peers:gym_peer", SEEDS, {"env_id": MOBILE, "algorithm": "ppo", "every": 10_000, "steps": 10_000}),
+    **{f"pendulum_{name}": off_policy(name, "Pendulum-v1", 5000, 250) for name in CONTINUOUS_PEERS},
+    **{f"reacher_{name}": off_policy(name, "Reacher-v5", 20_000, 2500, THREE, **EXPERT[name]) for name in EXPERT},
+    "powers_sac": off_policy("sac", POWERS, 5000, 1000, learning_rate=1e-3),
 }
 
 

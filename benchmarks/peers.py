@@ -1,13 +1,13 @@
 """Stable-Baselines3's agents, set up as fairly as we know how, and scored on the episodes that `eval` uses."""
 
-import re
+import ast
 import time
 from importlib.metadata import distribution
 
 import gymnasium as gym
 import numpy as np
-from sb3_contrib import MaskablePPO
-from stable_baselines3 import DQN, PPO
+from sb3_contrib import TQC, CrossQ, MaskablePPO
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -19,24 +19,25 @@ from wd_lightning.evaluation.episode_set import EpisodeSet
 from wd_lightning.evaluation.scores import gap_closed
 from wd_lightning.sim.world import World
 
+ALGORITHMS = {"dqn": DQN, "ppo": PPO, "sac": SAC, "tqc": TQC, "crossq": CrossQ}
 PPO_BASE = {"gamma": 0.9, "n_steps": 128, "gae_lambda": 0.8, "learning_rate": 5e-4, "batch_size": 128, "ent_coef": 0.01}
 DQN_PLAIN = {"batch_size": 64, "train_freq": 1, "learning_starts": 64, "policy_kwargs": {"net_arch": [128, 128]}}
 
 
 class Scoring(BaseCallback):
-    """Calls `score` at given steps, off the clock, until it returns a row that `enough` accepts."""
+    """Calls `score` at given steps, off the CPU's clock, until it returns a row that `enough` accepts."""
 
     def __init__(self, steps, score, enough=None):
         super().__init__()
         self.steps, self.score, self.enough = list(steps), score, enough
-        self.rows, self.seconds, self.since = [], 0.0, time.perf_counter()
+        self.rows, self.seconds, self.since = [], 0.0, time.process_time()
 
     def _on_step(self):
         if self.num_timesteps < self.steps[0]:
             return True
-        self.seconds += time.perf_counter() - self.since
+        self.seconds += time.process_time() - self.since
         self.rows.append({"steps": self.steps.pop(0), "seconds": self.seconds} | self.score())
-        self.since = time.perf_counter()
+        self.since = time.process_time()
         return bool(self.steps) and not (self.enough and self.enough(self.rows[-1]))
 
 
@@ -85,21 +86,21 @@ def uav_peer(seed, scenario, marks, scored_seed=0, **changes):
     return scoring.rows
 
 
-def zoo_settings(env_id):
-    """What rl_zoo3 ships for DQN on a task, and its budget."""
-    path = distribution("rl_zoo3").locate_file("rl_zoo3/hyperparams/dqn.yml")
-    settings = parse_yaml(path.read_bytes(), str(path))[env_id]
-    settings["policy_kwargs"] = {"net_arch": [int(n) for n in re.findall(r"\d+", settings["policy_kwargs"])]}
+def zoo_settings(algorithm, env_id):
+    """What rl_zoo3 ships for an algorithm on a task, or else as its default, and the budget."""
+    path = distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{algorithm}.yml")
+    tasks = parse_yaml(path.read_bytes(), str(path))
+    settings = dict(tasks.get(env_id) or tasks["default"])
+    if "policy_kwargs" in settings:
+        call = ast.parse(settings["policy_kwargs"], mode="eval").body
+        settings["policy_kwargs"] = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
     return settings, int(settings.pop("n_timesteps"))
 
 
-def gym_peer(seed, env_id, every=1000, goal=None, ppo_steps=None, episodes=20):
-    """The zoo's DQN until it reaches `goal`; or, with `ppo_steps`, PPO at its defaults."""
-    if ppo_steps:
-        model, budget = PPO("MlpPolicy", gym.make(env_id), seed=seed), ppo_steps
-    else:
-        settings, budget = zoo_settings(env_id)
-        model = DQN(env=gym.make(env_id), seed=seed, **settings)
+def gym_peer(seed, env_id, algorithm="dqn", steps=None, every=1000, goal=None, episodes=20, **changes):
+    """At the zoo's settings but for the `changes`, until it reaches `goal` or has taken so many `steps`."""
+    settings, budget = zoo_settings(algorithm, env_id) if algorithm != "ppo" else ({"policy": "MlpPolicy"}, steps)
+    model, budget = ALGORITHMS[algorithm](env=gym.make(env_id), seed=seed, **settings | changes), steps or budget
     envs = [gym.make(env_id) for _ in range(episodes)]
 
     def score():

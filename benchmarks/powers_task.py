@@ -1,0 +1,27 @@
+"""A task that asks for precision: three transmit powers, each of which should cancel its link's fade."""
+
+import gymnasium as gym
+import numpy as np
+
+STEPS, MOST_DBM = 50, 23.0
+
+
+class Powers(gym.Env):
+    """The fades, in dB, are drawn anew at each step. The reward is minus the mean miss, in dB."""
+
+    observation_space = action_space = gym.spaces.Box(0, MOST_DBM, (3,))
+
+    def _draw(self):
+        self.fades = self.np_random.uniform(2, MOST_DBM - 2, 3).astype(np.float32)
+        return self.fades
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._draw(), {}
+
+    def step(self, action):
+        miss_db = float(np.abs(action - self.fades).mean())
+        return self._draw(), -miss_db, False, False, {}
+
+
+gym.register("Powers-v0", Powers, max_episode_steps=STEPS)
