@@ -12,7 +12,6 @@ q:
   untrusted_pace: 0.01
   learning_rate: 5e-4
   averaging: 0.96
-  trial_every: 300
 model:
   kind: ensemble
   batch_size: 128

@@ -1,6 +1,4 @@
-# An overlay: the same memory and Q-network, with no imagination, planning or trials.
-q:
-  trial_every: 0
+# An overlay: the same memory and Q-network, with no imagination or planning.
 imagination:
   share: 0
 planner:

@@ -42,6 +42,7 @@ BELIEF_NAMES = (
 def from_format_2(contents: dict[str, Any], header: dict[str, Any]) -> None:
     """Format 2 had no terms in its belief, no `Model` inside its other models, and less in its sites."""
     model = header["settings"]["model"]
+    header["settings"]["q"].pop("trial_every", None)
     model["terms"] = ["path_loss", "stations", "weather"]  # later terms are off
     if model["kind"] == "belief":
         _split_belief(contents, 2 * model["waves"])

@@ -15,7 +15,6 @@ from wd_lightning.agent.models.trend import Trend
 from wd_lightning.agent.planners import lookahead, shooting
 from wd_lightning.agent.q_learner import QLearner
 from wd_lightning.agent.records import Outcome, State
-from wd_lightning.agent.trial import hold_trial, imagined_returns
 from wd_lightning.agent.trust import Errors, Trust
 from wd_lightning.config.loading import load_settings
 from wd_lightning.environments import env_factory
@@ -159,19 +158,6 @@ def test_traces_by_hand():
     assert dyna.q_learner.targets(dream).value[:3, 0].tolist() == [1 + 0.5 * 3 + 0.25 * (second - 3), second, 3]
 
 
-def test_a_trial_keeps_the_better_policy_while_the_model_is_trusted():
-    policy, known = counting_model().policy, State(torch.tensor([[0.0], [3.0]] * 3))
-    policy.world_model.trust.persistence_error.fill_(1)
-    policy.model.reward_scale.mean.fill_(1)
-    for kept, newest, wins in ((0, 0, True), (1, 0, False), (1, 1, False), (0, 1, True)):
-        policy.kept.policy.decide, policy.decide = (lambda *_, a=a: torch.full((6,), a) for a in (kept, newest))
-        assert hold_trial(policy, lambda _: known) == wins and policy.acting is policy.kept.policy
-    # From 3 the count never ends, but 4 is not known.
-    assert imagined_returns(policy.model, policy, known)[:2].tolist() == [11 + 12 + 13, 14]
-    policy.world_model.trust.model_error.fill_(1)
-    assert hold_trial(policy, None) and policy.acting is policy
-
-
 @pytest.mark.parametrize(
     ("trust", "ends", "pace"), [(0, 0, 0.01), (0, 0.01, 0.0396), (0, 0.5, 1), (0.5, 0, 0.505), (1, 0, 1)]
 )
@@ -181,14 +167,6 @@ def test_the_target_follows_faster_with_trust_and_with_shorter_episodes(trust, e
     online, target = q.online.body[0].weight.data.fill_(1), q.target.body[0].weight.zero_()
     q.copy_to_target(trust)
     torch.testing.assert_close(target, pace * online, atol=1e-5, rtol=0)
-
-
-@pytest.mark.parametrize(("chance", "expected"), [(0.25, 11 + 0.75 * 12 + 0.75**2 * 13), (0.005, 11 + 12 + 13)])
-def test_a_trial_counts_the_chance_of_an_end_unless_it_is_faint(chance, expected):
-    policy, known = counting_model().policy, State(torch.tensor([[0.0], [3.0]]))
-    certain, policy.decide = policy.model.imagine, lambda *_: torch.ones(2, dtype=torch.long)
-    policy.model.imagine = lambda *given: certain(*given)._replace(end_probability=torch.full((2, 1), chance))
-    assert imagined_returns(policy.model, policy, known)[0] == expected
 
 
 def test_planners_by_hand():
@@ -269,7 +247,6 @@ def test_each_precision_learns_the_known_q_values(precision, dtype):
             "updates_per_step": 2,
             "averaging": 0.7,
             "untrusted_pace": 1,
-            "trial_every": 0,
         },
         "model.hidden": 16,
         "replay.learning_starts": 25,

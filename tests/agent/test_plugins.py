@@ -98,7 +98,7 @@ def test_a_stock_checkpoint_takes_no_plugin():
 
 def test_an_own_model_learns_a_gymnasium_task_and_is_trusted():
     settings = {"replay.learning_starts": 25, "q.updates_per_step": 0.1, "model.learning_rate": 0.02, "model.every": 1}
-    run = fit(UNCHECKED, MODEL, settings, {"model.batch_size": 32, "q.trial_every": 100}, env=Counting, steps=200)
+    run = fit(UNCHECKED, MODEL, settings, {"model.batch_size": 32}, env=Counting, steps=200)
     policy = load_policy(run.folder, **MODEL)
     outcome = policy.model.imagine(State(torch.tensor([[0.0], [2.0]])), torch.tensor([[0, 1], [0, 1]]))
     np.testing.assert_allclose(outcome.reward.detach(), [[1, 11], [3, 13]], atol=0.7)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 GPU, CPU = ({"trainer.accelerator": name} for name in ("gpu", "cpu"))
 GENERAL = QUIET | {"replay.learning_starts": 20, "validation.episodes": 2, "q.updates_per_step": 0.5}
-GENERAL |= {"model.every": 10, "loop.round_steps": 10, "q.trial_every": 30, "imagination.gated": False}
+GENERAL |= {"model.every": 10, "loop.round_steps": 10, "imagination.gated": False}
 AGENTS = {
     "default": [SMALL],
     "noisy": ["noisy", SMALL, {"scenario.sensors.dropout": 0.2, "env.count": 2}],

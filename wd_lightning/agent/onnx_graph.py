@@ -55,7 +55,7 @@ def to_onnx(policy: Policy, observation_size: int) -> bytes:
     batch = {0: torch.export.Dim("batch")}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
-            Graph(policy.acting).eval(),
+            Graph(policy).eval(),
             example,
             input_names=["observation", "state"],
             output_names=["action", "next_state"],

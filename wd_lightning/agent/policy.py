@@ -27,33 +27,10 @@ AREA_MARGIN = 0.2
 """Users may stand this share further out than in training, before the area is taken to be a larger one."""
 
 
-class Kept(nn.Module):
-    """The policy that won the last trial. It is a whole copy, as its scales and its model are part of how it acts."""
-
-    in_force: Tensor
-
-    def __init__(self, policy: "Policy") -> None:
-        super().__init__()
-        self.policy, self.learners = policy, policy.modules().requires_grad_(False)
-        self.register_buffer("in_force", torch.tensor(False))
-        self.register_load_state_dict_pre_hook(Kept._optional)
-
-    def _optional(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-        """A checkpoint of format 1 has none."""
-        if f"{prefix}in_force" not in weights:
-            weights |= self.state_dict(prefix=prefix)
-
-    def take(self, policy: "Policy") -> None:
-        """Become a copy of a policy, and act from now on."""
-        self.policy.q_learner.load_state_dict(policy.q_learner.state_dict())
-        self.policy.world_model.load_state_dict(policy.world_model.state_dict())
-        self.in_force.fill_(True)
-
-
 class Policy:
     """The one policy that trains, is scored, is loaded and is exported."""
 
-    def __init__(self, task: Task, settings: Settings, keeps: bool = True) -> None:
+    def __init__(self, task: Task, settings: Settings) -> None:
         self.task, self.settings = task, settings
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
@@ -64,25 +41,18 @@ class Policy:
             settings.planner.kind in ("lookahead", "shooting") or settings.imagination.all_actions
         ):
             raise UserError("a fleet takes planner.kind value_iteration or none, and not imagination.all_actions")
-        self.kept = Kept(Policy(task, settings, keeps=False)) if keeps and settings.model.judges_trials else None
         self.fleet_shape, self.area_known = task.fleet_shape, False
         self.elsewhere: dict[Structure | None, Policy] = {}
         self.generator = np.random.default_rng(settings.seed)
 
     def modules(self) -> nn.ModuleDict:
         """Both learners, under the names that they have in a checkpoint."""
-        learners = {"q_learner": self.q_learner, "world_model": self.world_model}
-        return nn.ModuleDict(learners | ({"kept": self.kept} if self.kept else {}))
+        return nn.ModuleDict({"q_learner": self.q_learner, "world_model": self.world_model})
 
     @property
     def radio_map(self) -> RadioMap | None:
         """The world model's map of the gains, if it keeps one."""
         return RadioMap(self.model) if isinstance(self.model, BeliefModel) else None
-
-    @property
-    def acting(self) -> "Policy":
-        """The policy that is scored and deployed: the winner of the last trial, or else this one."""
-        return self.kept.policy if self.kept and self.settings.holds_trials and self.kept.in_force else self
 
     def to(self, device: torch.device) -> None:
         """Move both learners, in place."""
@@ -186,8 +156,8 @@ class Policy:
     ) -> tuple[np.ndarray, State]:
         """Action numbers for flat observations, and the states that they were chosen in. Call it without gradients.
 
-        `forced` may give an action for each vehicle of each, in place of the greedy one. While `learning`, the newest
-        policy acts and not the kept one, since it must meet its own mistakes.
+        `forced` may give an action for each vehicle of each, in place of the greedy one. While `learning`, a flight
+        to a goal also surveys.
         """
         state, actions = self.observe(observations, memory), np.array(forced)
         if learning and self.routed and isinstance(self.model, BeliefModel):
@@ -195,8 +165,7 @@ class Policy:
             actions = np.where(harmless[np.arange(len(harmless)), actions], actions, GREEDY)
             forced = actions.tolist()
         if GREEDY in forced:
-            acting = self if learning else self.acting
-            chosen, state = acting.choose(state, acting.plans, learning=learning)
+            chosen, state = self.choose(state, self.plans, learning=learning)
             greedy = chosen.cpu().numpy()
             actions = greedy if max(forced) == GREEDY else np.where(actions == GREEDY, greedy, actions)
         return actions.reshape(len(observations), *self.fleet_shape), state

@@ -59,8 +59,6 @@ class Outcome(NamedTuple):
     """The reward of staying where the action leads, from a model that has Q learn relative to it."""
     teammates_share: Tensor | None = None
     """The part of a team's reward that is due to the other vehicles' moves, from such a model."""
-    end_probability: Tensor | None = None
-    """From a model that rounds it to give `terminated`."""
 
 
 class Transitions(NamedTuple):

@@ -36,9 +36,6 @@ class Q(Section):
         1.0, "share of the way that a copy goes with no trust; more where episodes terminate", gt=0
     )
     averaging: Fraction = setting(0.5, "act with an average of the weights, which keeps this share at each copy", lt=1)
-    trial_every: Natural = setting(
-        0, "ensemble, plugin: real steps between trials that keep the better policy; 0: none"
-    )
     difference_weight: NonNegative = setting(10.0, "extra weight on errors between a state's imagined actions")
 
 
@@ -92,11 +89,6 @@ class ModelSettings(Section):
     def keeps_map(self) -> bool:
         """Whether the model maps the gains, which value iteration, fleets, logs and missing gains all need."""
         return self.kind == "belief"
-
-    @property
-    def judges_trials(self) -> bool:
-        """Whether a policy is kept for `q.trial_every`, which needs a model of any observation and of its trust."""
-        return self.kind in ("ensemble", "plugin")
 
 
 class Imagination(Section):

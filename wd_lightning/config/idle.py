@@ -43,7 +43,6 @@ def _agent_rules(s: RunSettings) -> Iterator[Rule]:
     vehicle, trained = kind in ("belief", "structured"), s.uses_model or s.uses_trust
     yield kind not in ("published", "plugin"), "model", "latent", with_kind
     yield kind not in ("ensemble", "plugin"), "model", "members", with_kind
-    yield not s.model.judges_trials, "q", "trial_every", with_kind
     yield kind != "belief", "model", "waves terms", with_kind
     weather = " ".join(type(s.model.weather).model_fields)
     yield kind != "belief", "model.weather", weather, with_kind

@@ -112,13 +112,9 @@ class Settings(Section):
         return self.imagination.share > 0 or self.planner.kind != "none"
 
     @property
-    def holds_trials(self) -> bool:
-        return self.q.trial_every > 0 and self.model.judges_trials
-
-    @property
     def uses_trust(self) -> bool:
         gated = self.uses_model and (self.imagination.gated or self.planner.least_trust > 0)
-        return gated or self.q.untrusted_pace < 1 or self.holds_trials
+        return gated or self.q.untrusted_pace < 1
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -8,7 +8,7 @@ import torch
 from wd_lightning.agent.imagination import imagine
 from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.policy import Policy
-from wd_lightning.agent.records import AnyRecord, Episodes, State, Targets, each
+from wd_lightning.agent.records import AnyRecord, Episodes, Targets, each
 from wd_lightning.config.agent import Imagination
 from wd_lightning.training.meters import Meters
 from wd_lightning.training.replay import Replay
@@ -53,13 +53,6 @@ class Batches:
             self.meters.add("imagined_share", sum(imagined) / count, count)
             batches = {kind: self._q_batches(kind, imagined.count(kind)) for kind in (False, True)}
             yield from (next(batches[kind]) for kind in imagined)
-
-    def starts(self, count: int) -> State:
-        """Where real flights have been. Every other one is from as early in an episode as there is."""
-        batch = self._replayed(count)
-        earliest = batch.age[:, -1].argsort(stable=True)
-        rows = torch.stack([earliest, torch.arange(count, device=earliest.device)], 1).flatten()
-        return self.model.encode(each(lambda part: part[rows], batch))[0]
 
     def _q_batches_at_once(self) -> int:
         dream = self.settings.imagination

@@ -10,7 +10,6 @@ from wd_lightning import checkpoint
 from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.misfit import HeldOutRewards
 from wd_lightning.agent.policy import Policy
-from wd_lightning.agent.trial import hold_trial
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
@@ -37,7 +36,7 @@ class Dyna(LightningModule):
         self.settings, self.scales_gradients = settings, settings.trainer.precision == "16-mixed"
         self.actor: EpisodeSource = Playback(settings) if settings.logs.files else Actor(settings, make_env)
         self.policy = Policy(self.actor.task, settings)
-        self.q_learner, self.world_model, self.kept = self.policy.q_learner, self.policy.world_model, self.policy.kept
+        self.q_learner, self.world_model = self.policy.q_learner, self.policy.world_model
         self.generator = torch.Generator().manual_seed(stream_seed(settings.seed, Stream.LEARNING))
         self.replay = Replay(
             settings.replay.capacity, self.actor.task.observation_size, settings.env.count, self.generator
@@ -78,9 +77,6 @@ class Dyna(LightningModule):
         if flown.passed(CLEARING_STEPS, "steps"):
             for descent in self.descents.values():
                 descent.clear_faded_moments()
-        if settings.holds_trials and flown.passed(settings.q.trial_every, "steps"):
-            with torch.no_grad(), full_precision(self.q_learner.unit):
-                self.meters.add("trials_won", hold_trial(self.policy, self.batches.starts))
 
     def _take_in(self, flown: Round) -> None:
         """Update the scales, and examine the model on the round's transitions before it trains on them."""

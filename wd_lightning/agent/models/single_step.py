@@ -53,8 +53,7 @@ class SingleStepDynamics(Dynamics):
         if predicted.termination is None:
             return Outcome(following, reward, torch.zeros_like(reward), trust)
         # A rare end costs far more than any reward, so a faint probability of one must count as none.
-        probability = predicted.termination.view_as(reward)
-        return Outcome(following, reward, probability.round(), trust, end_probability=probability)
+        return Outcome(following, reward, predicted.termination.view_as(reward).round(), trust)
 
     def update_statistics(self, batch: Episodes) -> None:
         """Update the model's three scales, unless `model.normalise` is off."""

@@ -74,7 +74,6 @@ class Journal(RoundCallback):
                 "q/loss": meters.get("q_loss"),
                 "q/mean": self._mean_q(dyna),
                 "q/imagined_share": meters.get("imagined_share"),
-                "q/trials_won": meters.get("trials_won"),
                 "world_model/loss": meters.get("world_model_loss"),
                 "world_model/held_out_reward_error": trust.mean_reward_error,
                 "world_model/trust": None if trust.mean_reward_error is None else trust.value,
