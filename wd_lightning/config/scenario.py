@@ -159,6 +159,9 @@ def _start(given: Any) -> Any:
 
 
 class FlightSettings(Section):
+    actions: Literal["discrete", "continuous"] = setting(
+        "discrete", "a move to a neighbouring cell, or a velocity of up to a cell a step along each axis"
+    )
     altitude_m: Real = setting(100.0, "altitude, or the lowest level's", ge=1, le=1e5)
     levels: Count = setting(1, "altitude levels; more than one adds climb and descent actions", le=32)
     level_m: Positive = setting(20.0, "height from one level to the next", le=1e4)
@@ -180,6 +183,11 @@ class FlightSettings(Section):
     battery_j: Positive | None = setting(None, "energy for propulsion; null: no limit")
     landing: Cell | None = setting(None, "cell to be over, on the lowest level, when the flight ends")
     goal_m: Point | None = setting(None, "connected: the episode ends on reaching the cell at this [x, y] in metres")
+
+    @property
+    def continuous(self) -> bool:
+        """Whether an action is a velocity."""
+        return self.actions == "continuous"
 
     @property
     def fenced(self) -> bool:

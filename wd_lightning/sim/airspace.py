@@ -87,12 +87,9 @@ class Airspace:
         """The move really made, once walls and zones have had their say."""
         for action in range(len(self.moves)):
             self._tabulate(action)
-        cells2 = (self.moves[:, :2] ** 2).sum(axis=1)
-        climb_m = self.moves[:, 2] * flight.level_m
-        self.energy_j = energy_j(np.sqrt(cells2) * scenario.cell_m, climb_m, scenario.step_s)
+        self.energy_j = self.energy_of(self.moves.T)
         """(moves,), as is `cost`: what a move takes from the battery, and from the reward."""
-        reward = scenario.reward
-        self.cost = reward.move_penalty * cells2 + reward.energy_price_per_kj * self.energy_j / 1000
+        self.cost = self.cost_of(self.moves.T, self.energy_j)
         self.charges_moves = bool(self.cost.any())
         self.constrained = self.fenced or flight.timed
         """Whether some moves can be forbidden, so that there is a mask."""
@@ -110,6 +107,24 @@ class Airspace:
         self.steps_to_goal, _ = self.ways_to(self._goal_places())
         """(places,): by the quickest way. It is 0 everywhere if there is no goal."""
         self.starts = self._starts()
+
+    def energy_of(self, move: Array) -> Array:
+        """(...): the joules of a step that makes these changes of x, y and level, (3, ...)."""
+        scenario, cells = self.scenario, np.sqrt(move[0] ** 2 + move[1] ** 2)
+        return energy_j(cells * scenario.cell_m, move[2] * scenario.flight.level_m, scenario.step_s)
+
+    def cost_of(self, move: Array, move_j: Array) -> Array:
+        """(...): what such a step, which takes so many joules, takes from the reward."""
+        reward = self.scenario.reward
+        return reward.move_penalty * (move[0] ** 2 + move[1] ** 2) + reward.energy_price_per_kj * move_j / 1000
+
+    def position_of(self, place: Array) -> Array:
+        """(3, ...): the x, y and level of places."""
+        return np.array([self.x[place], self.y[place], self.level[place]])
+
+    def altitude_at(self, level: Array) -> Array:
+        """In metres, at a level that need not be whole."""
+        return self.scenario.flight.altitude_m + self.scenario.flight.level_m * level
 
     def _site(self, pads: Array) -> Array:
         """A landing site on one of a picture's blue cells is all of them."""

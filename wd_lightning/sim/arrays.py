@@ -5,6 +5,8 @@ there is only one. All further axes, written `...`, are the caller's: none for o
 (steps, level, x, y) for the optimum's maps. Only actions, observations and infos have their episodes first.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,18 @@ NEPERS_PER_DB = float(np.log(10) / 10)
 def leading(values: Array, like: Array) -> Array:
     """The vector `values`, shaped to run along the first axis of `like`."""
     return values if like.ndim == 1 else values.reshape((-1,) + (1,) * (like.ndim - 1))
+
+
+def interpolated(at_points: Callable[..., Array], *coordinates: Array) -> Array:
+    """Linear along each axis, between the values that `at_points` gives for whole coordinates."""
+    if not coordinates:
+        return at_points()
+    first, *others = coordinates
+    below, above = np.floor(first).astype(int), np.ceil(first).astype(int)
+    value = interpolated(partial(at_points, below), *others)
+    if (below == above).all():
+        return value
+    return value + (first - below) * (interpolated(partial(at_points, above), *others) - value)
 
 
 # Maps over a large crowd are in float32, where NumPy's exp and log are vectorised on most CPUs and its power,

@@ -48,6 +48,10 @@ class Flight:
         """False once its battery or its time has ended a UAV's flight. It is then in no one's way."""
         self.serving: Array = np.empty(vehicles, bool)
         """Whether it flew the last step. One that did not serves no one, and hears nothing."""
+        self.steered: Array = None
+        """(3, UAVs, ...): the real x, y and level, once a velocity has been flown. Until then the places say all."""
+        self.velocity: Array = None
+        """(3, UAVs, ...): from then on, it stands for `last_move`."""
         self._begin(..., drawn)
 
     def restart(self, episodes: Array, drawn: Realisation) -> None:
@@ -61,18 +65,28 @@ class Flight:
         self.user_values[where] = drawn.user_values
         self.step[where] = self.steps_flown[where] = 0
         self.live[where] = self.aloft[where] = self.serving[where] = True
+        if self.steered is not None:
+            self.steered = np.where(self.step == 0, self.airspace.position_of(self.place), self.steered)
         self._locate_users()
         self._serve()
         self.allowed: Array = None
         """(actions, UAVs, ...): the mask, where there are zones, a battery or a landing site."""
         if self.airspace.constrained:
-            self._mask(self.world.formation.allowed(self.place, self.steps_flown, self.battery_j))
+            self._mask(*self._allowed_alone())
 
     def advance(self, actions: Array) -> Outcome:
-        """The UAVs move at once by these actions, (..., UAVs); then the users and the weather; then they earn."""
+        """The UAVs move at once; then the users and the weather; then they earn.
+
+        Args:
+            actions: the moves' numbers, (..., UAVs); or with continuous actions floats too, (..., UAVs, 2 or 3).
+        """
         world, live = self.world, self.live
-        self.step, self.moved = self.step + live, self.aloft & live
-        self._move(np.where(self.moved, actions.T, HOVER))
+        moved = self.aloft & live
+        if actions.dtype.kind == "f" or self.steered is not None:
+            self._steer(actions, moved)
+        else:
+            self._move(np.where(moved, actions.T, HOVER), moved)
+        self.step, self.moved = self.step + live, moved
         stranded = self._keep_constraints() if self.airspace.constrained else 0
         if world.crowd.moving:
             self._locate_users()
@@ -82,7 +96,7 @@ class Flight:
         earned, values = self._earn()
         reward = earned * live - self.scenario.reward.stranding_penalty * stranded
         if self.airspace.charges_moves:
-            reward = reward - np.add.reduce(self.airspace.cost[self.last_move] * self.moved)
+            reward = reward - np.add.reduce(self._move_cost() * self.moved)
         if values.size:
             self.user_values = np.where(live, values, self.user_values)
 
@@ -110,22 +124,45 @@ class Flight:
             return world.earn(world.link_mbps(self.gains), self.users.present, self.user_values)
         return world.reward(self.rates_mbps, self.users.present, self.user_values)
 
-    def _move(self, actions: Array) -> None:
-        """`actions` is (UAVs, ...)."""
+    def _move(self, actions: Array, moved: Array) -> None:
+        """The arguments are (UAVs, ...)."""
         formation = self.world.formation
         if formation.count > 1:
             wanted, _ = formation.move(actions, self.place)
-            self.held = held_back(self.place, wanted, self.moved)
+            self.held = held_back(self.place, wanted, moved)
             actions = np.where(self.held, HOVER, actions)
         self.place, self.last_move = formation.move(actions, self.place)
+
+    def _steer(self, actions: Array, moved: Array) -> None:
+        """`actions` is as `advance` takes it, and `moved` (UAVs, ...)."""
+        steering, here = self.world.steering, self.position
+        if actions.dtype.kind != "f":
+            actions = steering.whole_moves(actions)
+        actions = np.where(moved.T[..., None], actions.reshape(*moved.T.shape, steering.axes), 0)
+        there, _ = steering.move(here, steering.velocities(actions))
+        if self.world.formation.count > 1:
+            self.held = held_back(self.place, steering.place_of(there), moved)
+            there = np.where(self.held, here, there)
+        self.steered, self.velocity, self.place = there, there - here, steering.place_of(there)
+
+    def _move_cost(self) -> Array:
+        """(UAVs, ...): what the last move takes from the reward."""
+        air = self.airspace
+        return air.cost[self.last_move] if self.steered is None else air.cost_of(self.velocity, self.energy_j)
 
     def _keep_constraints(self) -> Array:
         """Charge the last move to the time and the batteries, and renew the mask. Returns how many UAVs it stranded."""
         self.steps_flown, self.battery_j = self.steps_flown + self.moved, self.battery_j - self.energy_j
-        allowed = self.world.formation.allowed(self.place, self.steps_flown, self.battery_j)
+        allowed, blocked = self._allowed_alone()
         stranded = self._end_flights(allowed) if self.timed else 0
-        self._mask(allowed)
+        self._mask(allowed, blocked)
         return stranded
+
+    def _allowed_alone(self) -> tuple[Array, Array]:
+        """(actions, UAVs, ...) each: what each UAV may do, were it alone; and off the lattice, what is blocked."""
+        if self.steered is None:
+            return self.world.formation.allowed(self.place, self.steps_flown, self.battery_j), False
+        return self.world.steering.allowed(self.steered, self.steps_flown, self.battery_j)
 
     def _end_flights(self, allowed: Array) -> Array:
         """Take down the UAVs that are out of time or of energy. Returns how many are not safely home, (...)."""
@@ -138,11 +175,11 @@ class Flight:
         self.aloft = self.aloft & ~ended
         return (ended & (overdrawn | ~at_home)).sum(axis=0)
 
-    def _mask(self, allowed: Array) -> None:
+    def _mask(self, allowed: Array, blocked: Array) -> None:
         formation = self.world.formation
-        self.allowed = (
-            formation.allowed_in_traffic(allowed, self.place, self.aloft) if formation.shares_site else allowed
-        )
+        if formation.shares_site:
+            allowed = formation.allowed_in_traffic(allowed, self.place, self.aloft, blocked)
+        self.allowed = allowed
 
     def _locate_users(self) -> None:
         self.users = self.drawn.users_at(self.step)
@@ -150,10 +187,14 @@ class Flight:
 
     def _serve(self) -> None:
         """Work out every link, and each user's rate, where the UAVs now are."""
-        world, air = self.world, self.airspace
-        self.x, self.y, self.weather = air.x[self.place], air.y[self.place], self.drawn.weather_at(self.step)
+        world, air, between = self.world, self.airspace, self.steered is not None
+        if between:
+            self.x, self.y, self.altitude_m = self.steered[0], self.steered[1], air.altitude_at(self.steered[2])
+        else:
+            self.x, self.y, self.altitude_m = air.x[self.place], air.y[self.place], air.altitude_m[self.place]
+        self.weather = self.drawn.weather_at(self.step)
         field = world.field(self.weather[:, None])
-        self.losses = world.losses(self._link_ends, field, self.x, self.y, air.altitude_m[self.place])
+        self.losses = world.losses(self._link_ends, field, self.x, self.y, self.altitude_m, between)
         self.gains_db = self.losses.gains_db()
         """(users, UAVs, ...)"""
         self.gains = np.exp(NEPERS_PER_DB * self.gains_db)
@@ -163,8 +204,13 @@ class Flight:
         self.rates_mbps = world.allocation.rates_mbps(self.gains, self.users.present)
         """(users, ...), and NaN for a user who is away."""
         if self.scenario.connected:
-            self.outage = world.outage(self._link_ends, self.losses, self.x, self.y, air.altitude_m[self.place])[0]
+            self.outage = world.outage(self._link_ends, self.losses, self.x, self.y, self.altitude_m)[0]
             """(...): the chance that the masts fail the UAV where it is."""
+
+    @property
+    def position(self) -> Array:
+        """(3, UAVs, ...): x and y in cells, and the level."""
+        return self.airspace.position_of(self.place) if self.steered is None else self.steered
 
     @property
     def arrived(self) -> Array:
@@ -174,7 +220,8 @@ class Flight:
     @property
     def energy_j(self) -> Array:
         """(UAVs, ...): what the last step took from each battery."""
-        return self.airspace.energy_j[self.last_move] * self.moved
+        air = self.airspace
+        return (air.energy_j[self.last_move] if self.steered is None else air.energy_of(self.velocity)) * self.moved
 
     @property
     def landed(self) -> Array:
@@ -215,4 +262,5 @@ class Flight:
         pad_dx = pad_dy = None
         if (formation := self.world.formation).pads:
             pad_dx, pad_dy = formation.nearest_pads(self.place) - (self.x, self.y)
-        return VehicleState(self.airspace.level[self.place], self.steps_flown, self.battery_j, pad_dx, pad_dy)
+        level = self.airspace.level[self.place] if self.steered is None else self.steered[2]
+        return VehicleState(level, self.steps_flown, self.battery_j, pad_dx, pad_dy)

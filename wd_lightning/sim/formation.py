@@ -104,17 +104,20 @@ class Formation:
         each = [air.allowed(place[own], step[own], battery_j[own]) for own, air in enumerate(self.airspaces)]
         return np.array(each).swapaxes(0, 1)
 
-    def allowed_in_traffic(self, allowed: Array, place: Array, aloft: Array) -> Array:
+    def allowed_in_traffic(self, allowed: Array, place: Array, aloft: Array, blocked: Array = False) -> Array:
         """(actions, UAVs, ...): the moves of `allowed` that still bring home UAVs that share a landing site.
 
         None may move onto another that is `aloft`. One that is left with no move may take the quickest way that is
-        free; and if its way home is barred by a UAV before it in number, it must give way.
+        free; and if its way home is barred by a UAV before it in number, it must give way. `blocked` has any moves
+        that are open from a cell's centre, but not from where the UAV is.
         """
         masks = []
         for own, air in enumerate(self.airspaces):
             there, steps_home = air.destination[:, place[own]], air.steps_home_after(place[own])
             onto, stays = (there[:, None] == place) & aloft, there == place[own]
             taken = onto.any(axis=1) & ~stays
+            if blocked is not False:
+                taken |= blocked[:, own]
             gives_way = (onto[:, :own].any(axis=1) & (steps_home < air.steps_home[place[own]])).any(axis=0)
             steps_home = np.where(taken, np.inf, steps_home + 1e3 * (stays & gives_way))
             free = allowed[:, own] & ~taken

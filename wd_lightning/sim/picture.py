@@ -56,14 +56,14 @@ def _served(flight: Flight) -> Array:
 
 
 def render(flight: Flight, episode: int | None = None, trail: Sequence[Array] = ()) -> Array:
-    """(height, width, 3) bytes. `episode` picks one of a batch; `trail` is the places flown so far, (UAVs,) each."""
+    """(height, width, 3) bytes. `episode` picks one of a batch; `trail` is the positions so far, (3, UAVs) each."""
     scenario, air = flight.scenario, flight.airspace
 
     def shown(state: Array) -> Array:
         return state if episode is None else state[..., episode]
 
     user_x, user_y, rates = shown(flight.users.x), shown(flight.users.y), shown(flight.rates_mbps)
-    place, battery_j = shown(flight.place), shown(flight.battery_j)
+    position, battery_j = shown(flight.position), shown(flight.battery_j)
     step, weather = shown(flight.step), shown(flight.weather)
     shade = np.clip(weather_map(flight.world, weather), 0, 1)[::-1, :, None]
     sky = Image.fromarray((CLEAR + shade * (STORM - CLEAR)).astype(np.uint8))
@@ -88,23 +88,23 @@ def render(flight: Flight, episode: int | None = None, trail: Sequence[Array] = 
     if town:  # a ring and a line show that a user's link to the UAV which serves it is blocked
         server, blocked = map(shown, serving_links(flight))
         for user in np.flatnonzero(blocked):
-            at, here = pixel(user_x[user], user_y[user]), place[server[user]]
+            at = pixel(user_x[user], user_y[user])
             pen.circle(at, 6, BLOCKED)
             if len(blocked) <= MOST_LINKS_DRAWN:
-                pen.line([at, pixel(air.x[here], air.y[here])], BLOCKED)
+                pen.line([at, pixel(*position[:2, server[user]])], BLOCKED)
     if air.goal:
         pen.circle(pixel(*air.goal), 9, "white", "black")
         pen.text(pixel(*air.goal), "G", "black", anchor="mm", font_size=12)
     for x, y, filled in np.transpose([user_x, user_y, shown(_served(flight))])[~np.isnan(rates)]:
         pen.circle(pixel(x, y), 4, COVERED if filled else "white", UNCOVERED)
-    for own, here in enumerate(place):
-        pen.line([pixel(air.x[past[own]], air.y[past[own]]) for past in trail], UAV, 2)
-        pen.regular_polygon((pixel(air.x[here], air.y[here]), 9), 3, fill=UAV, outline="white")
+    for own, here in enumerate(position[:2].T):
+        pen.line([pixel(*past[:2, own]) for past in trail], UAV, 2)
+        pen.regular_polygon((pixel(*here), 9), 3, fill=UAV, outline="white")
     progress = f"{flight.world.mean(rates, ~np.isnan(rates)):.1f} Mbit/s"
     for name, read in task_measures(flight.world).items():
         if name in CAPTIONS:
             progress = CAPTIONS[name].format(shown(read(flight)))
-    caption = f"step {step}    {progress}    {air.altitude_m[place].mean():.0f} m"
+    caption = f"step {step}    {progress}    {shown(flight.altitude_m).mean():.0f} m"
     if scenario.flight.battery_j:
         caption += f"    battery {max(np.min(battery_j), 0) / scenario.flight.battery_j:.0%}"
     pen.rectangle((0, SIDE, SIDE, SIDE + BAR), "white")

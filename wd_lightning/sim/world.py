@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +14,17 @@ from wd_lightning.objectives import Scheduled, objective_of
 from wd_lightning.objectives.connected import Connected
 from wd_lightning.sim.airspace import airspace_of
 from wd_lightning.sim.allocation import Allocation, WholeBand, allocation_of
-from wd_lightning.sim.arrays import NEPERS_PER_DB, Array
+from wd_lightning.sim.arrays import NEPERS_PER_DB, Array, interpolated
 from wd_lightning.sim.channel import Links, WeatherField, channel_of
 from wd_lightning.sim.channel.masts import MastChannel
 from wd_lightning.sim.channel.shadowing import draw_waves, shadow_of
+from wd_lightning.sim.channel.table import TableChannel
 from wd_lightning.sim.crossing import require_crossing, require_time_to_arrive
 from wd_lightning.sim.formation import Formation
 from wd_lightning.sim.observation import statuses, structure_of
 from wd_lightning.sim.realisation import Realisation, UserState
 from wd_lightning.sim.sensors import Sensors
+from wd_lightning.sim.steering import Steering
 from wd_lightning.sim.town import Town, Towns, by_town
 from wd_lightning.sim.users import Crowd
 from wd_lightning.sim.weather import Storms, weather_of
@@ -100,12 +102,20 @@ class World:
                     "in its place"
                 )
 
+    @cached_property
+    def steering(self) -> Steering:
+        """How velocities are flown."""
+        if not self.scenario.flight.continuous:
+            raise UserError("scenario.flight.actions: is discrete, so an action is a move's number, not a velocity")
+        return Steering(self.formation)
+
     def until(self, steps: int) -> "World":
         """The same physics, for episodes that were drawn here and cut after so many steps."""
         world = copy(self)
         world.scenario = self.scenario.model_copy(update={"steps": steps})
         world.airspace, world.statuses = airspace_of(world.scenario), statuses(world.scenario)
         world.formation = Formation(world.scenario, world.airspace)
+        vars(world).pop("steering", None)
         return world
 
     def check_size(self, episodes: int) -> None:
@@ -193,17 +203,25 @@ class World:
         """W over the area, for the weather's state, (state, ...). None under a sky that is always clear."""
         return None if self.clear_sky else partial(self.weather.intensity, weather)
 
-    def losses(self, users: UserState, field: WeatherField | None, x: Array, y: Array, altitude_m: Array) -> Losses:
+    def losses(
+        self, users: UserState, field: WeatherField | None, x: Array, y: Array, altitude_m: Array, between: bool = False
+    ) -> Losses:
         """Of the links from UAVs to all users.
 
         Args:
             users: (users, ...), with as many axes after the first as x has.
             field: the weather, or None for a clear sky.
             x: (...), the UAVs' cells. It broadcasts with `y` and `altitude_m`.
+            between: whether a table of gains, and W where it exists on whole cells only, are interpolated at the UAVs.
         """
         if self.crowd.come_and_go:  # no model is given a NaN
             users = users._replace(x=np.nan_to_num(users.x), y=np.nan_to_num(users.y))
-        weather = np.zeros(x.shape) if field is None else field(x, y)
+        if field is None:
+            weather = np.zeros(x.shape)
+        elif between and isinstance(self.weather, Storms) and self.weather.on_cells:
+            weather = interpolated(field, x, y)
+        else:
+            weather = field(x, y)
         dx, dy = users.x - x, users.y - y
         ground_m2 = (dx * dx + dy * dy) * self.scenario.cell_m**2
         find_blocked = partial(self.blocked, users, x, y, altitude_m)
@@ -211,7 +229,10 @@ class World:
         if users.shadow_waves.size:
             shadow = shadow_of(users.shadow_waves, self._in_metres(users, x, y, altitude_m), blocked)
         links = Links(x, y, altitude_m, dx, dy, ground_m2, shadow, weather, blocked, users.x, users.y)
-        path_db = self.channel.path_loss_db(links)
+        if between and isinstance(self.channel, TableChannel):
+            path_db = self.channel.path_loss_between_db(links)
+        else:
+            path_db = self.channel.path_loss_db(links)
         if self.crowd.come_and_go:
             path_db = np.where(users.present, path_db, np.nan)
         weather_db = 0.0 if field is None else self.channel.weather_loss_db(links, field)

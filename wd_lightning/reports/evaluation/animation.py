@@ -23,7 +23,7 @@ def _flight_frames(scene: Scene, name: str, every: int) -> Iterator[np.ndarray]:
     """Replay a policy's flight in the simulator, and yield a picture at every `every`th step."""
     trail = []
     for step, flight in enumerate(scene.replay(name)):
-        trail.append(flight.place)
+        trail.append(flight.position)
         if step and (step - 1) % every == 0:
             yield render(flight, trail=trail)
 

@@ -3,13 +3,15 @@
 A table measures from the corner of cell [0, 0], and the simulator from its middle, half a cell further on.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.spatial import KDTree
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
 from wd_lightning.formats.gain_table import levels_in, read_gain_table
-from wd_lightning.sim.arrays import Array
+from wd_lightning.sim.arrays import Array, interpolated
 from wd_lightning.sim.channel.base import Links
 from wd_lightning.sim.channel.paper import PaperChannel
 from wd_lightning.sim.channel.radio import Radio
@@ -39,10 +41,21 @@ class TableChannel:
 
     def path_loss_db(self, links: Links) -> Array:
         """(users, ...). A baseline may ask of a user or a UAV that is off the table, and gets the nearest entry."""
-        _, spot = self.spots.query(np.stack([links.user_x, links.user_y], axis=-1))
         x, y = (_nearest(cells, self.gain_db.shape[1]) for cells in (links.x, links.y))
-        level = _nearest((links.altitude_m - self.flight.altitude_m) / self.flight.level_m, len(self.levels))
-        return -self.gain_db[spot, x, y, self.levels[level]].astype(links.ground_m2.dtype)
+        return self._entries_db(links)(x, y, _nearest(self._level(links), len(self.levels)))
+
+    def path_loss_between_db(self, links: Links) -> Array:
+        """(users, ...): for UAVs between the table's entries, linear in dB along x, y and the altitude."""
+        level = self._level(links).round(9)  # so that the altitude of a level gives a whole number
+        return interpolated(self._entries_db(links), links.x, links.y, level)
+
+    def _level(self, links: Links) -> Array:
+        return (links.altitude_m - self.flight.altitude_m) / self.flight.level_m
+
+    def _entries_db(self, links: Links) -> Callable[[Array, Array, Array], Array]:
+        """The users' losses, as a function of the UAVs' whole x, y and level."""
+        _, spot = self.spots.query(np.stack([links.user_x, links.user_y], axis=-1))
+        return lambda x, y, level: -self.gain_db[spot, x, y, self.levels[level]].astype(links.ground_m2.dtype)
 
 
 def _nearest(values: Array, count: int) -> Array:

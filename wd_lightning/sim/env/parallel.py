@@ -11,7 +11,7 @@ from wd_lightning.errors import UserError, import_extra
 from wd_lightning.missing import with_markers
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.env.single import WeatherAwareUAVEnv
-from wd_lightning.sim.env.views import marked_space
+from wd_lightning.sim.env.views import action_space, marked_space
 
 ParallelEnv: Any = import_extra("pettingzoo", "fleet").ParallelEnv
 OF_EACH = ("action_mask", "battery_j", "landed", "held")
@@ -37,7 +37,7 @@ class FleetEnv(ParallelEnv):
         self.place_columns = np.r_[columns.position, columns.status][: 2 + structure.signal_inputs]
         low, high = (self._by_agent(bound) for bound in (self.state_space.low, self.state_space.high))
         self.observation_spaces = {agent: spaces.Box(low[agent], high[agent]) for agent in self.possible_agents}
-        self.action_spaces = {agent: spaces.Discrete(len(self.env.actions)) for agent in self.possible_agents}
+        self.action_spaces = {agent: action_space(self.env.world) for agent in self.possible_agents}
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]
@@ -57,6 +57,8 @@ class FleetEnv(ParallelEnv):
     def _observations_and_infos(self, joint: Array, info: dict[str, Any]) -> tuple[dict[str, Array], dict[str, dict]]:
         self.joint = with_markers(joint, self.env.structure)
         seen, infos = self._by_agent(self.joint), {}
+        if self.env.continuous:  # PettingZoo would sample the Box with it. The observation still has it.
+            info.pop("action_mask", None)
         for agent in self.agents:
             index = self.possible_agents.index(agent) if self.count > 1 else ()
             own = {name: np.asarray(info[name])[index] for name in OF_EACH if name in info}
@@ -70,13 +72,14 @@ class FleetEnv(ParallelEnv):
         pins = {name: value for name, value in (options or {}).items() if name in ("users", "storm", "start")}
         return self._observations_and_infos(*self.env.reset(seed=seed, options=pins))
 
-    def step(self, actions: dict[str, int]) -> tuple[dict, dict, dict, dict, dict]:
+    def step(self, actions: dict[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
         """Once every agent is done, a step with no actions gives five empty dicts, as wrappers expect."""
         if self.joint is not None and not self.agents and not actions:
             return {}, {}, {}, {}, {}
         if missing := [agent for agent in self.agents if agent not in actions]:
             raise UserError(f"actions: there is none for {', '.join(missing)}")
-        joint = [actions.get(agent, 0) for agent in self.possible_agents]
+        hover = np.zeros(self.action_spaces["uav_0"].shape or (), int)
+        joint = [actions.get(agent, hover) for agent in self.possible_agents]
         observation, reward, terminated, truncated, info = self.env.step(joint if self.count > 1 else joint[0])
         (seen, infos), agents = self._observations_and_infos(observation, info), self.agents
         aloft = dict(zip(self.possible_agents, info.get("aloft", [not terminated]), strict=True))

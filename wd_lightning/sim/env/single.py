@@ -8,7 +8,7 @@ import numpy as np
 from wd_lightning.config.loading import ScenarioSource, load_scenario
 from wd_lightning.errors import UserError
 from wd_lightning.sim.arrays import Array
-from wd_lightning.sim.env.views import info_of, observation_of, spaces_of
+from wd_lightning.sim.env.views import info_of, observation_of, spaces_of, velocities_in
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.optimum import has_optimum, hindsight_of
 from wd_lightning.sim.world import World
@@ -17,7 +17,8 @@ from wd_lightning.sim.world import World
 class WeatherAwareUAVEnv(gym.Env):
     """A UAV base station that serves ground users under a drifting storm.
 
-    With `fleet.count` UAVs, the observation has a row and the action a number for each. A fleet's observation is
+    An action is a move's number, or with `flight.actions` continuous a velocity from −1 to 1: east, north and, with
+    levels, up. With `fleet.count` UAVs, the observation and the action have a row for each. A fleet's observation is
     always finite: where a lone UAV's has NaN, it has the markers of `wd_lightning.missing`.
     `scenario` is a preset's name, a YAML file, a mapping of scenario settings, a list of those, or a `Scenario`.
     """
@@ -31,9 +32,9 @@ class WeatherAwareUAVEnv(gym.Env):
         if render_mode not in (None, "rgb_array"):
             raise UserError(f"render_mode: should be rgb_array; gymnasium.make adds human (given: {render_mode!r})")
         self.render_mode = render_mode
-        self.ended = True
+        self.continuous, self.ended = self.world.scenario.flight.continuous, True
         self.actions_taken: list[Array] = []
-        """(UAVs,) for each step so far. From these the episode can be flown again, whatever wraps the environment."""
+        """(UAVs,) or (UAVs, axes) for each step so far. They fly the episode again, whatever wraps the environment."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict]:
         """`options` may pin `users`, `storm` and `start`, in cells."""
@@ -45,14 +46,17 @@ class WeatherAwareUAVEnv(gym.Env):
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
         if self.ended:
             raise gym.error.ResetNeeded("no episode is in progress: call reset()")
-        self.actions_taken.append(self._action_for_each_uav(action))
-        reward, terminated, truncated = self.flight.advance(self.actions_taken[-1])
+        action = self._action_for_each_uav(action)
+        reward, terminated, truncated = self.flight.advance(action)
+        self.actions_taken.append(action)
         self.ended = not self.flight.live
         return observation_of(self.flight), float(reward), bool(terminated), bool(truncated), info_of(self.flight)
 
     def _action_for_each_uav(self, action: Any) -> Array:
-        """The action as an array with a whole number for each UAV, (UAVs,). One that is not in the space is refused."""
+        """A whole number for each UAV, (UAVs,), or a velocity, (UAVs, axes). Anything else is refused."""
         count = self.structure.vehicles
+        if self.continuous:
+            return velocities_in(self.action_space, action).reshape(count, -1)
         if count == 1:
             if int(action) not in self.actions or int(action) != action:
                 raise UserError(f"action {action} is not one of 0 to {self.actions[-1]}")
@@ -66,10 +70,11 @@ class WeatherAwareUAVEnv(gym.Env):
         allowed = self.flight.allowed
         return np.ones(len(self.actions) * self.structure.vehicles, bool) if allowed is None else allowed.T.ravel()
 
-    def optimum(self) -> tuple[float, list[int]]:
+    def optimum(self) -> tuple[float, list]:
         """The best return of the current episode in hindsight, and actions that earn it.
 
-        If the battery can run out, the return is an upper bound, and there are no actions.
+        If the battery can run out, the return is an upper bound, and there are no actions. With continuous actions it
+        is the best flight by whole moves, which another may beat, and the actions are their velocities.
         """
         if not has_optimum(self.world):
             raise UserError(
@@ -77,7 +82,10 @@ class WeatherAwareUAVEnv(gym.Env):
                 "`eval` flies a reference in its place"
             )
         hindsight = hindsight_of(self.world, self.flight.drawn)
-        return hindsight.best_return, [] if self.world.airspace.battery_binds else hindsight.actions()
+        actions = [] if self.world.airspace.battery_binds else hindsight.actions()
+        return hindsight.best_return, list(
+            map(self.world.steering.whole_moves, actions)
+        ) if self.continuous else actions
 
     def render(self) -> Array:
         if self.render_mode != "rgb_array":

@@ -11,7 +11,7 @@ from wd_lightning.config.loading import ScenarioSource
 from wd_lightning.errors import UserError
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.env.single import WeatherAwareUAVEnv
-from wd_lightning.sim.env.views import info_of, observation_of
+from wd_lightning.sim.env.views import info_of, observation_of, velocities_in
 from wd_lightning.sim.flight import Flight
 
 
@@ -66,12 +66,7 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
         self.ended[chosen] = False
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict]:
-        actions, count = np.asarray(actions), len(self.world.airspace.moves)
-        if actions.shape != (self.num_envs,) or actions.dtype.kind not in "iu":
-            raise UserError(f"expected {self.num_envs} integer actions, not {actions.dtype} {actions.shape}")
-        if actions.min() < 0 or actions.max() >= count:
-            raise UserError(f"actions must be 0 to {count - 1}")
-        waiting = np.flatnonzero(self.ended)
+        actions, waiting = self._checked(actions), np.flatnonzero(self.ended)
         if waiting.size and (self.autoreset_mode != AutoresetMode.NEXT_STEP or not hasattr(self, "flight")):
             raise gym.error.ResetNeeded("an environment has no episode in progress: call reset()")
         reward, terminated, truncated = self.flight.advance(actions[:, None])
@@ -82,6 +77,16 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
         if waiting.size:
             self._restart(waiting)
         return observation_of(self.flight), reward, terminated, truncated, self._info() | final
+
+    def _checked(self, actions: Array) -> Array:
+        if self.world.scenario.flight.continuous:
+            return velocities_in(self.action_space, actions)
+        actions, count = np.asarray(actions), len(self.world.airspace.moves)
+        if actions.shape != (self.num_envs,) or actions.dtype.kind not in "iu":
+            raise UserError(f"expected {self.num_envs} integer actions, not {actions.dtype} {actions.shape}")
+        if actions.min() < 0 or actions.max() >= count:
+            raise UserError(f"actions must be 0 to {count - 1}")
+        return actions
 
     def _info(self, present: Array = True) -> dict[str, Any]:
         info = info_of(self.flight)

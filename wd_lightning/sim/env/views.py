@@ -1,10 +1,12 @@
 """A flight as Gymnasium shows it: a lone UAV without an axis for UAVs, and a fleet without NaN."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from wd_lightning.errors import UserError
 from wd_lightning.missing import AWAY, with_markers
 from wd_lightning.sim.allocation import servers
 from wd_lightning.sim.arrays import Array
@@ -23,13 +25,31 @@ def marked_space(world: World) -> spaces.Box:
     return spaces.Box(low, space.high)
 
 
+def action_space(world: World, *vehicles: int) -> spaces.Space:
+    """Of one UAV, or with a first axis for so many."""
+    if world.scenario.flight.continuous:
+        return spaces.Box(-1, 1, (*vehicles, world.steering.axes))
+    moves = len(world.airspace.moves)
+    return spaces.MultiDiscrete(np.full(vehicles, moves)) if vehicles else spaces.Discrete(moves)
+
+
+def velocities_in(space: spaces.Space, action: Any) -> Array:
+    """An action as floats in the shape of a Box. Any other is refused."""
+    with suppress(TypeError, ValueError):
+        if (velocities := np.array(action, float)).shape == space.shape:
+            return velocities
+    raise UserError(
+        f"action: scenario.flight.actions is continuous, so it should be velocities of shape {space.shape} "
+        f"(given: {action!r})"
+    )
+
+
 def spaces_of(world: World) -> tuple[spaces.Box, spaces.Space]:
     """Of the observations and of the actions."""
-    count, moves = world.formation.count, len(world.airspace.moves)
-    if count > 1:
-        return marked_space(world), spaces.MultiDiscrete([moves] * count)
+    if (count := world.formation.count) > 1:
+        return marked_space(world), action_space(world, count)
     space = observation_space(world.structure, world.crowd.count, world.crowd.least_cell)
-    return spaces.Box(space.low[0], space.high[0]), spaces.Discrete(moves)
+    return spaces.Box(space.low[0], space.high[0]), action_space(world)
 
 
 def observation_of(flight: Flight) -> Array:

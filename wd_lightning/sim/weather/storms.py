@@ -24,6 +24,8 @@ class Storms:
         offsets = np.arange(-self.radius, self.radius + 1)
         kernel = np.exp(-0.5 * (offsets / (weather.blur_cells or 1)) ** 2)
         self.kernel = kernel / kernel.sum()
+        self.on_cells = bool(self.radius or weather.speckle)
+        """Whether the field exists on whole cells only, as a blurred or a speckled one does."""
         self.reflected = np.pad(np.arange(self.grid), self.radius, mode="symmetric")
         self.taps = self.reflected[np.arange(self.grid) + self.radius + offsets[:, None]].astype(float)
 
@@ -71,8 +73,8 @@ class Storms:
             centre[high], velocity[high] = self.grid - 1, -np.abs(velocity[high])
 
     def intensity(self, state: Array, x: Array, y: Array) -> Array:
-        """W at (x, y), in cells. A blurred or speckled field exists on whole cells only."""
-        if (self.radius or self.settings.speckle) and x.dtype.kind == "f":
+        """W at (x, y), in cells. A field that is `on_cells` gives that of the nearest."""
+        if self.on_cells and x.dtype.kind == "f":
             x, y = (np.clip(np.rint(v), 0, self.grid - 1).astype(int) for v in (x, y))
         field = self._speckle(state[-1], x, y) if self.settings.speckle else 0.0
         for i in range(0, len(state) - 1, 2):
