@@ -146,7 +146,10 @@ class FlatEnv(gym.Wrapper):
             ) from error
         self.opened.add(self)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (self.task.observation_size,))
-        self.action_space = env.action_space if self.task.vehicles > 1 else gym.spaces.Discrete(self.task.actions)
+        if self.task.controls:
+            self.action_space = gym.spaces.Box(-1, 1, (*self.task.fleet_shape, self.task.action_size))
+        elif self.task.vehicles == 1:
+            self.action_space = gym.spaces.Discrete(self.task.actions)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         """Begin an episode, and return the observation as a vector, (observation_size,), and an empty info."""
@@ -168,8 +171,8 @@ class FlatEnv(gym.Wrapper):
         return any(other is not self and type(other.unwrapped) is type(self.unwrapped) for other in self.opened)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        """Step as Gymnasium does, with the observation as a vector. `action` is an index, or one for each vehicle."""
-        action = np.asarray(action) if self.task.vehicles > 1 else int(action)
+        """Step as Gymnasium does, with a flat observation. `action` is as `Actions` holds it, or a fleet's."""
+        action = np.asarray(action) if self.task.vehicles > 1 or self.task.controls else int(action)
         try:
             observation, reward, terminated, truncated, info = self.env.step(self.task.decode(action))
         except OLD_API_ERRORS as error:

@@ -9,6 +9,8 @@ import numpy as np
 from wd_lightning.errors import UserError
 
 MAX_MAP_CELLS = 8192**2
+COMPASS = ((0, 0), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
+"""The moves along x and y by which the default agent steers a Box: a hover, and then clockwise from north."""
 
 
 def _set(record: object, **values: object) -> None:
@@ -22,8 +24,8 @@ class Symmetry:
     """A map of the plane, about the middle of the vehicle's range, that leaves the task unchanged."""
 
     matrix: tuple[tuple[int, int], tuple[int, int]]
-    actions: tuple[int, ...]
-    """The action that each action becomes."""
+    actions: tuple[int, ...] = ()
+    """The action that each action becomes. Box actions need none."""
 
     def __post_init__(self) -> None:
         _set(self, matrix=tuple(tuple(map(int, row)) for row in self.matrix), actions=tuple(map(int, self.actions)))
@@ -56,7 +58,8 @@ class Structure:
     signal_inputs: int = 0
     """How many of the status values, from the first, can bear on a signal (the altitude, say)."""
     mask_size: int = 0
-    """The number of actions if the observation ends with a flag for each allowed one; otherwise 0."""
+    """The number of actions if the observation ends with a flag for each allowed one; otherwise 0. With a Box, the
+    flags are for the 9 moves of `COMPASS`, and then for a climb and a descent if it has a third control."""
     symmetries: tuple[Symmetry, ...] = ()
     vehicles: int = 1
     """If several, the observation has a row for each and the action a number for each. A user is served by the one that

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from wd_lightning.agent.layers import restrict, uniform
+from wd_lightning.agent.layers import normal, restrict, uniform
 from wd_lightning.agent.model_env import ModelEnv
 from wd_lightning.agent.models.dynamics import Dynamics, Shaping
 from wd_lightning.agent.q_learner import QLearner
@@ -12,6 +12,8 @@ from wd_lightning.config.agent import Imagination
 
 MAX_BRANCHES = 16
 """With more actions than this, a sample of them is imagined from each state."""
+BRANCHES = 1
+NOISE, FINEST_NOISE = 0.5, 0.1
 
 
 def imagine(
@@ -22,6 +24,12 @@ def imagine(
     count = len(features)
 
     def choose(_: State, number: int) -> Tensor:
+        action = q.actions_for(features, pick(number), q.online)
+        return _explored(action, model.task.controls, settings.random_actions, generator)
+
+    def pick(number: int) -> Tensor:
+        if model.actions == 1:
+            return features.new_zeros(count, BRANCHES if settings.all_actions else 1, dtype=torch.long)
         order = uniform(generator, features, count, model.actions)
         if number + 1 < settings.horizon or not settings.all_actions:
             explores = uniform(generator, features, count, 1) < settings.random_actions
@@ -33,16 +41,30 @@ def imagine(
 
     steps, trust = [], features.new_ones(count, 1)
     for state, action, outcome, alive in ModelEnv(model, start, generator).rollout(choose, settings.horizon):
+        branches = outcome.reward.shape
         trust = trust[:, :1] * outcome.trust if settings.gated else trust
-        weight = (alive * trust).expand(action.shape)
+        weight = (alive * trust).expand(branches)
         if allowed is not None:
-            weight = weight * allowed.gather(1, action)
+            choice = action[..., -model.actions :].argmax(-1) if model.task.controls else action
+            weight = weight * allowed.gather(1, choice)
         next_features, next_allowed = (
-            model.features(outcome.state).unflatten(0, action.shape),
+            model.features(outcome.state).unflatten(0, branches),
             model.allowed(outcome.state),
         )
-        next_allowed = None if next_allowed is None else next_allowed.unflatten(0, action.shape)
+        next_allowed = None if next_allowed is None else next_allowed.unflatten(0, branches)
         reward = model.shaped_reward(state, outcome, q.settings.gamma) if isinstance(model, Shaping) else outcome.reward
         steps.append(Transitions(features, action, reward, next_features, next_allowed, outcome.terminated, weight))
         features, allowed = next_features[:, 0], None if next_allowed is None else next_allowed[:, 0]
     return each(lambda *parts: torch.stack(parts, 1), *steps)
+
+
+def _explored(action: Tensor, controls: int, share: float, generator: torch.Generator) -> Tensor:
+    """Actions, (n, k, size), of which a share get random controls, and the rest noise of any size up to NOISE."""
+    if not controls:
+        return action
+    rows, shape = (*action.shape[:2], 1), (*action.shape[:2], controls)
+    deviation = NOISE * FINEST_NOISE ** uniform(generator, action, *rows)
+    noisy = action[..., :controls] + deviation * normal(generator, action, *shape)
+    random = 2 * uniform(generator, action, *shape) - 1
+    explored = torch.where(uniform(generator, action, *rows) < share, random, noisy.clamp(-1, 1))
+    return torch.cat([explored, action[..., controls:]], -1)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from wd_lightning.agent import runtime
 from wd_lightning.agent.imagination import MAX_BRANCHES
@@ -56,9 +57,10 @@ def lookahead(model: Dynamics, q: QLearner, state: State, first: Tensor, setting
     """For each first action, follow Q greedily in the model, then add γ^H · max Q."""
     gamma = q.settings.gamma
     total, discount, last = _returns(
-        model, gamma, state, first, settings, lambda now, _: q_values(model, q, now).argmax(-1, keepdim=True)
+        model, gamma, state, first, settings, lambda now, _: q.greedy(model.features(now), model.allowed(now))
     )
-    return (total + discount * (q_values(model, q, last).amax(-1) + potential_of(model, last, gamma))).view_as(first)
+    value = q_values(model, q, last).amax(-1) + potential_of(model, last, gamma)
+    return (total + discount * value).view(first.shape[:2])
 
 
 def shooting(model: Dynamics, q: QLearner, state: State, first: Tensor, settings: Planner) -> Tensor:
@@ -66,11 +68,14 @@ def shooting(model: Dynamics, q: QLearner, state: State, first: Tensor, settings
 
     The sample is the same at every decision, so that the policy is a function of its inputs.
     """
-    sample = np.random.default_rng(0).integers(model.actions, size=(settings.horizon, settings.sequences))
-    sequences = torch.tensor(sample, device=first.device).repeat(1, first.numel())[..., None]
-    copies = first[..., None].expand(-1, -1, settings.sequences).flatten(1)
+    generator, (decisions, branches), vector = np.random.default_rng(0), first.shape[:2], first.shape[2:]
+    sample = generator.integers(model.actions, size=(settings.horizon, settings.sequences))
+    if controls := model.task.controls:
+        sample = model.task.codec.vector(generator.uniform(-1, 1, (*sample.shape, controls)), sample)
+    sequences = torch.tensor(sample, device=first.device).tile(decisions * branches, *[1] * len(vector))[:, :, None]
+    copies = first[:, :, None].expand(-1, -1, settings.sequences, *vector).flatten(1, 2)
     total, _, _ = _returns(model, q.settings.gamma, state, copies, settings, lambda _, i: sequences[i + 1])
-    return total.view(*first.shape, -1).sum(-1)
+    return total.view(decisions, branches, -1).sum(-1)
 
 
 def value_iteration(model: Dynamics, q: QLearner, state: State, first: Tensor, settings: Planner) -> Tensor:
@@ -97,11 +102,24 @@ def plan(model: Dynamics, q: QLearner, state: State, settings: Planner, allowed:
         first = torch.arange(model.actions, device=q.unit.device).expand(
             state.observation.shape[0] * model.vehicles, -1
         )
-    scores = PLANNERS[settings.kind](model, q, state, first, settings)
+    actions = first
+    if model.task.controls:
+        actions, first = _around(q.actions_for(model.features(state), first), first, model.task.controls)
+    scores = PLANNERS[settings.kind](model, q, state, actions, settings)
     if allowed is not None:
         scores = restrict(scores, allowed.gather(-1, first))
         # Among constraints, actions often lead to one place (a climb at the ceiling is a hover). Rounding would
         # pick among them differently in each runtime, so scores within rounding of the best count as equal.
         best = scores.amax(-1, keepdim=True)
         scores = torch.minimum(scores, best - 2e-6 * best.abs())
-    return first.gather(-1, scores.argmax(-1, keepdim=True))[:, 0]
+    return actions[torch.arange(scores.shape[0], device=scores.device), scores.argmax(-1)]
+
+
+def _around(proposals: Tensor, choices: Tensor, controls: int) -> tuple[Tensor, Tensor]:
+    """The actor's proposals, (n, k, size), with fixed variations of each; and the choice that each of them makes."""
+    count = max(1, MAX_BRANCHES // choices.shape[1])
+    shifts = np.random.default_rng(0).standard_normal((count, controls)) * np.geomspace(0.02, 1, count)[:, None]
+    shifts[0] = 0
+    padded = F.pad(proposals.new_tensor(shifts), (0, proposals.shape[-1] - controls))
+    varied = (proposals[:, :, None] + padded).clamp(-1, 1).flatten(1, 2)
+    return varied, choices[:, :, None].expand(-1, -1, count).flatten(1)

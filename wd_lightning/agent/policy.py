@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from wd_lightning.agent.exploration import GREEDY, Explorer
-from wd_lightning.agent.layers import restrict
 from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.models.belief.radio_map import RadioMap
 from wd_lightning.agent.models.dynamics import Recurrent
@@ -41,9 +40,19 @@ class Policy:
             settings.planner.kind in ("lookahead", "shooting") or settings.imagination.all_actions
         ):
             raise UserError("a fleet takes planner.kind value_iteration or none, and not imagination.all_actions")
+        if settings.q.gamma == 1 and isinstance(self.model, BeliefModel) and not self._may_plan_to_the_end():
+            raise UserError(
+                "q.gamma 1: the default agent's Q corrects a plan over the next few steps, and needs a discount. It "
+                "plans to the end, with none, where a goal or users' values are declared. Or use --config general"
+            )
         self.fleet_shape, self.area_known = task.fleet_shape, False
         self.elsewhere: dict[Structure | None, Policy] = {}
         self.generator = np.random.default_rng(settings.seed)
+
+    def _may_plan_to_the_end(self) -> bool:
+        structure, planner = self.task.structure, self.settings.planner
+        whole = structure and (structure.goal or (structure.user_values and planner.flights))
+        return bool(whole) and planner.kind == "value_iteration"
 
     def modules(self) -> nn.ModuleDict:
         """Both learners, under the names that they have in a checkpoint."""
@@ -135,7 +144,7 @@ class Policy:
         model, planner = self.model, self.settings.planner
         allowed = model.allowed(state) if allowed is None else allowed
         if not planned:
-            return restrict(self.q_learner.acting(model.features(state)), allowed).argmax(-1), state
+            return self.q_learner.greedy(model.features(state), allowed)[:, 0], state
         if self.routed:
             assert isinstance(model, BeliefModel) and allowed is not None
             return model.route(state, allowed, learning), state
@@ -160,6 +169,10 @@ class Policy:
         to a goal also surveys.
         """
         state, actions = self.observe(observations, memory), np.array(forced)
+        if self.task.controls:  # a choice that is forced still needs its controls
+            forbidden = (actions[:, None] != GREEDY) & (actions[:, None] != np.arange(self.task.actions))
+            allowed = torch.from_numpy(self.task.allowed(observations) & ~forbidden).to(memory.device)
+            return self.decide(state, self.plans, allowed).cpu().numpy(), state
         if learning and self.routed and isinstance(self.model, BeliefModel):
             harmless = self.model.harmless(state).cpu().numpy()
             actions = np.where(harmless[np.arange(len(harmless)), actions], actions, GREEDY)
@@ -222,14 +235,14 @@ class Policy:
                 raise UserError(f"state has shape {np.shape(state)}; these observations need {needed}")
             if episode_start is not None:
                 memory[np.broadcast_to(episode_start, len(memory)).astype(bool)] = 0
-        forced = [GREEDY]
-        if not deterministic:
-            forced = Explorer(policy.task, len(memory), 1, self.generator).draw(
-                observations, self.settings.exploration.floor
-            )
-        actions, known = policy.act(observations, memory, forced)
-        actions = self.task.decode(actions)
-        return actions if batched else actions[0], policy.model.remember(known).cpu().numpy()
+        if deterministic:
+            actions, known = policy.act(observations, memory)
+        else:
+            exploration = self.settings.exploration.model_copy(update={"hold_steps": 1})
+            explorer = Explorer(policy.task, len(memory), exploration, self.generator)
+            actions, known = policy.act(observations, memory, explorer.draw(observations, exploration.floor))
+            actions = explorer.vary(actions)
+        return self.task.decode(actions if batched else actions[0]), policy.model.remember(known).cpu().numpy()
 
     def fitted_to(self, observation: Any, action_masks: Any = None) -> tuple["Policy", np.ndarray, bool]:
         """The policy for raw observations' area and fleet; those as a flat batch; and whether they came as one."""

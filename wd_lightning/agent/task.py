@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from math import prod
 from operator import attrgetter
 from typing import Any
 
@@ -11,8 +10,10 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 from pydantic import TypeAdapter
 
+from wd_lightning.agent.actions import Actions
 from wd_lightning.agent.declarations import check_first_observation, declared_structure, reset
 from wd_lightning.agent.spaces import MAX_OBSERVATION, describe_space, rebuild_space
 from wd_lightning.errors import UserError
@@ -21,13 +22,16 @@ from wd_lightning.structure import Structure
 
 LARGEST_DECLARED = 1e15
 """Of a position or a signal. Its square must fit in float32."""
-MAX_ACTIONS = 4096
 MAX_JOINT_ACTIONS = 64
+OPTIONAL = ("moves", "stations", "steering")
+"""A description leaves these out where they are empty."""
+COMPASS_MASKS = (9, 11)
+"""With a Box, a mask has a flag for a hover and for each of eight headings, and perhaps for a climb and a descent."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """The agent sees observations flattened by Gymnasium, and actions numbered from 0."""
+    """The agent sees observations flattened by Gymnasium, and actions as `Actions` holds them."""
 
     observation_space: spaces.Space
     action_space: Any
@@ -38,20 +42,13 @@ class Task:
     """What each action does to the vehicle, where logs have no actions to learn that from."""
     stations: int = 0
     """How many users have stood in one place in all the logs, and so get a map of their own."""
+    steering: tuple[tuple[float, ...], ...] = ()
+    """The controls that make each move, where the agent steers a vehicle with a Box by choosing among moves."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-            advice = (
-                "; continuous actions must be discretised first" if isinstance(self.action_space, spaces.Box) else ""
-            )
-            raise UserError(
-                f"the action space is {self.action_space}, but Q-learning takes a maximum over actions and needs "
-                f"Discrete, MultiDiscrete or MultiBinary ones{advice}"
-            )
+        self.codec  # noqa: B018 (it refuses actions that cannot be taken)
         if self.structure:
             self._require_fitting(self.structure)
-        if self.actions > MAX_ACTIONS:
-            raise UserError(f"{self.action_space} has {self.actions:,} actions; the limit is {MAX_ACTIONS:,}")
         if self.structure and self.row_size > MAX_OBSERVATION:
             room = MAX_OBSERVATION - len(self.structure.low) - self.structure.mask_size
             most = room // (3 + self.structure.user_values)
@@ -66,6 +63,7 @@ class Task:
             )
 
     def _require_fitting(self, structure: Structure) -> None:
+        masks = COMPASS_MASKS if self.controls else (self.actions,)
         faults = {
             "low and high must be equally long, with x and y first, and each low below its high": not (
                 2 <= len(structure.low) == len(structure.high) and np.less(structure.low, structure.high).all()
@@ -73,20 +71,20 @@ class Task:
             f"signal_inputs is over the {structure.status_size} status values": (
                 structure.signal_inputs > structure.status_size
             ),
-            f"mask_size must be 0 or the number of actions, {self.actions}": structure.mask_size
-            not in (0, self.actions),
+            f"mask_size must be 0 or the number of {'compass moves' if self.controls else 'actions'}, {masks[0]}": (
+                structure.mask_size not in (0, *masks)
+            ),
             f"{self.vehicles} vehicles need a row of the observation each, and as many like actions": self.vehicles > 1
             and not (
                 (self.observation_space.shape or ())[:-1] == (self.vehicles,)
-                and self.action_space == spaces.MultiDiscrete([self.actions] * self.vehicles)
+                and self.action_space == self._fleet_actions(self.vehicles)
             ),
             f"an observation's {self.row_size} values are not the vehicle's {len(structure.low)}, "
             f"{3 + structure.user_values} for each user and {structure.mask_size} for the mask": not structure.users(
                 self.row_size
             ),
-            "each symmetry must list what every action becomes": any(
-                sorted(symmetry.actions) != list(range(self.actions)) for symmetry in structure.symmetries
-            ),
+            "each symmetry must list what every action becomes": not self.controls
+            and any(sorted(symmetry.actions) != list(range(self.actions)) for symmetry in structure.symmetries),
         }
         if fault := next(filter(faults.get, faults), None):
             raise UserError(f"the environment's structure does not fit it: {fault}")
@@ -96,12 +94,13 @@ class Task:
         """An environment's task. One that the agent cannot take is refused, with the reason."""
         describe_space(env.observation_space)
         structure, actions = declared_structure(env), env.action_space
-        cls(env.observation_space, actions, structure)  # refuses what cannot be used, before any reset
+        bare = cls(env.observation_space, actions, structure)  # refuses what cannot be used, before any reset
         observation, info = reset(env, 0)
         if structure:
             check_first_observation(structure, np.reshape(observation, (structure.vehicles, -1))[0])
-        unmasked = isinstance(actions, spaces.Discrete) and not (structure and structure.mask_size)
-        info_mask = unmasked and np.shape(info.get("action_mask", ())) == (spaces.flatdim(actions),)
+        discrete = [type(part.space) for part in bare.codec.parts if not part.continuous] == [spaces.Discrete]
+        maskable = discrete and not (structure and (structure.mask_size or structure.vehicles > 1 or bare.controls))
+        info_mask = maskable and np.shape(info.get("action_mask", ())) == (bare.actions,)
         if structure and info_mask:
             structure = replace(structure, mask_size=len(info["action_mask"]))
         return cls(env.observation_space, actions, structure, info_mask)
@@ -131,21 +130,37 @@ class Task:
         return observations.reshape(-1, observations.shape[-1] // self.vehicles)
 
     @cached_property
-    def actions(self) -> int:
-        """Of one vehicle."""
-        return self._choices[0] if self.vehicles > 1 else prod(self._choices)
+    def codec(self) -> Actions:
+        """One vehicle's actions. Those of a fleet's others are checked to be alike."""
+        space = self.action_space
+        if self.vehicles > 1 and isinstance(space, spaces.MultiDiscrete):
+            space = spaces.Discrete(int(space.nvec.flat[0]))
+        elif self.vehicles > 1 and isinstance(space, spaces.Box) and len(space.shape) == 2:
+            space = spaces.Box(space.low[0], space.high[0], dtype=space.dtype)
+        return Actions(space)
+
+    def _fleet_actions(self, count: int) -> spaces.Space:
+        """The action space of so many vehicles."""
+        return batch_space(self.codec.space, count)
 
     @cached_property
-    def _choices(self) -> list[int]:
-        """How many there are in each dimension of an action."""
-        space = self.action_space
-        if isinstance(space, spaces.MultiBinary):
-            return [2] * prod(space.shape)
-        return [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.ravel().tolist()
+    def actions(self) -> int:
+        """How many discrete choices one vehicle's agent has. It is 1 where it only sets controls."""
+        return len(self.steering) or self.codec.choices
+
+    @cached_property
+    def controls(self) -> int:
+        """How many continuous values the agent sets, each from −1 to 1."""
+        return 0 if self.steering else self.codec.controls
+
+    @property
+    def action_size(self) -> int:
+        """The length of an action's vector: its controls, and a flag for each of several choices. 0 for a number."""
+        return 0 if self.steering else self.codec.size
 
     def mask_columns(self, observation_size: int) -> slice | None:
-        """Where a flat observation says which actions are allowed, if it does."""
-        if self.structure and self.structure.mask_size:
+        """Where a flat observation says which of the agent's choices are allowed, if it does."""
+        if self.structure and self.structure.mask_size and not self.controls:
             return self.structure.columns_of(observation_size).allowed
         return slice(-self.actions, None) if self.info_mask else None
 
@@ -163,9 +178,9 @@ class Task:
 
         There are too many such actions to try each, so the networks learn about their parts.
         """
-        if self.actions <= MAX_JOINT_ACTIONS or isinstance(self.action_space, spaces.Discrete) or self.vehicles > 1:
+        if self.actions <= MAX_JOINT_ACTIONS or isinstance(self.codec.space, spaces.Discrete):
             return None
-        sizes = self._choices
+        sizes = self.codec.sizes
         digits = np.unravel_index(np.arange(self.actions), sizes)
         return np.hstack([np.eye(size, dtype=np.float32)[digit] for size, digit in zip(sizes, digits, strict=True)])
 
@@ -225,52 +240,51 @@ class Task:
         if count == self.vehicles:
             return self
         assert self.structure
-        observed, acted = (
-            spaces.Box(-np.inf, np.inf, (count, self.row_size)),
-            spaces.MultiDiscrete([self.actions] * count),
-        )
-        return Task(observed, acted, replace(self.structure, vehicles=count))
+        observed = spaces.Box(-np.inf, np.inf, (count, self.row_size))
+        structure = replace(self.structure, vehicles=count)
+        return Task(observed, self._fleet_actions(count), structure, steering=self.steering)
+
+    def steer(self, action: Any) -> Any:
+        """The agent's actions as `codec` holds them. With a `steering`, a move's number becomes its controls."""
+        return np.array(self.steering, np.float32)[action] if self.steering else action
 
     def decode(self, action: Any) -> Any:
-        """The environment's own form of an action's number, or of an array of them."""
-        space = self.action_space
-        if self.vehicles > 1:
-            return action
-        if isinstance(space, spaces.Discrete):
-            return action + int(space.start)
-        digits = np.stack(np.unravel_index(action, self._choices), axis=-1)
-        return (digits.reshape(np.shape(action) + space.shape) + getattr(space, "start", 0)).astype(space.dtype)
+        """The environment's own form of an action of the agent's, or of an array of them."""
+        return self.codec.decode(self.steer(action))
 
     def encode(self, action: Any) -> np.ndarray | None:
-        """The number of an action in the environment's own form, or a fleet's numbers. None if it is no action."""
-        values, sizes = np.ravel(action), self._choices
-        if values.dtype.kind not in "iubf" or len(values) != len(sizes):
+        """An action in the environment's own form as `codec` holds it, or a fleet's. None if it is no action."""
+        if self.vehicles == 1:
+            return self.codec.encode(action)
+        if np.size(action) != np.prod(self.action_space.shape):
             return None
-        digits = values - np.ravel(getattr(self.action_space, "start", 0))
-        if not ((digits >= 0) & (digits < sizes) & (digits == np.floor(digits))).all():
-            return None
-        return (
-            digits.astype(int)
-            if self.vehicles > 1
-            else np.array(np.ravel_multi_index(tuple(digits.astype(int)), sizes))
-        )
+        each = [self.codec.encode(own) for own in np.reshape(action, self.action_space.shape)]
+        return None if any(own is None for own in each) else np.array(each)
 
     def describe(self) -> dict[str, Any]:
         """As primitives, for a checkpoint."""
         return {
             "observation_space": describe_space(self.observation_space),
-            "action_space": describe_space(self.action_space),
+            "action_space": describe_space(self.action_space, bounds=True),
             "structure": self.structure and _described(self.structure),
             "info_mask": self.info_mask,
-        } | ({"moves": self.moves, "stations": self.stations} if self.moves else {})
+        } | {name: value for name in OPTIONAL if (value := getattr(self, name))}
 
     @classmethod
     def rebuild(cls, description: Mapping[str, Any]) -> "Task":
         """The inverse of `describe`."""
         structure: Structure | None = TypeAdapter(Structure | None).validate_python(description["structure"])
         observed, acted = (rebuild_space(description[key]) for key in ("observation_space", "action_space"))
-        logged = {name: description[name] for name in ("moves", "stations") if name in description}
-        return cls(observed, acted, structure, bool(description["info_mask"]), **logged)
+        optional = {name: description[name] for name in OPTIONAL if name in description}
+        return cls(observed, acted, structure, bool(description["info_mask"]), **optional)
+
+    def require_like_actions(self, other: "Task") -> None:
+        """Refuse an environment, `other`, whose vehicles take other actions."""
+        if describe_space(self.codec.space, bounds=True) != describe_space(other.codec.space, bounds=True):
+            message = f"the checkpoint's action space is {self.action_space}; the environment's is {other.action_space}"
+            if self.structure and other.structure and bool(self.codec.controls) == bool(other.codec.controls):
+                message += ". Altitude levels add two actions, and need a run of their own"
+            raise UserError(message)
 
     def require_like(
         self, other: "Task", any_users: bool = False, any_user_values: bool = False, any_town: bool = False
@@ -281,11 +295,7 @@ class Task:
                 f"the checkpoint flies {'a fleet' if self.vehicles > 1 else 'one vehicle'}, and cannot fly "
                 f"{other.vehicles}; train anew with that scenario.fleet.count, as the preset fleet does"
             )
-        if describe_space(self.with_vehicles(other.vehicles).action_space) != describe_space(other.action_space):
-            message = f"the checkpoint's action space is {self.action_space}; the environment's is {other.action_space}"
-            if self.structure and other.structure:
-                message += ". Altitude levels add two actions, and need a run of their own"
-            raise UserError(message)
+        self.require_like_actions(other)
         if self.info_mask and not other.info_mask:
             raise UserError("the checkpoint was trained with info['action_mask'], which the environment does not give")
         if any_users and self.structure and other.structure:

@@ -25,7 +25,7 @@ class Q(Section):
     duelling: bool = setting(True, "predict a state's value and each action's advantage apart")
     layer_norm: bool = setting(False, "normalise the hidden layers")
     double: bool = setting(False, "pick the next action with the acting network, and value it with the target")
-    gamma: Fraction = setting(0.85, "discount", lt=1)
+    gamma: Fraction = setting(0.85, "discount; 1 is for tasks whose episodes terminate")
     trace: Fraction = setting(0.4, "λ: how far a target looks along the steps that followed")
     learning_rate: Positive = setting(1e-3, "Adam's rate", le=1)
     clip_norm: Positive = setting(1.0, "largest gradient norm")
@@ -86,6 +86,11 @@ class ModelSettings(Section):
         return self
 
     @property
+    def flies_moves(self) -> bool:
+        """Whether the model needs a structure, and steers a Box by choosing among moves."""
+        return self.kind in ("belief", "structured")
+
+    @property
     def keeps_map(self) -> bool:
         """Whether the model maps the gains, which value iteration, fleets, logs and missing gains all need."""
         return self.kind == "belief"
@@ -123,3 +128,4 @@ class Exploration(Section):
     unit: Unit = setting("episodes", "what ε decays with")
     floor: Fraction = setting(0.3, "last ε")
     hold_steps: Count = setting(12, "the longest that a random action is held", le=10_000)
+    noise: Fraction = setting(0.3, "Box actions: the greatest deviation of the noise on a control, in half its range")

@@ -122,6 +122,8 @@ class Settings(Section):
             raise ValueError("episodes and steps are both null: the run would never end")
         if self.model.kind == "none" and (self.uses_model or self.uses_trust):
             raise ValueError("model.kind none needs imagination.share 0, planner.kind none and q.untrusted_pace 1")
+        if self.q.gamma == 1 and self.uav and not (self.scenario.flight.timed or self.scenario.connected):
+            raise ValueError("q.gamma 1 is for tasks that end, and this scenario's flights are only cut off in time")
         if self.scenario.fleet.count > 1 and (not self.model.keeps_map or self.logs.files):
             raise ValueError("scenario.fleet.count: a fleet needs model.kind belief, and cannot learn from logs")
         if self.logs.files and (not self.model.keeps_map or self.env != Env()):

@@ -17,6 +17,7 @@ from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, epi
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.evaluation.agent import Agent
 from wd_lightning.evaluation.conditions import evaluation_settings, warn_of_unsensed_changes
+from wd_lightning.evaluation.either_actions import with_actions_of
 from wd_lightning.evaluation.evaluate import task_for
 from wd_lightning.evaluation.gym_batch import ENVS_AT_ONCE, GymBatch
 from wd_lightning.evaluation.progress import Tick, progress_bar
@@ -26,6 +27,8 @@ from wd_lightning.inputs import input_files
 from wd_lightning.outputs import check_outputs, write_outputs
 
 REQUIRED_AGREEMENT = 0.999
+CONTROL_TOLERANCE = 1e-3
+"""Two values of a Box agree if they differ by less than this share of its range."""
 SAMPLE_STEPS = 10_000
 RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 """The names of ONNX's operators that draw random numbers begin with these."""
@@ -41,8 +44,12 @@ class OnnxCheck:
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         actions = self.agent(observations)
-        exported, self.state = self.session.run(None, {"observation": observations, "state": self.state})
-        self.same.append((exported == self.task.decode(actions)).reshape(len(actions), -1).all(axis=1))
+        *exported, self.state = self.session.run(None, {"observation": observations, "state": self.state})
+        same, codec = np.ones(len(actions), bool), self.task.codec
+        for part, theirs, ours in zip(codec.parts, exported, codec.decode_parts(actions), strict=True):
+            slack = CONTROL_TOLERANCE * (part.space.high - part.space.low) if part.continuous else 0
+            same &= (np.abs(theirs - ours) <= slack).reshape(len(actions), -1).all(axis=1)
+        self.same.append(same)
         return actions
 
 
@@ -96,7 +103,7 @@ def export(
     warn_of_unsensed_changes(saved.settings, settings)
     if settings.trainer.accelerator not in ("cpu", "auto"):
         warnings.warn("trainer.accelerator has no effect on export, which runs on the CPU", stacklevel=2)
-    make_env, policy = env_factory(settings, env, saved.task), saved.policy(settings)
+    make_env, policy = env_factory(settings, env, saved.task), with_actions_of(settings, saved.policy(settings))
     task = task_for(policy, make_env)
     policy = policy.in_area_of(task)
     with computing(settings.trainer.threads):

@@ -33,7 +33,7 @@ class Agent:
 
     @torch.inference_mode()
     def __call__(self, observations: np.ndarray) -> np.ndarray:
-        """Return each episode's action, given its observation."""
+        """Return each episode's action as `Actions` holds it, given its observation."""
         model = self.policy.model
         self.first_episode.append(observations[0].copy())
         actions, state = self.policy.act(observations, self.memory)
@@ -43,11 +43,12 @@ class Agent:
                 self.open_loop = ModelEnv(model, state)
             self.one_step_rewards.append(self._predicted_reward(ModelEnv(model, state), actions))
             self.open_loop_rewards.append(self._predicted_reward(self.open_loop, actions))
-        return actions
+        return self.policy.task.steer(actions)
 
     def _predicted_reward(self, imagined: ModelEnv, actions: np.ndarray) -> np.ndarray:
         """(episodes,): take the real actions in the model, and return the reward that it gives them."""
-        reward = imagined.step(torch.from_numpy(actions).to(self.memory.device).view(-1, 1)).outcome.reward
+        vector = actions.shape[-1:] if self.policy.task.controls else ()
+        reward = imagined.step(torch.from_numpy(actions).to(self.memory.device).view(-1, 1, *vector)).outcome.reward
         # The model has a row for each vehicle of each episode, and a fleet's rows all hold the team's reward.
         return reward.reshape(-1, self.policy.task.vehicles)[:, 0].cpu().numpy()
 

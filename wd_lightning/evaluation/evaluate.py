@@ -25,6 +25,7 @@ from wd_lightning.evaluation.conditions import (
     warn_of_poor_forecasts,
     warn_of_unsensed_changes,
 )
+from wd_lightning.evaluation.either_actions import with_actions_of
 from wd_lightning.evaluation.external import PATIENCE_S, External
 from wd_lightning.evaluation.policy_names import Policies, kind_of, named
 from wd_lightning.evaluation.results import Results
@@ -185,6 +186,7 @@ class Evaluation:
             warnings.warn(
                 "a loaded policy is scored in the default world; for its own, give its checkpoint", stacklevel=1
             )
+        policy = with_actions_of(self.settings, policy)
         policy = policy.in_area_of(task_for(policy, self.make_env))
         if trained.uav and self.settings.uav:
             warn_of_unsensed_changes(trained, self.settings)

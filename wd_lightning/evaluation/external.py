@@ -126,8 +126,9 @@ class External:
         if action is None:
             raise Failure(f"its action {answer[0]!r:.60} is not in {self.env.env.action_space}")
         self.state, self.started, self.decisions = answer[1], True, self.decisions + 1
-        if mask is not None and np.size(mask) == np.size(action) * self.env.task.actions:
-            self.forbidden += not np.reshape(mask, (np.size(action), -1))[np.arange(np.size(action)), action].all()
+        choice = self.env.task.codec.choice_in(action).ravel()
+        if mask is not None and np.size(mask) == len(choice) * self.env.task.actions:
+            self.forbidden += not np.reshape(mask, (len(choice), -1))[np.arange(len(choice)), choice].all()
         return action[None]
 
     def _progress(self) -> tuple[int, int] | None:

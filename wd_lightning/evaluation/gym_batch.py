@@ -38,6 +38,7 @@ def at_random(env: FlatEnv, generator: np.random.Generator) -> Controller:
 
     def choose(observations: np.ndarray) -> np.ndarray:
         allowed = env.task.allowed(observations)
-        return (generator.random(allowed.shape) + allowed).argmax(-1)
+        choice, controls = (generator.random(allowed.shape) + allowed).argmax(-1), env.task.controls
+        return env.task.codec.vector(generator.uniform(-1, 1, (len(choice), controls)), choice) if controls else choice
 
     return Observing(choose)

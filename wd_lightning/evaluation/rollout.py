@@ -25,8 +25,9 @@ class Batch(Protocol):
 
 
 Controller = Callable[[Any], np.ndarray]
-"""From a batch to its actions, (episodes, vehicles). One vehicle's may be (episodes,). A baseline reads the true state
-of a `Flight`, and any other policy only the observations."""
+"""From a batch to its actions, (episodes, vehicles). One vehicle's may be (episodes,). Actions with controls are
+floats, and have a last axis for their values. A baseline reads the true state of a `Flight`, and any other policy only
+the observations."""
 
 
 class Record(NamedTuple):
@@ -35,7 +36,7 @@ class Record(NamedTuple):
     live: np.ndarray
     """(steps, episodes)"""
     action: np.ndarray
-    """(steps, episodes, vehicles)"""
+    """(steps, episodes, vehicles), with a last axis for the values of actions that have controls."""
     reward: np.ndarray
     """(steps, episodes)"""
     measures: dict[str, np.ndarray]
@@ -87,7 +88,8 @@ def rollout(
     while batch.live.any() and len(lives) < max_steps:
         live = batch.live.copy()
         lives.append(live)
-        actions.append(np.reshape(controller(batch), (len(live), -1)))
+        chosen = np.asarray(controller(batch))
+        actions.append(chosen.reshape(len(live), -1, *chosen.shape[-1:] if chosen.dtype.kind == "f" else ()))
         rewards.append(batch.advance(actions[-1]).reward)
         measured.append(measure(batch, live) if measure else {})
         if on_step:

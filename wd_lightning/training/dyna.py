@@ -1,5 +1,6 @@
 """The Dyna loop: act, store, fit the model, imagine, fit Q."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from wd_lightning import checkpoint
 from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.misfit import HeldOutRewards
 from wd_lightning.agent.policy import Policy
+from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
@@ -30,24 +32,26 @@ CLEARING_STEPS = 200
 class Dyna(LightningModule):
     """Coordinates the Q-learner and the world model. DQN and both dreamers are settings of this one loop."""
 
-    def __init__(self, settings: Settings, make_env: Factory) -> None:
+    def __init__(self, settings: Settings, make_env: Factory, trained: Task | None = None) -> None:
+        """`trained` is the task of the checkpoint that the run starts from, if any."""
         super().__init__()
         self.automatic_optimization = False
         self.settings, self.scales_gradients = settings, settings.trainer.precision == "16-mixed"
-        self.actor: EpisodeSource = Playback(settings) if settings.logs.files else Actor(settings, make_env)
+        self.actor: EpisodeSource = Playback(settings) if settings.logs.files else Actor(settings, make_env, trained)
         self.policy = Policy(self.actor.task, settings)
         self.q_learner, self.world_model = self.policy.q_learner, self.policy.world_model
         self.generator = torch.Generator().manual_seed(stream_seed(settings.seed, Stream.LEARNING))
+        task = self.actor.task
         self.replay = Replay(
-            settings.replay.capacity, self.actor.task.observation_size, settings.env.count, self.generator
+            settings.replay.capacity, task.observation_size, settings.env.count, self.generator, task.action_size
         )
         self.trains_model = self.world_model.trainable
         self.meters, self.digests = Meters(), settings.digests()
         self.held_out = HeldOutRewards()
         batches = EpisodeBatches if self.world_model.recurrent else Batches
         self.batches = batches(self.policy, self.replay, self.generator, self.meters)
-        self.learned = Clock(0, 0, 0)
-        """How far the updates have caught up with the real experience."""
+        self.learned = Clock(self.actor.steps, self.actor.episodes, 0)
+        """How far the updates have caught up with the real experience. A probe of the controls earns none."""
 
     def training_step(self, *_: Any) -> None:
         """One round. A budget that ends inside one leaves its updates to the resume, so that it is exact."""
@@ -132,6 +136,15 @@ class Dyna(LightningModule):
         listed = optimizers if isinstance(optimizers, list) else [optimizers]
         norms = self.settings.q.clip_norm, self.settings.model.clip_norm
         self.descents = dict(zip(("q", "world_model"), map(Descent, listed, norms), strict=False))
+
+    def on_train_end(self) -> None:
+        never_ended = self.actor.episodes and self.q_learner.outcome_scale.count and not self.q_learner.ending_share
+        if self.settings.q.gamma == 1 and self.policy.uses_q and never_ended:
+            warnings.warn(
+                "q.gamma 1 is for tasks that end, and no episode has terminated, so Q grows without bound. A time "
+                "limit that truncates does not end a task: use a discount under 1, or observe the time and terminate",
+                stacklevel=1,
+            )
 
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
         actor = self.actor

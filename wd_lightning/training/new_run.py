@@ -1,8 +1,10 @@
 """The settings of a new run. Which agent it gets follows from its environment, unless the user says."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
+from wd_lightning.agent.steering import obstacle_to_steering
 from wd_lightning.agent.task import Task
 from wd_lightning.config.loading import load_settings
 from wd_lightning.config.run import Env, Settings
@@ -42,5 +44,12 @@ def _kind_for_environment(section: dict, env: Factory | None) -> str | None:
     with suppress(UserError):  # a wrong setting or space is reported, in its turn, when the run meets it
         if not (named := validate(Env, section)).uav:
             with closing(own_env_factory(named, env)()) as probe:
-                return "belief" if Task.of(probe).structure else None
+                task = Task.of(probe)
+            if task.structure and task.controls and task.vehicles == 1 and (obstacle := obstacle_to_steering(task)):
+                warnings.warn(
+                    f"the general agent is used, which ignores the structure, since {obstacle}",
+                    stacklevel=1,
+                )
+            elif task.structure:
+                return "belief"
     return None

@@ -28,8 +28,12 @@ FIELDS = {
 class Replay:
     """Rows are in the order flown, one for each environment in turn, so a row's past is `stride` rows back."""
 
-    def __init__(self, capacity: int, observation_size: int, stride: int, generator: torch.Generator) -> None:
-        self.bytes = capacity * (8 * observation_size + 32)
+    def __init__(
+        self, capacity: int, observation_size: int, stride: int, generator: torch.Generator, action_size: int = 0
+    ) -> None:
+        """`action_size` is the length of an action's vector, or 0 where actions are numbers."""
+        self.bytes = capacity * (8 * observation_size + 4 * action_size + 32)
+        self.fields = FIELDS | ({"action": np.float32} if action_size else {})
         self.capacity, self.stride, self.generator = capacity, stride, generator
         self.buffer = ReplayBuffer(storage=LazyTensorStorage(capacity, device="cpu"), generator=generator)
         self.slices = ReplayBuffer(storage=self.buffer.storage, generator=generator)
@@ -45,7 +49,7 @@ class Replay:
     def extend(self, steps: Sequence[RealStep]) -> None:
         if not steps:
             return
-        columns = zip(FIELDS.items(), zip(*steps, strict=True), strict=False)
+        columns = zip(self.fields.items(), zip(*steps, strict=True), strict=False)
         rows = {name: torch.from_numpy(np.array(values, dtype)) for (name, dtype), values in columns}
         self._store(TensorDict(rows, [len(steps)]))
         self.written += len(steps)

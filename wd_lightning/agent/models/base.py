@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,7 +17,8 @@ class Steps(NamedTuple):
     observation: Tensor
     """(n, observation_size), flattened as Gymnasium does."""
     action: Tensor
-    """(n,): numbers from 0 to `actions` − 1."""
+    """(n,): numbers from 0 to `actions` − 1. With a Box, (n, code_size): its values, each scaled to run from −1 to 1,
+    and then a flag for each discrete choice, if there are any."""
     reward: Tensor
     """(n,)"""
     next_observation: Tensor
@@ -45,7 +47,8 @@ class Model(nn.Module):
 
     Attributes:
         observation_size: the number of values in a flat observation.
-        actions: the number of actions.
+        actions: the number of actions, or with a Box that of the discrete choices beside it.
+        code_size: the number of values that `action_code` gives for an action.
         settings: the run's `model` settings, such as `hidden`.
         task: the environment's spaces, and the structure that it declares.
         observation_scale, change_scale, reward_scale: running statistics of the real observations, of their change
@@ -54,22 +57,30 @@ class Model(nn.Module):
 
     judged_on: Literal["observations", "rewards"] = "observations"
     """Which of its forecasts earn it trust."""
+    codes: Tensor
 
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__()
         self.task, self.settings = task, settings
         self.observation_size, self.actions = task.observation_size, task.actions
+        codes = torch.eye(task.actions) if task.action_parts is None else torch.tensor(task.action_parts)
+        self.register_buffer("codes", codes, persistent=False)
+        self.code_size = task.action_size or codes.shape[1]
         self.reward_scale = RunningScale(1)
         self.observation_scale = RunningScale(task.observation_size)
         self.change_scale = RunningScale(task.observation_size)
 
     def predict(self, observation: Tensor, action: Tensor) -> Prediction | tuple[Tensor, ...]:
-        """What follows when the actions, (n,), are taken at the observations, (n, observation_size)."""
+        """What follows when actions, as `Steps` has them, are taken at the observations, (n, observation_size)."""
         raise NotImplementedError("a model must write predict(observation, action)")
 
     def loss(self, steps: Steps) -> Tensor:
         """The number to be minimised on a batch of real steps."""
         raise NotImplementedError("a model must write loss(steps)")
+
+    def action_code(self, action: Tensor) -> Tensor:
+        """(n, code_size): actions as a network should take them. A number becomes flags, and a vector stays."""
+        return action if self.task.controls else self.codes[action]
 
     def features(self, observation: Tensor) -> Tensor:
         """(n, observation_size): observations as a network should take them, standardised and bounded. Q takes them."""

@@ -18,21 +18,16 @@ class EnsembleModel(Model):
     Their mean is the prediction, and where they disagree it is not trusted.
     """
 
-    codes: Tensor
-    """(actions, values): each action as the networks take it."""
-
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__(task, settings)
         size, members = self.observation_size, settings.members
-        codes = torch.eye(task.actions) if task.action_parts is None else torch.tensor(task.action_parts)
-        self.register_buffer("codes", codes, persistent=False)
-        shapes = list(pairwise([size + codes.shape[1], settings.hidden, settings.hidden, size + 2]))
+        shapes = list(pairwise([size + self.code_size, settings.hidden, settings.hidden, size + 2]))
         self.weights = nn.ParameterList(torch.randn(members, i, o) / i**0.5 for i, o in shapes)
         self.biases = nn.ParameterList(torch.zeros(members, 1, o) for _, o in shapes)
 
     def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """Each member's scaled change and reward, (members, n, observation + 1), and logit of an end, (members, n)."""
-        hidden = torch.cat([self.features(observation), self.codes[action]], -1)
+        hidden = torch.cat([self.features(observation), self.action_code(action)], -1)
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             hidden = (F.silu(hidden) if layer else hidden) @ weight + bias
         outputs = hidden.float()

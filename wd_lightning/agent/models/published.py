@@ -17,13 +17,14 @@ class PublishedModel(Model):
     def __init__(self, task: Task, settings: ModelSettings) -> None:
         super().__init__(task, settings)
         size, code, wide = task.observation_size, settings.latent, settings.hidden
+        actions = task.action_size or task.actions
 
         def layer(inputs: int, outputs: int) -> list[nn.Module]:
             return [nn.Linear(inputs, outputs), nn.ReLU(inplace=True)]
 
         self.encoder = nn.Sequential(*layer(size, code), nn.LayerNorm(code), *layer(code, code))
         self.state_head = nn.Sequential(
-            *layer(code + task.actions, wide),
+            *layer(code + actions, wide),
             nn.LayerNorm(wide),
             *layer(wide, wide),
             nn.LayerNorm(wide),
@@ -31,13 +32,14 @@ class PublishedModel(Model):
         )
         narrow = (wide + 1) // 2
         self.reward_head = nn.Sequential(
-            *layer(code + task.actions, wide), nn.LayerNorm(wide), *layer(wide, narrow), nn.Linear(narrow, 1)
+            *layer(code + actions, wide), nn.LayerNorm(wide), *layer(wide, narrow), nn.Linear(narrow, 1)
         )
 
     def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The next observation's features, (n, observation), and the scaled reward, (n,)."""
         code = self.encoder(self.features(observation))
-        inputs = torch.cat([code, F.one_hot(action, self.actions).to(code.dtype)], -1)
+        action = action if self.task.controls else F.one_hot(action, self.actions)
+        inputs = torch.cat([code, action.to(code.dtype)], -1)
         return self.state_head(inputs).float(), self.reward_head(inputs).float()[:, 0]
 
     def predict(self, observation: Tensor, action: Tensor) -> Prediction:

@@ -44,11 +44,11 @@ class SingleStepDynamics(Dynamics):
 
     def imagine(self, state: State, action: Tensor, generator: torch.Generator | None = None) -> Outcome:
         """One call of `predict`, with a row for each action of each state."""
-        observation = state.observation
+        observation, shape = state.observation, action.shape[:2]
         if action.shape[1] > 1:
             observation = observation[:, None].expand(-1, action.shape[1], -1).flatten(0, 1)
-        predicted = self._predict(observation, action.flatten(), generator)
-        following, reward = State(predicted.next_observation), predicted.reward.reshape(action.shape)
+        predicted = self._predict(observation, action.flatten(0, 1), generator)
+        following, reward = State(predicted.next_observation), predicted.reward.reshape(shape)
         trust = torch.ones_like(reward) if predicted.confidence is None else predicted.confidence.view_as(reward)
         if predicted.termination is None:
             return Outcome(following, reward, torch.zeros_like(reward), trust)
@@ -115,7 +115,7 @@ class PluginDynamics(SingleStepDynamics):
         for name, value in Prediction(*result)._asdict().items():
             if value is None and name in Prediction._field_defaults:
                 continue
-            shape = observation.shape if name == "next_observation" else action.shape
+            shape = observation.shape if name == "next_observation" else action.shape[:1]
             checked[name] = self._require(f"predict's {name}", value, shape, observation)
         return Prediction(**checked)
 

@@ -19,7 +19,7 @@ class RealStep(NamedTuple):
     observation: np.ndarray
     """(values,)"""
     action: Any
-    """A number, or a list of one for each vehicle."""
+    """A number, a list of one for each vehicle, or the values of a vector."""
     reward: float
     next_observation: np.ndarray
     """The episode's true last observation, where it ends."""

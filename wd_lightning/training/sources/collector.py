@@ -47,6 +47,8 @@ class Collector:
         self.env = FlatWrapper(self.flat, categorical_action_encoding=True)
         self.seed = seed
         self.requests = lru_cache(64)(lambda action: TensorDict(action=torch.tensor(action, device="cpu")))
+        self.task = self.flat.task
+        """The agent's, which may also have a steering."""
 
     def begin(self, number: int) -> None:
         self.number, self.score = number, 0.0
@@ -55,7 +57,11 @@ class Collector:
         self.observation = first["observation"].numpy()
 
     def step(self, action: Any) -> RealStep:
-        request = self.requests(tuple(action) if isinstance(action, list) else action)
+        """Take an action of the agent's: a number, or a list of a fleet's numbers or of a vector's values."""
+        if self.task.codec.controls:
+            request = TensorDict(action=torch.tensor(self.task.steer(action), device="cpu"))
+        else:
+            request = self.requests(tuple(action) if isinstance(action, list) else action)
         outcome = dict(self.env.step(request).pop("next").items())
         step = RealStep(
             self.observation,
@@ -73,7 +79,7 @@ class Collector:
         return step
 
     def state_dict(self) -> dict[str, Any]:
-        actions = torch.tensor(self.actions, dtype=torch.int16)
+        actions = torch.tensor(self.actions, dtype=torch.float32 if self.task.controls else torch.int16)
         return {"number": self.number, "actions": actions, "observation": torch.tensor(self.observation)}
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:

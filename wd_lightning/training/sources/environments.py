@@ -8,28 +8,42 @@ import torch
 
 from wd_lightning.agent.exploration import Explorer
 from wd_lightning.agent.policy import Policy
+from wd_lightning.agent.steering import with_steering
+from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
 from wd_lightning.field.survey.site import simulated_site
 from wd_lightning.training.sources.base import EpisodeSource, RealStep
 from wd_lightning.training.sources.collector import Collector
+from wd_lightning.training.sources.probe import probe
 
 
 class Actor(EpisodeSource):
     """Steps all environments side by side, ε-greedily."""
 
-    def __init__(self, settings: Settings, make_env: Factory) -> None:
+    def __init__(self, settings: Settings, make_env: Factory, trained: Task | None = None) -> None:
+        """`trained` is the task of the checkpoint that the run starts from, if any."""
         self.collectors = [Collector(make_env, settings.seed) for _ in range(settings.env.count)]
         super().__init__(settings, self.collectors[0].flat.task, simulated_site(settings.scenario))
+        if self.task.controls and self.task.structure and settings.model.flies_moves:
+            self.task = self._steered(trained)
         for number, collector in enumerate(self.collectors):
+            collector.task = self.task
             collector.begin(number)
         self.begun = len(self.collectors)
         generator = np.random.default_rng(stream_seed(settings.seed, Stream.EXPLORATION))
-        self.explorer = Explorer(self.task, len(self.collectors), settings.exploration.hold_steps, generator)
+        self.explorer = Explorer(self.task, len(self.collectors), settings.exploration, generator)
         self.memory: torch.Tensor | None = None
         self.outcomes: set[tuple[float, bool]] = set()
         """The first two different (reward, terminated) pairs met."""
+
+    def _steered(self, trained: Task | None) -> Task:
+        """The task with a checkpoint's steering, or else with one that a first flight finds. That flight counts."""
+        if trained and trained.steering:
+            trained.require_like_actions(self.task)
+            return with_steering(self.task, trained.steering)
+        return probe(self.collectors[0], lambda step, score: self._count(step, score, 1.0))
 
     @property
     def epsilon(self) -> float:
@@ -50,6 +64,7 @@ class Actor(EpisodeSource):
         keeping = cutoff is None or self.episodes < cutoff
         observations = np.array([collector.observation for collector in self.collectors])
         actions, state = policy.act(observations, self.memory, self.explorer.draw(observations, epsilon), learning=True)
+        actions = self.explorer.vary(actions)
         if policy.model.memory_size:
             self.memory = policy.model.remember(state)
         steps = []

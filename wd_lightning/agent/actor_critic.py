@@ -1,0 +1,84 @@
+"""The Q-network for actions that have controls, over which no maximum can be taken by listing them.
+
+An actor proposes the best controls for each discrete choice (Lillicrap et al. 2016; Xiong et al. 2018), and two critics
+say what an action is worth. So Q of a choice is the worth of its proposal, and the rest is Q-learning as it was.
+"""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wd_lightning.agent.layers import mlp
+from wd_lightning.agent.records import FeatureShape
+from wd_lightning.agent.task import Task
+from wd_lightning.config.agent import Q
+
+CRITICS = 2
+SATURATION = 1e-3
+GAIN = 1.5
+PESS = 1.0
+
+
+class Critics(nn.Module):
+    """Perceptrons that are evaluated together."""
+
+    def __init__(self, inputs: int, settings: Q) -> None:
+        super().__init__()
+        shapes = list(pairwise([inputs, *settings.hidden, 1]))
+        self.weights = nn.ParameterList((2 * torch.rand(CRITICS, i, o) - 1) / i**0.5 for i, o in shapes)
+        self.biases = nn.ParameterList((2 * torch.rand(CRITICS, 1, o) - 1) / i**0.5 for i, o in shapes)
+        self.layers, self.layer_norm = list(zip(self.weights, self.biases, strict=True)), settings.layer_norm
+
+    def forward(self, inputs: Tensor, frozen: bool = False) -> Tensor:
+        """(CRITICS, n), from (n, inputs). If `frozen`, gradients reach the inputs alone."""
+        hidden = inputs.expand(CRITICS, -1, -1)
+        for number, (weight, bias) in enumerate(self.layers):
+            if number:
+                hidden = F.relu(F.layer_norm(hidden, hidden.shape[-1:]) if self.layer_norm else hidden)
+            hidden = torch.baddbmm(bias.detach(), hidden, weight.detach()) if frozen else bias.baddbmm(hidden, weight)
+        return hidden[..., 0].float()
+
+
+class ActorCritic(nn.Module):
+    flags: Tensor
+    """(choices, choices), or (1, 0) where there is no choice: the end of each choice's vector."""
+
+    def __init__(self, shape: FeatureShape, task: Task, settings: Q) -> None:
+        super().__init__()
+        self.choices, self.controls, self.size = task.actions, task.controls, task.action_size
+        self.actor = mlp([shape.size, *settings.hidden, self.choices * self.controls])
+        self.critics = Critics(shape.size + task.action_size, settings)
+        flags = torch.eye(self.choices)[:, : task.action_size - self.controls]
+        self.register_buffer("flags", flags, persistent=False)
+
+    def _drives(self, features: Tensor) -> Tensor:
+        """(..., choices, controls): the actor's output, which tanh brings within the bounds."""
+        return self.actor(features).float().unflatten(-1, (self.choices, self.controls))
+
+    def proposals(self, features: Tensor) -> Tensor:
+        """(..., choices, size): the actor's action for each choice, from (..., features)."""
+        controls = self._drives(features).tanh()
+        return torch.cat([controls, self.flags.expand(*controls.shape[:-1], -1)], -1)
+
+    def estimates(self, features: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
+        """(CRITICS, ..., k): each critic's worth of k actions, (..., k, size), in each state, (..., features)."""
+        inputs = torch.cat([features[..., None, :].expand(*actions.shape[:-1], -1), GAIN * actions], -1)
+        return self.critics(inputs.flatten(0, -2), frozen).unflatten(1, actions.shape[:-1])
+
+    def worth(self, features: Tensor, actions: Tensor) -> Tensor:
+        """(..., k): the lesser estimate, since the actor seeks out the critics' errors (Fujimoto et al. 2018)."""
+        e = self.estimates(features, actions)
+        return e.amin(0) if PESS == 1 else e.mean(0).lerp(e.amin(0), PESS)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(..., choices), from (..., features)."""
+        return self.worth(features, self.proposals(features))
+
+    def actor_loss(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Minus the worth of the actor's controls, for the choices that the actions, (n, size), have made."""
+        drives, flags = self._drives(features), actions[:, self.controls :]
+        drives = (drives * flags[..., None]).sum(1) if self.choices > 1 else drives[:, 0]
+        proposed = torch.cat([drives.tanh(), flags], -1)[:, None]
+        return SATURATION * drives.square().mean() - self.estimates(features, proposed, frozen=True).mean()
