@@ -1,4 +1,4 @@
-"""Our agents, trained through `fit` and scored from last.ckpt through `evaluate`."""
+"""Our agents, trained through `fit` and scored through `evaluate`: from last.ckpt, unless a run is `validated`."""
 
 import subprocess
 import sys
@@ -62,11 +62,24 @@ def miscalibrated(folder, offset_db):
     return evaluate(policy, {"scenario": saved.settings.tree()["scenario"]}, baselines=()).summary()
 
 
-def staged(seed, configs, marks, unit="episodes", skip_after=None, variants=(), baselines=("random",), episodes=None):
+def staged(
+    seed,
+    configs,
+    marks,
+    unit="episodes",
+    skip_after=None,
+    variants=(),
+    baselines=("random",),
+    episodes=None,
+    validated=False,
+):
     """A row for each budget in `marks`. A resume is exact, so the stages are one run.
 
     Once the score named by `skip_after` is reached, only the marks from its third entry on are scored. The last row
     also has the `baselines`, and the gap closed under each of the `variants`: settings, or an offset in dB.
+
+    If `validated`, validation stays on and the scores are of the policy that the folder gives. Each row then has the
+    step of that policy, what validation spent, and `all_steps` with training's. The last also has last.ckpt's return.
     """
     rows, reached = [], False
     modules = {k: v for c in configs if isinstance(c, dict) for k, v in c.items() if k == "env.id"}
@@ -74,15 +87,19 @@ def staged(seed, configs, marks, unit="episodes", skip_after=None, variants=(), 
         for mark in marks:
             if reached and mark not in skip_after[2]:
                 continue
-            start = [*configs, QUIET, {"seed": seed, "validation.episodes": 0}]
+            start = [*configs, QUIET, {"seed": seed}, {} if validated else {"validation.episodes": 0}]
             run = fit(*start, run_dir=folder, ckpt_path=folder if rows else None, **{unit: mark})
-            seconds = Checkpoint(folder).contents["callbacks"]["Journal"]["seconds"]
-            progress = {"episodes": run.episodes, "steps": run.steps, "seconds": seconds}
+            progress = {"episodes": run.episodes, "steps": run.steps, "seconds": Checkpoint(folder).history.seconds}
+            if validated:
+                progress |= {"validation_episodes": run.validation_episodes, "validation_steps": run.validation_steps}
+                progress |= {"all_steps": run.steps + run.validation_steps, "policy_step": run.best["env_steps"]}
             rows.append(
                 progress
                 | score(folder, episodes=episodes, **modules, **{"baselines": baselines} if mark == marks[-1] else {})
             )
             reached = reached or (skip_after and rows[-1][skip_after[0]] >= skip_after[1])
+        if validated:
+            rows[-1]["last_return"] = score(Path(folder, "last.ckpt"), episodes=episodes, **modules)["mean_return"]
         for name in variants:
             change = VARIANTS[name]
             summary = score(folder, **change) if isinstance(change, dict) else miscalibrated(folder, change)
@@ -111,4 +128,5 @@ def command_line(seed, episodes=None):
         began = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)
         seconds = time.perf_counter() - began
-        return [{"episodes": len(pd.read_csv(Path(folder, "metrics.csv"))), "seconds": seconds} | score(folder)]
+        row = {"episodes": len(pd.read_csv(Path(folder, "metrics.csv"))), "seconds": seconds}
+        return [row | score(Path(folder, "last.ckpt"))]

@@ -1,6 +1,7 @@
 """The paper's published figures, measured again: `python benchmarks/paper_claims.py DIR`.
 
 DIR is the output of `python -m wd_lightning compare paper paper_dqn fixed --seeds 5 --out DIR`.
+The paper chooses no policy by validation, so its final flight is scored here from last.ckpt.
 """
 
 import json
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
+from wd_lightning import evaluate
 from wd_lightning.reports.comparison.seed_statistics import chance_to_beat, estimate
 
 
@@ -29,6 +31,12 @@ def error(key):
     return lambda result: (result["evaluation"]["reward_error"] or {}).get("one_step", {}).get(key)
 
 
+def with_last_policy(path):
+    """A run's result, with the evaluation of its last.ckpt."""
+    scored = evaluate(path.with_name("last.ckpt"), episodes=1, baselines=())
+    return json.loads(path.read_text()) | {"evaluation": scored.summary()}
+
+
 FIGURES = {
     "best average by episode 250": lambda result: averages(result).loc[:250].max(),
     "best average by episode 400": lambda result: averages(result).loc[:400].max(),
@@ -40,7 +48,7 @@ FIGURES = {
 
 if __name__ == "__main__":
     runs = {
-        arm: [json.loads(path.read_text()) for path in sorted(Path(sys.argv[1], "runs", arm).glob("*/result.json"))]
+        arm: [with_last_policy(path) for path in sorted(Path(sys.argv[1], "runs", arm).glob("*/result.json"))]
         for arm in ("paper", "paper_dqn")
     }
     rows = []

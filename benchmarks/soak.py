@@ -50,11 +50,13 @@ def kills(preset, scratch, count=6):
             assert child.poll() is None, "the run ended by itself"
             child.kill()
         mid_save += partial.exists()
-        episodes = Checkpoint(folder).episodes
+        episodes = Checkpoint(last).episodes
+        assert Checkpoint(folder).episodes <= episodes, "best.ckpt is ahead of last.ckpt"
     assert episodes >= count // 2, "the kills came before any learning"
     fit(ckpt_path=folder, episodes=episodes + 2)
     whole = fit(*sources(preset, scratch), episodes=episodes + 2, run_dir=scratch / "whole").folder
-    torch.testing.assert_close(*(Checkpoint(f).contents["state_dict"] for f in (folder, whole)), rtol=0, atol=0)
+    weights = (Checkpoint(path).contents["state_dict"] for path in (last, whole / last.name))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert (folder / "metrics.csv").read_bytes() == (whole / "metrics.csv").read_bytes()
     events = EventAccumulator(str(folder), {"scalars": 0}).Reload()
     for tag in events.Tags()["scalars"]:

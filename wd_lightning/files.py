@@ -14,10 +14,15 @@ from filelock import FileLock, Timeout
 
 from wd_lightning.errors import UserError, writing
 
-LAST = "last.ckpt"
-"""What makes a folder a run's."""
+LAST, BEST = "last.ckpt", "best.ckpt"
+"""A run's newest checkpoint, and the one that its validation has chosen."""
 HIDDEN = ".wd_lightning"
 """How the names of our locks, manifests and half-written files begin, so that none is a name of the user's."""
+
+
+def policy_file(folder: Path) -> Path:
+    """Return the checkpoint that a run's folder gives to all but a resume: best.ckpt, or else last.ckpt."""
+    return folder / (BEST if (folder / BEST).is_file() else LAST)
 
 
 def write_atomically(path: Path, data: bytes | memoryview) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from wd_lightning.config.fields import flatten
 from wd_lightning.config.sources import DATA_FILES, Source, lookup, stack
 from wd_lightning.errors import UserError
-from wd_lightning.files import LAST, expand, matching
+from wd_lightning.files import BEST, LAST, expand, matching
 
 
 def input_files(sources: Sequence[Source], checkpoints: Iterable[str | Path] = ()) -> list[Path]:
@@ -28,5 +28,5 @@ def input_files(sources: Sequence[Source], checkpoints: Iterable[str | Path] = (
                 paths += matching(given, name)
     for checkpoint in (*checkpoints, settings.get("init_from")):
         if isinstance(checkpoint, str | Path):
-            paths += [expand(checkpoint), expand(checkpoint) / LAST]
+            paths += [expand(checkpoint), expand(checkpoint) / LAST, expand(checkpoint) / BEST]
     return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113 (pathlib's raises for a very long text)

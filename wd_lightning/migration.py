@@ -39,10 +39,11 @@ BELIEF_NAMES = (
 """What each part of a tensor's name in format 2 has become, in the order in which they are replaced."""
 
 
-def from_format_2(contents: dict[str, Any], header: dict[str, Any]) -> None:
+def from_format_2(contents: dict[str, Any], header: dict[str, Any], resuming: bool) -> None:
     """Format 2 had no terms in its belief, no `Model` inside its other models, and less in its sites."""
     model = header["settings"]["model"]
-    header["settings"]["q"].pop("trial_every", None)
+    held_trials = header["settings"]["q"].pop("trial_every", 0) > 0
+    contents["state_dict"] = _one_policy(contents["state_dict"], held_trials and not resuming)
     model["terms"] = ["path_loss", "stations", "weather"]  # later terms are off
     if model["kind"] == "belief":
         _split_belief(contents, 2 * model["waves"])
@@ -50,6 +51,14 @@ def from_format_2(contents: dict[str, Any], header: dict[str, Any]) -> None:
     elif model["kind"] != "structured":
         contents["state_dict"] = _inside_predictor(contents["state_dict"])
     _complete_site(header)
+
+
+def _one_policy(old: dict[str, Tensor], as_it_acted: bool) -> dict[str, Tensor]:
+    """The general agent kept a second policy, which acted in the newest one's place while it was in force."""
+    newest = {name: values for name, values in old.items() if not name.startswith("kept.")}
+    if as_it_acted and old.get("kept.in_force"):
+        return {name: old[f"kept.learners.{name}"] for name in newest}
+    return newest
 
 
 def _inside_predictor(old: dict[str, Tensor]) -> dict[str, Tensor]:

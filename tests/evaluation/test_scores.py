@@ -53,7 +53,7 @@ def test_compare_pools_only_the_seeds_of_one_arm(cli):
     for name, settings in {"a": {}, "b": {"seed": 1}, "c": {"seed": 2, "scenario.users.count": 3}}.items():
         fit(SMALL, settings, episodes=1, run_dir=f"pool/{name}")
     assert "scenario.users.count" in cli("compare", "pool", "--out", "out", status=2).err
-    shutil.copy("pool/a/last.ckpt", "pool/c/last.ckpt")
+    shutil.copytree("pool/a", "pool/c", dirs_exist_ok=True)
     assert "one seed" in cli("compare", "pool", "--out", "out", status=2).err
 
 

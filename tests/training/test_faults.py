@@ -200,7 +200,8 @@ def test_released_checkpoints_still_open_whole(path):
     assert {"torch", "lightning", "wd_lightning"} <= header["versions"].keys()
     assert evaluate(path, validation=True, baselines=()).summary()["mean_return"] == pytest.approx(score, rel=0.01)
     released = json.loads(path.with_name("released_actions.json").read_text())[path.stem]
-    assert evaluate(path, episodes=2, baselines=()).records["agent"].action[..., 0].T.tolist() == released
+    record = evaluate(path, episodes=2, baselines=()).records["agent"]
+    assert [record.episode(number).action[:, 0].tolist() for number in range(2)] == released
     resumed = load(fit(ckpt_path=path, steps=header["steps"] + 30).folder)
     old, new = (contents["training"]["replay"]["rows"]["reward"] for contents in (saved, resumed))
     assert torch.equal(new[: len(old)], old) and len(new) == len(old) + 30
@@ -216,7 +217,7 @@ def test_migration_loses_no_weight_or_moment(path):
                 before["state"][0][moment], torch.cat([s[moment].flatten() for s in after["state"].values()])
             )
     del old["state_dict"]["world_model.held_out"]
-    kept = [values for name, values in new["state_dict"].items() if ".trust." not in name and "kept" not in name]
+    kept = [values for name, values in new["state_dict"].items() if ".trust." not in name]
     if "world_model.change_scale.mean" not in old["state_dict"]:  # every `Model` now has one, which starts blank
         old["state_dict"] |= {name: values for name, values in new["state_dict"].items() if "change_scale" in name}
     assert sorted(v.flatten().tolist() for v in old["state_dict"].values()) == sorted(

@@ -102,8 +102,9 @@ def test_resume_under_other_precisions(cli, agent):
 
 def test_a_checkpoint_reproduces_its_validation_score(cli, agent):
     cli("fit", *agent, "--episodes", 6, "--run_dir", "run", "--seed", 4)
-    logged = pd.read_csv("run/validation.csv", float_precision="round_trip")["return"]
-    for name, score in (("best", logged.max()), ("last", logged.iloc[-1])):
+    logged = pd.read_csv("run/validation.csv", float_precision="round_trip", index_col="env_steps")["return"]
+    for name in ("best", "last"):
+        score = logged[load(f"run/{name}.ckpt")["wd_lightning"]["steps"]]
         shutil.copy(f"run/{name}.ckpt", "alone.ckpt")
         assert (
             json.loads(cli("eval", "--ckpt_path", "alone.ckpt", "--validation", "--json").out)["mean_return"] == score

@@ -71,8 +71,11 @@ def _plugins_in_names(model: dict[str, Any]) -> dict[str, str]:
     return {f".terms.{term_key(name)}.": f"model.terms {name}" for name in model["terms"] if ":" in name}
 
 
-def read(path: Path) -> dict[str, Any]:
-    """The contents of a checkpoint file, brought up to the present format."""
+def read(path: Path, resuming: bool = False) -> dict[str, Any]:
+    """The contents of a checkpoint file, brought up to the present format.
+
+    A file of format 2 may hold two policies. It gives the one that acted or, when `resuming`, the one that trained.
+    """
     contents = _load(path)
     if not isinstance(contents, dict) or not isinstance(contents.get(KEY), dict):
         raise UserError(f"{path}: not a wd_lightning checkpoint")
@@ -86,7 +89,7 @@ def read(path: Path) -> dict[str, Any]:
         if saved["format"] == 1:
             from_format_1(contents, saved)
         if saved["format"] <= 2:
-            from_format_2(contents, saved)
+            from_format_2(contents, saved, resuming)
         saved["format"] = FORMAT
     return contents
 

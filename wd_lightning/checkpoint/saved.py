@@ -1,7 +1,7 @@
 """An opened checkpoint: its settings, its policy and its place on Earth."""
 
 import warnings
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ from wd_lightning.agent.task import Task
 from wd_lightning.agent.untrained_q import warn_of_untrained_q
 from wd_lightning.checkpoint.consent import named_again, never_imports
 from wd_lightning.checkpoint.format import KEY, blaming, encoded, read
+from wd_lightning.checkpoint.history import History
 from wd_lightning.config.fields import flatten
 from wd_lightning.config.names import in_full
 from wd_lightning.config.run import MODEL_PLUGINS, Settings
-from wd_lightning.config.sources import Tree, bundled, merge, stack, validate
+from wd_lightning.config.sources import Tree, bundled, lookup, merge, stack, validate
 from wd_lightning.errors import UserError
 from wd_lightning.field.survey.site import Site, simulated_site
-from wd_lightning.files import LAST, expand
+from wd_lightning.files import BEST, LAST, expand, policy_file
 from wd_lightning.outputs import write_outputs
 from wd_lightning.sharing import shared_header
 
@@ -30,11 +31,11 @@ def pretrained() -> dict[str, Path]:
     return {path.stem: path for path in sorted(bundled("checkpoints").glob("*.ckpt"))}
 
 
-def locate(name: str | Path) -> Path:
+def locate(name: str | Path, resuming: bool = False) -> Path:
     """The file that a path, a run folder or a pretrained policy's name stands for."""
     path = expand(name)
     if path.is_dir():
-        path /= LAST
+        path = path / LAST if resuming else policy_file(path)
     if not path.is_file() and str(name) not in pretrained():
         runs = sorted(str(found.parent) for found in Path(name).glob(f"*/{LAST}"))[:5]
         hint = f"runs inside: {', '.join(runs)}" if runs else f"the pretrained ones are {', '.join(pretrained())}"
@@ -43,19 +44,65 @@ def locate(name: str | Path) -> Path:
 
 
 class Checkpoint:
-    """A checkpoint file, a run folder's last one, or a pretrained policy by name."""
+    """A checkpoint file, a run folder's, or a pretrained policy by name.
 
-    def __init__(self, name: str | Path) -> None:
-        self.path = locate(name)
-        self.contents = read(self.path)
+    A folder gives its best.ckpt where it has one, and otherwise its last.ckpt. When `resuming` it gives last.ckpt.
+    """
+
+    def __init__(self, name: str | Path, resuming: bool = False) -> None:
+        self.path = locate(name, resuming)
+        self.from_folder = self.path.parent == expand(name)
+        is_best = self.from_folder and self.path.name == BEST
+        try:
+            self.contents = read(self.path, resuming)
+        except UserError as error:
+            if not is_best:
+                raise
+            raise UserError(f"{error}. For the newest policy, give {self.path.with_name(LAST)}") from error
         with self.whole():
             saved = self.contents[KEY]
             self.settings, self.task = validate(Settings, saved["settings"]), Task.rebuild(saved["task"])
             self.episodes, self.steps = int(saved["episodes"]), int(saved["steps"])
             self.files = dict(saved["files"])
             self.site = Site.rebuild(saved["site"]) if saved.get("site") else None
+            self.history = History.of(self.contents, self.settings)
+            """Up to this checkpoint or, where a folder was given, up to its newest."""
+        if is_best:
+            self._follow_run()
         self.unnamed = self.settings.agent_imports()
         """The plug-ins that its agent needs, and that the user has not yet named again."""
+
+    def _follow_run(self) -> None:
+        """Take the history from the last.ckpt beside it, and the places to which a resume has moved its inputs."""
+        newest = None
+        with suppress(UserError):  # best.ckpt is whole without it
+            newest = Checkpoint(self.path.with_name(LAST))
+        if newest:
+            newest.require_same_run(self)
+            self.history, tree = newest.history, newest.settings.tree()
+            moved = {name: lookup(tree, name) for name in (*self.files, "env.id")}
+            self.settings = validate(Settings, merge([self.settings.tree(), moved]))
+
+    def require_same_run(self, best: "Checkpoint") -> None:
+        """Refuse a best.ckpt that another run has left beside this checkpoint."""
+        if not (self.history.includes(best.history) or self.history.leads_to(best.history)):
+            raise UserError(f"{best.path} is not of the same run as {self.path}. Move one of them away")
+
+    def origin(self) -> dict[str, Any]:
+        """Which policy this is: its `file`, the `step` and `episode` of its training, and `why` it is this one."""
+        run = self.history
+        if not self.from_folder:
+            why = "as named"
+        elif self.path.name == LAST:
+            lack = f"there is no {BEST}" if run.settings.validation.episodes else "validation is off"
+            why = f"the newest, as {lack}"
+        elif self.steps >= run.steps:
+            why = "the newest, and chosen by validation"
+        elif run.validations and run.validations[-1]["env_steps"] > self.steps:
+            why = f"chosen by validation over later ones, up to step {run.validations[-1]['env_steps']:,}"
+        else:
+            why = f"chosen by the last validation; the run went on to step {run.steps:,}"
+        return {"file": str(self.path), "step": self.steps, "episode": self.episodes, "why": why}
 
     def whole(self) -> AbstractContextManager[None]:
         """Report missing or misshapen contents as a fault of the file."""

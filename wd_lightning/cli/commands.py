@@ -26,15 +26,19 @@ def fit(args: Namespace, overrides: Overrides) -> None:
         from wd_lightning.checkpoint import Checkpoint
         from wd_lightning.training.resume import resumed_settings
 
-        settings = resumed_settings(Checkpoint(args.ckpt_path), sources)
+        settings = resumed_settings(Checkpoint(args.ckpt_path, resuming=True), sources)
     if args.print_config:
         print(dump_yaml(settings.tree()), end="")
         return
+    from wd_lightning.checkpoint import Checkpoint
     from wd_lightning.training.fit import fit
 
     with redirect_stdout(sys.stderr):
         run = fit(*sources, run_dir=args.run_dir, ckpt_path=args.ckpt_path)
     print(f"Trained in all: episodes {run.episodes:,}, real steps {run.steps:,}")
+    if run.validations:
+        steps = "" if run.validation_steps is None else f", real steps {run.validation_steps:,}"
+        print(f"Validation, besides: episodes {run.validation_episodes:,}{steps}")
     last = run.validations[-1] if run.validations else None
     for name, row in (("Last validation:", last), ("best.ckpt:      ", run.best)):
         if row:
@@ -47,10 +51,16 @@ def fit(args: Namespace, overrides: Overrides) -> None:
 
         print(describe_site(run.site, run.settings.scenario))
     print(f"Run folder:  {run.folder}")
+    print(f"Its policy:  {_in_words(Checkpoint(run.folder).origin())}")
     logs = " --logs OTHER_FLIGHTS" if run.settings.logs.files else ""
     print(f"Evaluate:    {run.command('eval')}{logs}")
     print(f"Resume:      {run.command('fit')} {more}")
     print(f"Curves:      {command_line('tensorboard', '--logdir', run.folder)}")
+
+
+def _in_words(origin: dict[str, Any]) -> str:
+    """Say which policy a `Checkpoint.origin` is."""
+    return "{file}, of step {step:,} and episode {episode:,}: {why}".format(**origin)
 
 
 def evaluate(args: Namespace, overrides: Overrides) -> int:
@@ -71,7 +81,10 @@ def evaluate(args: Namespace, overrides: Overrides) -> int:
         if args.out:
             print(f"Wrote to {args.out}: {', '.join(write_evaluation(results, args.out, inputs))}")
     summary = results.summary()
-    print(json.dumps(summary) if args.json else "\n\n".join(map(for_terminal, tables(summary))))
+    origins = summary.get("setup", {}).get("origins", {})
+    scored = "".join(f"{name} is {_in_words(origin)}\n" for name, origin in origins.items())
+    parts = [scored.rstrip(), *map(for_terminal, tables(summary))]
+    print(json.dumps(summary) if args.json else "\n\n".join(filter(None, parts)))
     return _failed(summary.get("failures", {}))
 
 
@@ -138,7 +151,7 @@ def share(args: Namespace, overrides: Overrides) -> None:
 
     saved = Checkpoint(args.ckpt_path)
     saved.save_policy(args.out, args.station_names)
-    print(f"Wrote {args.out}.")
+    print(f"Wrote {args.out}, from {_in_words(saved.origin())}.")
     if saved.settings.logs.files:
         print("It still shows where the site and its stations are, and where the UAV flew.")
 

@@ -95,7 +95,9 @@ def build() -> Parser:
         meaning = f"a YAML file or a preset ({', '.join(presets())}); later ones win"
         command.add_argument("--config", action="append", default=[], metavar="NAME_OR_FILE", help=meaning)
     for command in (fit, evaluate, export, share, plan):
-        meaning = "a checkpoint, a run folder" + (" to resume" if command is fit else ", or a pretrained policy's name")
+        meaning = "a checkpoint, a run folder (its best.ckpt, or else last.ckpt), or a pretrained policy's name"
+        if command is fit:
+            meaning = "a checkpoint to resume, or a run folder (its last.ckpt)"
         command.add_argument("--ckpt_path", required=command in (export, share, plan), metavar="FILE", help=meaning)
     for command in (compare, tune):
         command.add_argument("--out", type=expand, required=True, metavar="DIR", help="where the runs and results go")

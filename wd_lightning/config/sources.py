@@ -1,6 +1,7 @@
 """Reading settings from presets, YAML files and mappings, and stacking them."""
 
 import difflib
+import warnings
 from collections.abc import Iterable, Mapping
 from io import StringIO
 from itertools import permutations
@@ -35,6 +36,8 @@ DATA_FILES = (
 )
 USUAL_NAMES = {"lr": "learning_rate", "users": "users.count", "resume": "ckpt_path", "buffer_size": "capacity"}
 """What people call some settings, for the hint that follows a wrong name."""
+REMOVED = {"q.trial_every": "validation now chooses the policy that a run gives"}
+"""Settings that an earlier version wrote into every config.yaml, and why each is gone."""
 
 
 def bundled(folder: str) -> Path:
@@ -121,6 +124,11 @@ def read(source: Source, with_presets: bool = True) -> Tree:
         if not isinstance(base, str) or base not in presets():
             raise UserError(f"include: {base!r} is not a preset; the presets are {', '.join(presets())}")
         tree = _stack([read(base, with_presets), tree])
+    for name, reason in REMOVED.items():
+        group, _, key = name.rpartition(".")
+        if lookup(tree, name) is not None:
+            del lookup(tree, group)[key]
+            warnings.warn(f"{name} has no effect, as {reason}; remove it", stacklevel=1)
     for name in DATA_FILES:
         if isinstance(file := lookup(tree, name), str | Path | list | tuple):
             several = isinstance(file, list | tuple)

@@ -160,6 +160,7 @@ class Evaluation:
         world = "scenario" if self.settings.uav else "env"
         results.setup = {
             "checkpoint": self.saved and str(self.saved.path),
+            "origins": {name: policy.origin() for name, policy in given.items() if isinstance(policy, Checkpoint)},
             "seed": self.seed,
             world: self.settings.tree()[world],
         }

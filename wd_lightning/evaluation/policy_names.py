@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.baselines import BASELINES
-from wd_lightning.files import LAST, expand
+from wd_lightning.files import expand, policy_file
 
 AGENT = "agent"
 """The name of what stands in the checkpoint's place."""
@@ -18,7 +18,7 @@ def kind_of(given: Any) -> Literal["checkpoint", "baseline", "external"]:
     """Of a policy as the user gave it. A text that is nothing else is taken for a pretrained checkpoint's name."""
     if not isinstance(given, str):
         return "checkpoint" if isinstance(given, Path) else "external"
-    if expand(given).is_file() or (expand(given) / LAST).exists():
+    if expand(given).is_file() or policy_file(expand(given)).exists():
         if given.lower().endswith(".py"):
             raise UserError(f"{given}: name its function too, as in {given}:make")
         if given.lower().endswith(".zip"):

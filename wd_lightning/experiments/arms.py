@@ -18,7 +18,7 @@ from wd_lightning.evaluation.baselines import BASELINES
 from wd_lightning.evaluation.conditions import ADJUSTABLE, require_adjustable
 from wd_lightning.evaluation.policy_names import AGENT, kind_of, labelled, named
 from wd_lightning.experiments.job_spec import Scoring
-from wd_lightning.files import LAST, expand
+from wd_lightning.files import expand, policy_file
 from wd_lightning.inputs import input_files
 from wd_lightning.reports.words import SweepPoint
 from wd_lightning.training.new_run import new_settings
@@ -68,7 +68,7 @@ def _existing_runs(text: str) -> tuple[Path, ...]:
     folder = expand(text)
     if not folder.is_dir() or text in pretrained():  # a folder of that name counts only if it is a run, as in `eval`
         return (folder,)
-    runs = [folder] if (folder / LAST).exists() else sorted(p.parent for p in folder.glob(f"*/{LAST}"))
+    runs = [folder] if policy_file(folder).exists() else sorted(p for p in folder.glob("*/") if policy_file(p).exists())
     if not runs:
         raise UserError(f"{folder}: neither a run folder nor a folder of them")
     _require_seeds_of_one_arm(runs)
@@ -85,8 +85,9 @@ def _require_seeds_of_one_arm(runs: Sequence[Path]) -> None:
         return
     for run in runs:
         saved = Checkpoint(run)
-        spent = saved.settings.spent(saved.episodes, saved.steps)
-        trees.append(merge([saved.settings.tree(), saved.files, {"budget spent": spent}]))
+        settings = saved.history.settings
+        spent = settings.spent(saved.history.episodes, saved.history.steps)
+        trees.append(merge([settings.tree(), saved.files, {"budget spent": spent}]))
         for name, (first, other) in differences(trees[0], trees[-1]).items():
             if not name.startswith(INCIDENTAL):
                 raise UserError(

@@ -62,9 +62,13 @@ def _jobs(arm: Arm, folder: Path, seeds: int, pictured: bool, **options: Any) ->
 
 
 def _finished(job: Job) -> bool:
-    """Return whether a job's result can be reused. A run that the user gave may have changed, and is scored anew."""
+    """Return whether a job's result can be reused.
+
+    A run that the user gave may have changed, and is scored anew. So is one whose result does not say which policy it
+    is of, as version 0.2 scored last.ckpt.
+    """
     result = read_result(job.folder) if job.settings else None
-    return bool(result and result["eval_episodes"] == job.eval_episodes and "returns" in result)
+    return bool(result and result["eval_episodes"] == job.eval_episodes and {"returns", "origin"} <= result.keys())
 
 
 def _label(arm: str, job: Job) -> str:

@@ -15,7 +15,7 @@ from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import dump_yaml, lookup, merge
 from wd_lightning.errors import Interrupted, UserError
 from wd_lightning.experiments.job_spec import Files, Job
-from wd_lightning.files import LAST, expand, write_atomically
+from wd_lightning.files import LAST, expand, policy_file, write_atomically
 from wd_lightning.outputs import adopt, check_outputs, has_record, write_outputs, written
 from wd_lightning.shapefiles import is_sidecar
 from wd_lightning.training.run_folder import CONFIG, CONFIG_GROUP, RUN_FILES, RUN_GROUP, check_run_folder, protect_data
@@ -92,7 +92,7 @@ def pack_inputs(job: Job) -> dict[str, Files]:
     paths = job.settings.data_files()
     if job.settings.init_from:
         start = expand(job.settings.init_from)
-        checkpoint = start / LAST if start.is_dir() else start
+        checkpoint = policy_file(start) if start.is_dir() else start
         if checkpoint.is_file():
             paths["init_from"] = [checkpoint]
     packed: dict[str, Files] = {name: {} for name in paths}
@@ -156,7 +156,7 @@ def rename_inputs(folder: Path, paths: dict[str, str]) -> None:
 
     if not paths:
         return
-    for path in folder.glob("*.ckpt"):
+    for path in sorted(folder.glob("*.ckpt")):  # last.ckpt comes last, so config.yaml gets the newest settings
         contents = Checkpoint(path).contents
         contents[KEY]["settings"] = settings = merge([contents[KEY]["settings"], paths])
         write(contents, path)

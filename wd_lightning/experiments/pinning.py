@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wd_lightning.config.fields import differences, flatten
 from wd_lightning.config.run import Settings
-from wd_lightning.config.sources import Tree, dump_yaml, merge, read_mapping
+from wd_lightning.config.sources import REMOVED, Tree, dump_yaml, merge, read_mapping
 from wd_lightning.errors import UserError
 from wd_lightning.files import digest
 from wd_lightning.outputs import adopt, check_outputs, has_record, write_outputs
@@ -41,7 +41,7 @@ def check_pin(folder: Path, tree: Tree, inputs: Sequence[Path], beside: Mapping[
         pinned, defaults = read_mapping(folder / PINNED), flatten(Settings().tree())
         added = defaults.keys() - flatten(pinned).keys()  # settings that a later version has brought
         for name, (old, new) in differences(pinned, tree).items():
-            if not (name in added and new == defaults[name]):
+            if name not in REMOVED and not (name in added and new == defaults[name]):
                 raise UserError(f"{folder} was begun with {name} {old}, not {new}; choose another --out")
         if not has_record(folder, GROUP):  # its runs and its settings show that it holds this very experiment
             for group, names in {**beside, GROUP: [PINNED]}.items():

@@ -62,20 +62,22 @@ def train_and_score(job: Job) -> tuple[dict[str, Any], Files]:
 
 
 def _history(saved: Checkpoint | None) -> dict[str, Any]:
-    """Return the curves and totals of a run's training.
+    """Return the curves and totals of a run's training and validation, and which of its policies is scored.
 
     A policy that was not trained here has none, and a pretrained one has only its totals.
     """
-    history: dict[str, Any] = {"seconds": None, "training": [], "validation": [], "steps": None, "episodes": None}
     if not saved:
-        return history
-    history |= {"settings": saved.settings.tree(), "steps": saved.steps, "episodes": saved.episodes}
-    if "training" not in saved.contents:
-        return history
-    with saved.whole():
-        callbacks = saved.contents["callbacks"]
-        return history | {
-            "seconds": callbacks["Journal"]["seconds"],
-            "training": [row[:3] for row in saved.contents["training"]["actor"]["rows"]],
-            "validation": callbacks["Validation"]["rows"],
-        }
+        return {"seconds": None, "training": [], "validation": [], "steps": None, "episodes": None}
+    run = saved.history
+    return {
+        "settings": run.settings.tree(),
+        "seconds": run.seconds,
+        "training": run.training,
+        "validation": run.validations,
+        "steps": run.steps,
+        "episodes": run.episodes,
+        "validation_steps": run.validation_steps,
+        "validation_episodes": run.validation_episodes,
+        "best": run.best,
+        "origin": saved.origin(),
+    }

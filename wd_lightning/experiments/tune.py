@@ -181,7 +181,7 @@ def _run_batch(study: Any, running: list[Any], base: Sequence[Source], pool: Exe
                 result = read_result(jobs[trial].folder) or {}
                 for message in result["warnings"]:
                     warnings.warn(message, stacklevel=1)
-                score = result["validation"][-1]["return"]
+                score = (result["best"] or result["validation"][-1])["return"]  # of the policy that its folder gives
                 trial.report(score, stage)
                 if stage < STAGES and not trial.should_prune():
                     trial.set_user_attr("stage", stage)

@@ -16,6 +16,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
 
 from wd_lightning.checkpoint import Checkpoint
+from wd_lightning.checkpoint.history import Row
 from wd_lightning.config.names import in_full
 from wd_lightning.config.run import MAX_SCORED_STEPS, Settings
 from wd_lightning.config.sources import Source, stack
@@ -26,12 +27,13 @@ from wd_lightning.field.survey.site import Site
 from wd_lightning.files import command_line
 from wd_lightning.inputs import input_files
 from wd_lightning.process import log_level
+from wd_lightning.training.best import inherit_best
 from wd_lightning.training.callbacks.board import Board
 from wd_lightning.training.callbacks.journal import Journal
 from wd_lightning.training.callbacks.progress import Progress
 from wd_lightning.training.callbacks.saving import SafeIO, Saver
 from wd_lightning.training.callbacks.stopping import Stopper
-from wd_lightning.training.callbacks.validation import Row, Validation
+from wd_lightning.training.callbacks.validation import Validation
 from wd_lightning.training.dyna import Dyna
 from wd_lightning.training.init_from import start_from
 from wd_lightning.training.new_run import new_settings
@@ -46,10 +48,18 @@ class Run:
     settings: Settings
     episodes: int
     steps: int
+    """Of training, as `episodes` is."""
     validations: list[Row]
     best: Row | None
-    """The validation of best.ckpt."""
+    """The validation of best.ckpt, which is the policy that the folder gives. None if it gives last.ckpt."""
     site: Site | None = None
+    validation_steps: int | None = 0
+    """The real steps that validation spent. None in a run that version 0.2 validated, which did not count them."""
+
+    @property
+    def validation_episodes(self) -> int:
+        """The real episodes that validation spent, besides those of training."""
+        return len(self.validations) * self.settings.validation.episodes
 
     def command(self, name: str) -> str:
         """A command line on this run, with the user's modules named again."""
@@ -72,7 +82,7 @@ def fit(
     your own environment. `stop_if` sees each validation's row, and may end the run early.
     """
     sources = [*configs, in_full(overrides), factory_source(env)]
-    saved = None if ckpt_path is None else Checkpoint(ckpt_path)
+    saved = None if ckpt_path is None else Checkpoint(ckpt_path, resuming=True)
     settings = resumed_settings(saved, sources) if saved else new_settings(sources, env)
     device = device_of(settings.trainer)
     source = saved or (Checkpoint(settings.init_from) if settings.init_from else None)
@@ -95,16 +105,18 @@ def fit(
         # A resume does not read the weights that the run began with.
         inputs = input_files([*configs, settings.tree(), {"init_from": None} if saved else {}])
         folder = opened.enter_context(claim(run_dir, _name(configs, settings), saved, settings, inputs))
+        inherited = inherit_best(saved, folder) if saved else None
         board = opened.enter_context(closing(Board(folder, saved.steps if saved else None)))
         validation, stopper = Validation(settings, make_env, board, stop_if), Stopper()
         opened.callback(stopper.restore)
         shown = [opened.enter_context(closing(Progress(validation)))] if settings.logging.progress else []
         hooks = [stopper, validation, Journal(folder, board, validation), *shown, *callbacks]
-        saver = Saver(folder, board, validation)
+        saver = Saver(folder, board, validation, inherited)
         trainer = _trainer(settings, device, saved, [*hooks, saver])
         # The loader only counts rounds: Lightning would fetch real data one batch ahead of the policy.
         trainer.fit(dyna, itertools.count(), ckpt_path=saved.path.resolve() if saved else None, weights_only=True)
-    run = Run(folder, settings, dyna.actor.episodes, dyna.actor.steps, validation.rows, saver.best, dyna.actor.site)
+    actor = dyna.actor
+    run = Run(folder, settings, actor.episodes, actor.steps, validation.rows, saver.best, actor.site, validation.steps)
     if stopper.signal:
         raise Interrupted(
             f"Stopped and saved at step {run.steps:,}. Resume with:\n  {run.command('fit')}", stopper.signal

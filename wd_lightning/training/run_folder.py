@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import dump_yaml
 from wd_lightning.errors import UserError, writing
-from wd_lightning.files import LAST, expand, hold
+from wd_lightning.files import BEST, LAST, expand, hold
 from wd_lightning.outputs import adopt, check_outputs, growing_outputs, has_record, protect, written
 
 if TYPE_CHECKING:  # an experiment checks its runs' folders without loading torch
     from wd_lightning.checkpoint import Checkpoint
 
 ROOT = Path("checkpoints")
-BEST, CONFIG, METRICS, VALIDATION = ("best.ckpt", "config.yaml", "metrics.csv", "validation.csv")
+CONFIG, METRICS, VALIDATION = ("config.yaml", "metrics.csv", "validation.csv")
 RUN_FILES = (LAST, BEST, METRICS, VALIDATION)
 """These change as a run goes on."""
 RUN_GROUP, CONFIG_GROUP = "fit", "fit config"
@@ -51,9 +51,7 @@ def _metrics_follow_checkpoint(folder: Path) -> bool:
 
     if not (folder / METRICS).is_file():
         return False
-    saved = Checkpoint(folder)
-    with saved.whole():
-        rows = [("episode", "env_steps", "return"), *saved.contents["training"]["actor"]["rows"]]
+    rows = [("episode", "env_steps", "return"), *Checkpoint(folder / LAST).history.training]
     lines = (folder / METRICS).read_text(errors="replace").split("\n")[:-1]  # a kill may have torn the last one
     pairs = zip(lines, rows, strict=False)
     return bool(lines) and all(line.startswith("{},{},{},".format(*row)) for line, row in pairs)

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
+from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,9 @@ def figures(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, 
     """Compute a row of numbers for each arm, which is what table.csv holds.
 
     A row has the return and the gap closed with their intervals; the episodes and seeds that reached `threshold`; the
-    wall-clock time; the task's measures; and the numbers in `info`. Among arms with the same task, it has the
-    difference in return from the first, and the chance to beat each other one. What does not apply is None.
+    wall-clock time; the real episodes of training and of validation; the task's measures; and the numbers in `info`.
+    Among arms with the same task, it has the difference in return from the first, and the chance to beat each other
+    one. What does not apply is None.
     """
     rows, measured = [], [key for key in SERVICE if any(arm.scores(key) for arm in arms)]
     for arm in arms:
@@ -38,6 +41,9 @@ def figures(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, 
             "seeds_at_threshold": None if level is None or None in seconds else int(np.isfinite(episodes).sum()),
             "wall_clock_s": None if None in seconds else float(np.median(seconds)),
         }
+        for name, key in (("training_episodes", "episodes"), ("validation_episodes", "validation_episodes")):
+            counts = [result.get(key) for result in arm.results]
+            row[name] = None if None in counts else median_low(counts)
         row |= {key: float(interquartile_mean(arm.scores(key))) if arm.scores(key) else None for key in measured}
         row |= {f"info.{key}_{kind}": own[kind] for key, own in arm.info().items() for kind in STATISTICS}
         peers = [other for other in arms if same_task(arm, other)]
@@ -88,6 +94,13 @@ def _reached(row: dict[str, Any]) -> str:
     return f"{median} ({row['seeds_at_threshold']} of {row['seeds']} reached {level})"
 
 
+def _spent(row: dict[str, Any]) -> str:
+    """Return the cell of the real episodes behind a final score: those of training, plus those of validation."""
+    if row["validation_episodes"] is None:
+        return "-"
+    return f"{row['training_episodes']} + {row['validation_episodes']}"
+
+
 def tables(arms: Sequence[ArmRuns], rows: Sequence[dict[str, Any]]) -> list[Cells]:
     """Format the arms' rows of `figures` as up to three tables, without the columns that no arm has.
 
@@ -97,11 +110,14 @@ def tables(arms: Sequence[ArmRuns], rows: Sequence[dict[str, Any]]) -> list[Cell
     measures = {key: measure for key, measure in SERVICE.items() if key in rows[0]}
     values = [str(arm.sweep and arm.sweep.value) for arm in arms]
     rows = [row for value in dict.fromkeys(values) for own, row in zip(values, rows, strict=True) if own == value]
-    scores = [["arm", "seeds", "final return", "gap closed", "episodes to threshold", "wall-clock (s)"]]
+    scores = [
+        ["arm", "seeds", "final return", "gap closed", "real episodes", "episodes to threshold", "wall-clock (s)"]
+    ]
     service = [["arm", "compared with", "difference in return", *(measure.header for measure in measures.values())]]
     for row in rows:
         final = _with_interval(row, "return", ".2f"), _with_interval(row, "gap_closed", ".1%")
-        scores.append([row["arm"], cell(row["seeds"], "d"), *final, _reached(row), cell(row["wall_clock_s"], ".1f")])
+        costs = _spent(row), _reached(row), cell(row["wall_clock_s"], ".1f")
+        scores.append([row["arm"], cell(row["seeds"], "d"), *final, *costs])
         served = (cell(row[key], measure.form) for key, measure in measures.items())
         rival = "-" if row["difference"] is None else row["difference_from"]
         service.append([row["arm"], rival, _with_interval(row, "difference", "+.2f"), *served])
@@ -155,7 +171,7 @@ def rows_with_worlds(rows: Sequence[dict[str, Any]], worlds: Mapping[str, World]
 
 
 def seed_rows(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
-    """Return a row for each run, with its own return, gap closed and cost, which is what seeds.csv holds."""
+    """Return a row for each run, as seeds.csv holds it: the return, the gap closed, the cost and the policy."""
     return [
         {
             "arm": arm.name,
@@ -164,6 +180,10 @@ def seed_rows(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
             "gap_closed": result["evaluation"].get("gap_closed"),
             "episodes": result["episodes"],
             "env_steps": result["steps"],
+            "validation_episodes": result.get("validation_episodes"),
+            "validation_steps": result.get("validation_steps"),
+            "policy_file": Path(result["origin"]["file"]).name if arm.seeded else None,
+            "policy_step": result["origin"]["step"] if arm.seeded else None,
             "wall_clock_s": result["seconds"],
         }
         for arm in arms
@@ -174,5 +194,5 @@ def seed_rows(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     """Return rows as CSV text, in which no arm's name can be run as a spreadsheet's formula."""
     frame = pd.DataFrame(rows, dtype=object)
-    names = frame.columns.intersection(["arm", "difference_from"])
+    names = frame.columns.intersection(["arm", "difference_from", "policy_file"])
     return frame.assign(**{name: inert(frame[name]) for name in names}).to_csv(index=False)

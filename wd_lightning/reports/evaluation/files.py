@@ -19,7 +19,7 @@ from wd_lightning.evaluation.results import Results
 from wd_lightning.evaluation.rollout import playback
 from wd_lightning.evaluation.simulated_logs import logs_of, survey_controller
 from wd_lightning.field.radio_map.scores import MAPS, LogResults
-from wd_lightning.files import LAST
+from wd_lightning.files import BEST, LAST
 from wd_lightning.inputs import input_files
 from wd_lightning.outputs import check_outputs, write_outputs
 from wd_lightning.reports.evaluation.animation import animations
@@ -174,7 +174,10 @@ def _heading(results: Results | LogResults, summary: dict[str, Any]) -> dict[str
     scored = results.policies[0]
     if scored == AGENT and setup.get("checkpoint"):
         path = Path(setup["checkpoint"])
-        scored = path.resolve().parent.name if path.name == LAST else path.stem
+        scored = path.resolve().parent.name if path.name in (LAST, BEST) else path.stem
+        world += ". The policy is {file}, of step {step:,}: {why}".format(
+            **setup["origins"][AGENT] | {"file": path.name}
+        )
     return {"scored": scored, "world": world, "headline": headline(summary)}
 
 

@@ -1,20 +1,20 @@
 """When and how checkpoints are written."""
 
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import Trainer
 from lightning.pytorch.plugins import CheckpointIO
 
 from wd_lightning.checkpoint import Checkpoint, write
-from wd_lightning.errors import UserError
-from wd_lightning.files import LAST
+from wd_lightning.checkpoint.history import History
+from wd_lightning.files import BEST, LAST
+from wd_lightning.training.best import keeps_up
 from wd_lightning.training.callbacks.base import RoundCallback
 from wd_lightning.training.callbacks.board import Board
-from wd_lightning.training.callbacks.validation import Row, Validation
-from wd_lightning.training.run_folder import BEST
+from wd_lightning.training.callbacks.validation import Validation
 
 
 class SafeIO(CheckpointIO):
@@ -46,31 +46,38 @@ class Saver(RoundCallback):
     """The callback that writes last.ckpt and best.ckpt.
 
     It saves only between rounds, and after the other callbacks, so that all parts of a checkpoint are of the same step.
+    `inherited` is the history of the best.ckpt that a resumed run's folder holds.
     """
 
-    def __init__(self, folder: Path, board: Board, validation: Validation) -> None:
+    def __init__(self, folder: Path, board: Board, validation: Validation, inherited: History | None) -> None:
         self.folder, self.board, self.validation = folder, board, validation
-        self.best: Row | None = None
-        """The validation of this folder's best.ckpt. A run resumed elsewhere has left its earlier best behind."""
-        with suppress(UserError):
-            self.best = Checkpoint(folder / BEST).contents["callbacks"][validation.state_key]["rows"][-1]
+        self.best = inherited.validations[-1] if inherited else None
+        """The validation of best.ckpt."""
+        self.highest: list[float] | None = None
+        """Each episode's return in the highest validation, or only their mean if version 0.2 made it."""
+        # Returns of episodes that were cut at another length cannot be compared.
+        if inherited and inherited.settings.longest_episode == validation.settings.longest_episode:
+            self.highest = inherited.highest or [inherited.validations[-1]["return"]]
 
     def on_train_start(self, trainer: Trainer, dyna: Any) -> None:
         """Save at once, so that the folder can be resumed from the start."""
         self._save(trainer, LAST)
 
     def on_train_batch_end(self, trainer: Trainer, dyna: Any, *_: Any) -> None:
-        """Save best.ckpt after a new best validation, and last.ckpt at the end or every logging.checkpoint_s."""
-        latest = self.validation.rows[-1] if self.validation.rows else None
-        fresh = latest and latest["env_steps"] == dyna.actor.steps
-        if latest and fresh and (self.best is None or latest["return"] > self.best["return"]):
-            self.best = latest
+        """Save both when validation chooses the policy, and last.ckpt at the end and every logging.checkpoint_s."""
+        returns = self.validation.returns
+        if returns and keeps_up(returns, self.highest or returns):
+            self.best, self.highest = self.validation.rows[-1], max(returns, self.highest or returns, key=np.mean)
+            self._save(trainer, LAST)  # first, so that best.ckpt is never of a step that a resume would drop
             self._save(trainer, BEST)
-        if trainer.should_stop or time.monotonic() - self.saved_at >= dyna.settings.logging.checkpoint_s:
+        elif trainer.should_stop or time.monotonic() - self.saved_at >= dyna.settings.logging.checkpoint_s:
             self._save(trainer, LAST)
 
     def _save(self, trainer: Trainer, name: str) -> None:
         self.board.flush()  # a resume purges later events, but could not bring back lost earlier ones
         trainer.save_checkpoint(self.folder / name, weights_only=False)
-        if name == LAST:
-            self.saved_at = time.monotonic()
+        self.saved_at = time.monotonic()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the choice so far. A resume takes it from best.ckpt, since it holds only while that file does."""
+        return {"best": self.best, "highest": self.highest}

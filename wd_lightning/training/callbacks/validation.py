@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 
+from wd_lightning.checkpoint.history import Row
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, episode_seeds
 from wd_lightning.evaluation.info import over_episodes
@@ -15,7 +16,6 @@ from wd_lightning.evaluation.scores import gap_closed
 from wd_lightning.training.callbacks.base import RoundCallback
 from wd_lightning.training.callbacks.board import Board
 
-Row = dict[str, Any]
 COLUMNS = ("episode", "env_steps", "return", "gap_closed")
 PICTURED = {8**power for power in range(8)}
 """Drawing takes longer than validating, so only these validations are drawn, and the last."""
@@ -27,6 +27,10 @@ class Validation(RoundCallback):
     ) -> None:
         self.settings, self.make_env, self.board, self.stop_if = settings, make_env, board, stop_if
         self.rows: list[Row] = []
+        self.steps: int | None = 0
+        """The real steps that all validations have spent. None in a run that version 0.2 validated."""
+        self.returns: list[float] | None = None
+        """Each episode's, if the round that has just ended was validated."""
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -35,6 +39,7 @@ class Validation(RoundCallback):
 
     def on_train_batch_end(self, trainer: Trainer, dyna: Any, *_: Any) -> None:
         actor, schedule = dyna.actor, self.settings.validation
+        self.returns = None
         last = self.rows[-1] if self.rows else {"episode": 0, "env_steps": 0}
         clocks = (
             (schedule.every_episodes, actor.episodes, last["episode"]),
@@ -51,6 +56,9 @@ class Validation(RoundCallback):
         gap = gap_closed(returns[AGENT], returns[results.floor], best)[0] if best is not None else None
         row = dict(zip(COLUMNS, (actor.episodes, actor.steps, float(returns[AGENT].mean()), gap), strict=True))
         self.rows.append(row)
+        self.returns = returns[AGENT].tolist()
+        if self.steps is not None:  # the record of millions of steps has only the first episodes, which stand for all
+            self.steps += round(float(results.records[AGENT].live.sum(axis=0).mean()) * schedule.episodes)
         self.board.scalars({"validation/return": row["return"], "validation/gap_closed": gap}, actor.steps)
         measures: dict[str, float | None] = {
             key: float(values.mean()) for key, values in results.measures(AGENT).items()
@@ -87,7 +95,8 @@ class Validation(RoundCallback):
         self.board.image(tag, pixels(figure, dpi=130), step)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rows": self.rows}
+        return {"rows": self.rows, "steps": self.steps}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rows = state_dict["rows"]
+        self.steps = state_dict.get("steps", None if self.rows else 0)
