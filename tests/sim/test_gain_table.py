@@ -52,6 +52,15 @@ def test_users_stand_on_spots_and_hear_the_tables_gains():
     assert len(crowds) == 20 and set(map(len, crowds)) == {10} and frozenset.union(*crowds) == set(range(5, 25))
 
 
+def test_between_its_entries_a_table_is_linear_in_db():
+    env = WeatherAwareUAVEnv(table() | {"flight.actions": "continuous"})
+    env.reset(seed=0)
+    _, spots, gain_db = read(env, env.step([0.5, 0, 0.25])[0])
+    assert gain_db == pytest.approx(GAIN_DB[spots, 3:5, 3].mean(axis=1) @ [0.75, 0.25])
+    _, spots, gain_db = read(env, env.step([0.5, -1, 0.75])[0])
+    assert gain_db == pytest.approx(GAIN_DB[spots, 4, 2, 1])
+
+
 def test_one_level_of_a_table_can_be_flown():
     env = WeatherAwareUAVEnv(table() | {"flight.altitude_m": 55, "flight.levels": 1})
     (x, y, _), spots, gain_db = read(env, env.reset(seed=0)[0])

@@ -163,6 +163,14 @@ def test_the_goal_is_reached_anywhere_in_its_cell():
     assert [env.step([0.3, 0.2])[2] for _ in range(2)] == [False, True]
 
 
+def test_freshness_refuses_a_battery_that_climbing_at_speed_could_empty():
+    sources = ["harvest", {"cell_m": 30, "reward": {"objective": "freshness"}, "flight": {"levels": 2}}]
+    lasting = {"flight": {"battery_j": WeatherAwareUAVEnv(sources).world.most_energy_j + 1}}
+    WeatherAwareUAVEnv([*sources, lasting])
+    with pytest.raises(UserError, match=r"scenario\.flight\.battery_j"):
+        steered(*sources, lasting)
+
+
 def test_the_optimum_gives_velocities_that_earn_it():
     env = steered({"steps": 10})
     env.reset(seed=0)

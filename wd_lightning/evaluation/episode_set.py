@@ -81,14 +81,22 @@ class EpisodeSet:
         return self.fly(lambda _: follow(next(parts)))
 
     def replay_each(self, actions: Sequence[Sequence | np.ndarray]) -> Record:
-        """Fly each episode's own actions, (steps, UAVs). They may differ in their number of steps."""
-        return self.replay(side_by_side([np.array(own, int)[:, None] for own in actions]))
+        """Fly each episode's own moves, (steps, UAVs), or velocities. They may differ in their number of steps."""
+        return self.replay(side_by_side([np.array(own)[:, None] for own in actions]))
 
     def baselines(self, wanted: Collection[str] | None = None, tick: Tick = silent) -> dict[str, Record]:
-        """The flights of those that are `wanted`, and of those that are always flown. None asks for all that apply."""
+        """The flights of those that are `wanted`, and of those that are always flown. None asks for all that apply.
+
+        They fly by whole moves. Where actions are continuous, their records hold the velocities of those.
+        """
         names = baseline_names(self.world, wanted)
         self._fly_baselines(names, tick)
-        return {name: record for name in names if (record := self.records[name])}
+        return {name: self._in_action_space(record) for name in names if (record := self.records[name])}
+
+    def _in_action_space(self, record: Record) -> Record:
+        if not self.world.scenario.flight.continuous:
+            return record
+        return record._replace(action=self.world.steering.whole_moves(record.action))
 
     def _fly_baselines(self, names: Sequence[str], tick: Tick) -> None:
         missing = {name: BASELINES[name] for name in names if name not in self.records}

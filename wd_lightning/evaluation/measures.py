@@ -15,7 +15,7 @@ from wd_lightning.sim.world import World
 
 class StepMeasure(NamedTuple):
     read: Callable[[Flight], np.ndarray]
-    """(episodes,), or (episodes, UAVs)."""
+    """(episodes,), or (episodes, UAVs), and for a position (episodes, UAVs, 3)."""
     applies: Callable[[World], object] = lambda world: True
 
 
@@ -35,6 +35,7 @@ def _has_rates(world: World) -> bool:
 
 STEP_MEASURES = {
     "place": StepMeasure(lambda flight: flight.place.T),
+    "position": StepMeasure(lambda flight: flight.position.T, lambda world: world.scenario.flight.continuous),
     "rate_mbps": StepMeasure(lambda flight: _mean_over_users(flight, flight.rates_mbps), _has_rates),
     "coverage": StepMeasure(lambda flight: _mean_over_users(flight, flight.covered), _has_rates),
     "fairness": StepMeasure(_jain_index, _has_rates),
@@ -50,6 +51,13 @@ STEP_MEASURES = {
         lambda flight: unfinished_cost(flight.world)[flight.place[0]], lambda world: world.scenario.connected
     ),
 }
+
+
+def positions_in(world: World, record: Record) -> np.ndarray:
+    """(3, steps, ..., UAVs): x and y in cells, and the level, after each step of a batch or of one episode."""
+    if "position" in record.measures:
+        return np.moveaxis(record.measures["position"], -1, 0)
+    return world.airspace.position_of(record.measures["place"])
 
 
 def _mean(values: np.ndarray, live: np.ndarray) -> np.ndarray:

@@ -98,12 +98,14 @@ class Results:
         if self.forecasts and first in self.records:
             errors = scores.reward_errors(self.forecasts, self.records[first].reward, self.records[first].live)
         is_bound = self.simulated.optimum_is_bound if self.simulated else None
+        continuous = self.simulated and self.simulated.world.scenario.flight.continuous
         return {
             "episodes": len(self.seeds),
             "policy": first,
             **rows.get(first, {"mean_return": None, "gap_closed": None}),
             "baselines": {name: row["mean_return"] for name, row in rows.items() if name in BASELINES},
             **({} if is_bound is None else {"optimum_is_bound": is_bound}),
+            **({"baselines_on_lattice": True} if continuous else {}),
             **({} if self.floor == "random" else {"gap_from": self.floor}),
             "reward_mae": errors and {name: error["mean"] for name, error in errors.items()},
             "reward_error": errors,

@@ -39,7 +39,7 @@ def logs_of(world: World, drawn: Realisation, controller: Controller) -> list[pd
     """
 
     def sensed(flight: Flight, *_: object) -> dict[str, np.ndarray]:
-        return {"observation": flight.observation()[:, 0], "place": flight.place[0]}
+        return {"observation": flight.observation()[:, 0], "altitude_m": flight.altitude_m[0]}
 
     flight, scenario, columns, count = Flight(world, drawn), world.scenario, world.columns, world.crowd.count
     at_start, record = sensed(flight), rollout(flight, controller, scenario.steps, sensed)
@@ -52,7 +52,7 @@ def logs_of(world: World, drawn: Realisation, controller: Controller) -> list[pd
             "time_s": scenario.step_s * np.arange(len(seen)),
             "lat": lat,
             "lon": lon,
-            "alt_rel_m": world.airspace.altitude_m[np.r_[at_start["place"][episode], own.measures["place"]]],
+            "alt_rel_m": np.r_[at_start["altitude_m"][episode], own.measures["altitude_m"]],
             "reward": np.r_[np.nan, own.reward].round(5),
         }
         log = pd.DataFrame({name: values.repeat(count) for name, values in track.items()})

@@ -50,6 +50,10 @@ ROWS = {
     "optimum": "the best flight in hindsight. No policy can do better",
     "upper bound": "the best return in hindsight if the battery's limit is relaxed. It is no flight, and may be out of "
     "any policy's reach",
+    "lattice optimum": "the best flight in hindsight by whole moves from cell to cell, which all baselines keep to. "
+    "It is a reference and no bound: a policy that chooses velocities may beat it",
+    "lattice bound": "the best return in hindsight by whole moves from cell to cell, if the battery's limit is "
+    "relaxed. It is no flight, and a policy that chooses velocities may beat it",
     "best_response": "the reference, which is the best flight that a search with the true physics found. "
     "It is not an optimum, and a policy may beat it",
 }

@@ -136,6 +136,8 @@ def row_name(name: str, summary: Mapping[str, Any]) -> str:
     """Return a policy's name in a table or a legend. What is only a bound or a reference is called so."""
     if name == REFERENCE:
         return f"{name} (reference)"
+    if name == OPTIMUM and summary.get("baselines_on_lattice"):
+        return "lattice bound" if summary.get("optimum_is_bound") else "lattice optimum"
     return "upper bound" if name == OPTIMUM and summary.get("optimum_is_bound") else name
 
 
@@ -149,7 +151,8 @@ def top_of_gap(summary: Mapping[str, Any]) -> str:
     """Return the words for what closes the whole gap in an evaluation."""
     if OPTIMUM not in summary["baselines"]:
         return "the reference"
-    return "an upper bound" if summary.get("optimum_is_bound") else "the optimum"
+    name = row_name(OPTIMUM, summary)
+    return f"an {name}" if name == "upper bound" else f"the {name}"
 
 
 def value_words(objective: str | None) -> str:

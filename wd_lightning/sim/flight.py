@@ -107,7 +107,7 @@ class Flight:
             terminal = self.arrived
             self.live = self.live & ~terminal
         ended = live & ~self.live
-        if self.airspace.battery_binds and (ended & (earned < 0) & (self.step < self.scenario.steps)).any():
+        if world.battery_binds and (ended & (earned < 0) & (self.step < self.scenario.steps)).any():
             warnings.warn(
                 "scenario.flight.battery_j ended an episode early while the objective's reward was negative, "
                 "so wasting energy raises the return; give a battery that lasts, or fewer steps",

@@ -7,7 +7,7 @@ the level at or below it. Pads, the goal and the other UAVs are met by places, j
 import numpy as np
 
 from wd_lightning.errors import UserError
-from wd_lightning.sim.airspace import PLANAR_MOVES
+from wd_lightning.sim.airspace import HOVER, PLANAR_MOVES
 from wd_lightning.sim.arrays import Array, leading
 from wd_lightning.sim.formation import Formation
 
@@ -25,6 +25,13 @@ class Steering:
         if self.air.fenced:
             self.closed_sums = np.pad(~self.air.open, ((1, 0), (1, 0), (0, 0))).cumsum(0).cumsum(1)
             """[x, y, level]: how many cells are closed west of x and south of y."""
+
+    @property
+    def most_energy_j(self) -> float:
+        """That an episode can take. Unlike a move, a velocity may climb at full speed."""
+        steps, level_j = self.air.scenario.steps, self.air.energy_j[: len(PLANAR_MOVES)]
+        climbed = min(steps, (steps + self.last[2]) / 2) if self.axes == 3 else 0
+        return steps * level_j.max() + self.air.energy_of((0, 0, climbed)) - level_j[HOVER]
 
     def velocities(self, actions: Array) -> Array:
         """(3, UAVs, ...), in cells and levels a step, from actions, (..., UAVs, axes). They are clipped to ±1."""

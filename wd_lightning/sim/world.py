@@ -81,7 +81,11 @@ class World:
         )
         if scenario.connected:
             require_time_to_arrive(self.airspace, self.crowd)
-        if self.scheduled and self.airspace.battery_binds:
+        flight = scenario.flight
+        self.most_energy_j = self.steering.most_energy_j if flight.continuous else self.airspace.most_energy_j[-1]
+        """That any flight takes. With velocities it may be more than on the lattice."""
+        self.battery_binds = bool(self.most_energy_j > flight.full_j)
+        if self.scheduled and self.battery_binds:
             self._require_no_gain_from_ending()
         self.structure = structure_of(self.airspace, self.objective.user_values, self.towns.known_map())
         self.statuses = statuses(scenario)
@@ -98,7 +102,7 @@ class World:
                 raise UserError(
                     f"scenario.flight.battery_j: can run out before the last step, and under "
                     f"{reward.plugin or reward.objective}, whose rewards are negative, that would pay; give at least "
-                    f"{np.ceil(self.airspace.most_energy_j[-1]):.0f} J, fewer steps, or reward.energy_price_per_kj "
+                    f"{np.ceil(self.most_energy_j):.0f} J, fewer steps, or reward.energy_price_per_kj "
                     "in its place"
                 )
 

@@ -56,15 +56,15 @@ def has_coverage(scenario: Scenario) -> bool:
 
 
 def true_coverage(moments: Sequence[Flight]) -> Coverage:
-    """Map the coverage at each moment of one episode, with the first UAV at each place of its level.
+    """Map the coverage at each moment of one episode, with the first UAV at each place of its altitude.
 
     The others of a fleet stay where they are. The costs of flying are left out.
     """
     world, known, maps = moments[0].world, dict[tuple, np.ndarray](), []
     timeless = world.clear_sky and not (world.crowd.moving or (world.objective.user_values and not world.scheduled))
     for flight in moments:
-        others = flight.place[1:] if world.serves_all else ()
-        situation = (0 if timeless else int(flight.step), world.airspace.level[flight.place[0]], *others)
+        others = flight.position[:, 1:].flat if world.serves_all else ()
+        situation = (0 if timeless else int(flight.step), flight.altitude_m[0], *others)
         if situation not in known:
             known[situation] = _true_map(flight)
         maps.append(known[situation])
@@ -97,7 +97,7 @@ def _true_map(flight: Flight) -> np.ndarray:
     places = np.reshape(np.meshgrid(cells, cells), (2, 1, -1))
     # Below, the axes after the users' are one step and the places.
     users, field = flight.users.with_axes(2), world.field(flight.weather[:, None, None])
-    altitude_m, parts = world.airspace.altitude_m[flight.place[:1, None]], []
+    altitude_m, parts = flight.altitude_m[:1, None], []
     for x, y in np.array_split(
         places, min(places[0].size, 1 + places[0].size * world.crowd.count // LINKS_AT_ONCE), -1
     ):

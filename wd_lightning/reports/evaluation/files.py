@@ -14,6 +14,7 @@ from wd_lightning.config.run import FIXED_ID, UAV_ID
 from wd_lightning.config.sources import Source, dump_yaml, lookup, stack
 from wd_lightning.environments import FACTORY_ID
 from wd_lightning.evaluation.info import PREFIX, STATISTICS, info_in
+from wd_lightning.evaluation.measures import positions_in
 from wd_lightning.evaluation.policy_names import AGENT, kind_of
 from wd_lightning.evaluation.results import Results
 from wd_lightning.evaluation.rollout import playback
@@ -38,6 +39,7 @@ from wd_lightning.reports.words import gap_in_words, inert
 
 MOST_LOGS, MOST_LOGGED_ROWS = 50, 200_000
 GROUP = "eval"
+VELOCITY = "velocity_east", "velocity_north", "velocity_up"
 
 
 def episode_table(results: Results) -> pd.DataFrame:
@@ -71,16 +73,19 @@ def step_table(results: Results) -> pd.DataFrame:
     """Make steps.csv: a row for each episode and step of the first policy.
 
     It has the action, the reward, the measures and any predicted rewards. A simulated flight adds x and y in cells, and
-    altitude_m. What each of a fleet's UAVs has is numbered, as x_1 and x_2. The numbers in `info` come last, under
-    their own keys; one whose key is taken gets "info." before it.
+    altitude_m; its continuous actions are the columns of `VELOCITY`. What each of a fleet's UAVs has is numbered, as
+    x_1 and x_2. The numbers in `info` come last, under their own keys; one whose key is taken gets "info." before it.
     """
     record = results.records[results.shown]
-    columns = {"action": record.action, "reward": record.reward}
+    columns = {"action": record.action}
+    if results.simulated and results.simulated.world.scenario.flight.continuous:
+        columns = dict(zip(VELOCITY, np.moveaxis(record.action, -1, 0).clip(-1, 1), strict=False))
+    columns["reward"] = record.reward
     ours = {name: values for name, values in record.measures.items() if not name.startswith(PREFIX)}
-    columns |= {name: values for name, values in ours.items() if name not in ("place", "landed")}
+    columns |= {name: values for name, values in ours.items() if name not in ("place", "position", "landed")}
     if results.simulated:
-        air, place = results.simulated.world.airspace, record.measures["place"]
-        columns |= {"x": air.x[place], "y": air.y[place], "altitude_m": air.altitude_m[place]}
+        x, y, level = positions_in(world := results.simulated.world, record)
+        columns |= {"x": x, "y": y, "altitude_m": world.airspace.altitude_at(level)}
     if results.forecasts:
         columns |= {f"predicted_{name}": values for name, values in results.forecasts._asdict().items()}
     episode, step = np.nonzero(record.live.T)
@@ -207,7 +212,7 @@ def write_evaluation(results: Results | LogResults, folder: Path, inputs: Iterab
             flight = player_data(scene, dreamer(results))
             if results.rates():
                 sheets["rates"] = rate_table(results)
-                figures["rate_cdf"] = rate_cdf(results.rate_quantiles(), scene.styles)
+                figures["rate_cdf"] = rate_cdf(results.rate_quantiles(), scene.styles, scene.label)
             elif progress := progress_figure(results, scene):
                 figures["progress"] = progress
             if dream := dream_still(results):

@@ -1,6 +1,6 @@
 """Figures of an evaluation: the map of a flight, real against predicted reward, and the users' rates."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -85,7 +85,7 @@ def flight_map(scene: Scene) -> Figure:
             label = f"{scene.value_label}, under {shortened(scene.routed[0])}"
             above.colorbar(values, label=label, location="bottom" if scale else "right", **bar)
         marks, meanings = panels[0].get_legend_handles_labels()
-        legend_below(figure, handles + marks, [*(row_name(name, {}) for name in routes), *meanings])
+        legend_below(figure, handles + marks, [*map(scene.label, routes), *meanings])
     return figure
 
 
@@ -99,12 +99,12 @@ def _route(axes: Axes, route_m: np.ndarray, since: int, now: int, style: dict[st
 
 def _profiles(scene: Scene) -> dict[str, dict[str, np.ndarray]]:
     """Return what changes through a flight besides x and y: (steps, UAVs) by its label, and then by policy."""
-    settings, air, profiles = scene.scenario.flight, scene.world.airspace, {}
+    settings, profiles = scene.scenario.flight, {}
     measures = {name: scene.flights[name].measures for name in scene.routed}
     for key in measures[scene.routed[0]].keys() & {"collected", "mean_age", "outage"}:
         profiles[TASKS[key].label] = {name: TASKS[key].factor * own[key] for name, own in measures.items()}
     if settings.levels > 1:
-        profiles["altitude (m)"] = {name: air.altitude_m[own["place"]] for name, own in measures.items()}
+        profiles["altitude (m)"] = {name: scene.altitudes_m(name)[1:] for name in scene.routed}
     if settings.battery_j:
         profiles["battery (%)"] = {name: 100 * own["battery_j"] / settings.battery_j for name, own in measures.items()}
     return profiles
@@ -116,7 +116,11 @@ def _draw_profile(axes: Axes, scene: Scene, label: str, by_policy: Mapping[str, 
     axes.set(xlabel="time (s)", ylabel=label)
 
 
-def rate_cdf(quantiles: Mapping[str, Any], styles: Mapping[str, dict[str, Any]]) -> Figure:
+def rate_cdf(
+    quantiles: Mapping[str, Any],
+    styles: Mapping[str, dict[str, Any]],
+    label: Callable[[str], str] = lambda name: row_name(name, {}),
+) -> Figure:
     """Draw the distribution of the users' mean rates, from each policy's rates in Mbit/s at `QUANTILES`."""
     with canvas(2.3) as figure:
         axes = figure.subplots()
@@ -125,7 +129,7 @@ def rate_cdf(quantiles: Mapping[str, Any], styles: Mapping[str, dict[str, Any]])
             xlabel="a user's mean rate in an episode (Mbit/s)", ylabel="share of users at or below", ylim=(0, 1.01)
         )
         axes.grid(color="0.9", linewidth=0.5)
-        legend_below(figure, handles, [row_name(name, {}) for name in quantiles])
+        legend_below(figure, handles, [label(name) for name in quantiles])
     return figure
 
 
@@ -143,7 +147,7 @@ def progress_figure(results: Results, scene: Scene) -> Figure | None:
             handles += axes.plot(times_s, np.pad(means, (0, steps - len(means)), "edge"), **scene.styles[name])
         axes.set(xlabel="time (s)", ylabel=TASKS[key].label)
         axes.grid(color="0.9", linewidth=0.5)
-        legend_below(figure, handles, [row_name(name, {}) for name in results.records])
+        legend_below(figure, handles, [scene.label(name) for name in results.records])
     return figure
 
 

@@ -23,7 +23,7 @@ from wd_lightning.reports.maps import (
     time_mark,
 )
 from wd_lightning.reports.page import data_url
-from wd_lightning.reports.words import SERVICE, cell, row_name
+from wd_lightning.reports.words import SERVICE, cell
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.geofence import geofence_of
 from wd_lightning.sim.picture import BLOCKED, BUILDING, MOST_LINKS_DRAWN, roof_shade, serving_links
@@ -53,7 +53,7 @@ def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, An
     def policy(name: str) -> dict[str, Any]:
         reached = np.minimum(steps, len(scene.flights[name].reward))
         return {
-            "name": row_name(name, {}),
+            "name": scene.label(name),
             "colour": to_hex(scene.styles[name]["color"]),
             "shown": name in scene.routed,
             "routes": shares(scene.route_m(name)[:, reached].T),
@@ -103,7 +103,7 @@ def _columns(scene: Scene, name: str, steps: np.ndarray) -> dict[str, list[str]]
     if settings.timed or scene.scenario.connected:
         columns["state"] = [ending if step >= last else "flying" for step in steps]
     if settings.levels > 1:
-        altitudes_m = scene.world.airspace.altitude_m[scene.places(name)[reached]]
+        altitudes_m = scene.altitudes_m(name)[reached].round(1)
         columns["altitude (m)"] = [", ".join(f"{own:g}" for own in fleet) for fleet in altitudes_m]
     if settings.battery_j:
         shares = np.insert(measures["battery_j"] / settings.battery_j, 0, 1, axis=0)[reached].clip(min=0)

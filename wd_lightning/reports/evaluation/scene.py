@@ -10,11 +10,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from wd_lightning.evaluation.baselines import REFERENCE
+from wd_lightning.evaluation.measures import positions_in
 from wd_lightning.evaluation.results import Results
 from wd_lightning.reports.evaluation.coverage import has_coverage
 from wd_lightning.reports.maps import draw_buildings, draw_values
 from wd_lightning.reports.style import styles
-from wd_lightning.reports.words import value_words
+from wd_lightning.reports.words import row_name, value_words
 from wd_lightning.sim.flight import Flight
 
 MOST_ROUTES = 20
@@ -43,15 +44,18 @@ class Scene:
         )
         self.steps = max(len(self.flights[name].reward) for name in self.routed)
 
+    def label(self, name: str) -> str:
+        """Return a policy's name in a legend."""
+        return row_name(name, {"baselines_on_lattice": self.scenario.flight.continuous})
+
     def other_routes_m(self) -> np.ndarray | None:
         """Return the first policy's next crossings, (2, steps + 1, episodes), if they are over this same map."""
         world, simulated, seeds = self.world, self.results.simulated, self.results.seeds[1:MOST_ROUTES]
         same_map = world.crowd.given is not None and not (world.towns.renewed or self.scenario.channel.shadowing)
         if not (simulated and seeds and self.scenario.connected and same_map):
             return None
-        flown = self.results.records[self.routed[0]].measures["place"][:, 1:MOST_ROUTES, 0]
-        places = np.vstack([simulated.draw(seeds).start, flown])
-        return np.array([world.airspace.x[places], world.airspace.y[places]]) * self.scenario.cell_m
+        flown = positions_in(world, self.results.records[self.routed[0]])[:, :, 1:MOST_ROUTES, 0]
+        return np.hstack([world.airspace.position_of(simulated.draw(seeds).start), flown])[:2] * self.scenario.cell_m
 
     @cached_property
     def most_value(self) -> float:
@@ -96,11 +100,15 @@ class Scene:
         """Return the users' x and y at a step, (2, users), in cells."""
         return self.drawn.positions[min(step, len(self.drawn.positions) - 1)]
 
-    def places(self, name: str) -> np.ndarray:
-        """Return where a policy flew, (steps + 1, UAVs), as indices of the airspace's places."""
-        return np.vstack([self.drawn.start, self.flights[name].measures["place"]])
+    def _positions(self, name: str) -> np.ndarray:
+        """(3, steps + 1, UAVs)"""
+        start = self.world.airspace.position_of(self.drawn.start[None])
+        return np.hstack([start, positions_in(self.world, self.flights[name])])
+
+    def altitudes_m(self, name: str) -> np.ndarray:
+        """Return a policy's altitudes, (steps + 1, UAVs)."""
+        return self.world.airspace.altitude_at(self._positions(name)[2])
 
     def route_m(self, name: str) -> np.ndarray:
         """Return a policy's x and y in metres, (2, steps + 1, UAVs)."""
-        air, places = self.world.airspace, self.places(name)
-        return np.array([air.x[places], air.y[places]]) * self.scenario.cell_m
+        return self._positions(name)[:2] * self.scenario.cell_m

@@ -80,6 +80,7 @@ def world_in_words(scenario: Scenario) -> str:
     """Return the outline of a simulated world, such as "1 UAV, 640 m wide, 100 steps of 1 s, ..."."""
     uavs, reward = scenario.fleet.count, scenario.reward
     parts = [f"{uavs} UAVs" if uavs > 1 else "1 UAV", f"{scenario.grid_size * scenario.cell_m:,g} m wide"]
+    parts += ["continuous actions"] * scenario.flight.continuous
     parts += ["a town"] * scenario.buildings.present + [f"{scenario.steps:,} steps of {scenario.step_s:g} s"]
     return ", ".join([*parts, f"the objective {reward.plugin or reward.objective}"])
 
