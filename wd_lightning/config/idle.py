@@ -73,6 +73,7 @@ def _agent_rules(s: RunSettings) -> Iterator[Rule]:
     yield not s.validation.episodes, "validation", "every_episodes every_steps", "with validation.episodes 0"
     logged = bool(s.logs.files)
     yield logged, "exploration", "start decay unit hold_steps", "on logs, which have been flown"
+    yield logged, "scenario.flight", "actions", "on logs, which are learned from as moves between cells"
     yield logged, "replay", "cutoff_episodes", "on logs"
     yield s.uav, "validation", "max_steps", "on the UAV, whose episodes have scenario.steps"
 
