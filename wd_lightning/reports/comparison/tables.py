@@ -42,7 +42,7 @@ def figures(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, 
             "wall_clock_s": None if None in seconds else float(np.median(seconds)),
         }
         for name, key in (("training_episodes", "episodes"), ("validation_episodes", "validation_episodes")):
-            counts = [result.get(key) for result in arm.results]
+            counts: list[Any] = [result.get(key) for result in arm.results]
             row[name] = None if None in counts else median_low(counts)
         row |= {key: float(interquartile_mean(arm.scores(key))) if arm.scores(key) else None for key in measured}
         row |= {f"info.{key}_{kind}": own[kind] for key, own in arm.info().items() for kind in STATISTICS}
