@@ -74,8 +74,8 @@ def test_imagined_transitions_reach_the_q_loss(monkeypatch):
     choices = []
     for share in (0.7, 0):
         settings = {"imagination": {"share": share, "gated": False, "horizon": 1}, "planner.kind": "none"}
-        run = fit("structured", SMALL, settings, episodes=12)
-        choices.append((evaluate(run.folder, episodes=5, baselines=()).records["agent"].action == 4).mean())
+        newest = fit("structured", SMALL, settings, episodes=12).folder / "last.ckpt"
+        choices.append((evaluate(newest, episodes=5, baselines=()).records["agent"].action == 4).mean())
     assert choices[0] > 0.85 and choices[1] < 0.6
 
 
