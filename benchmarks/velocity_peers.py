@@ -27,11 +27,17 @@ SAC_BASE = {
     "policy_kwargs": {"net_arch": [64, 64]},
 }
 """With one update for each step of all the environments, unless `gradient_steps` says more."""
+ANNEALED = {"learning_rate": lambda left: 1e-3 * left, "gradient_steps": 2}
 CANDIDATES = {
     "base": {},
     "offsets": {"users": "offsets"},
     "short": {"gamma": 0.7},
-    "long": {"gamma": 0.96},
+    "gains": {"users": "gains"},
+    "gains_wide": ANNEALED | {"users": "gains", "policy_kwargs": {"net_arch": [128, 128]}},
+    "exploring": {"target_entropy": 0.0},
+    "short_memory": {"moves": 3, "gamma": 0.8},
+    "annealed": ANNEALED,
+    "offsets_annealed": ANNEALED | {"users": "offsets", "gamma": 0.95},
     "three_steps": {"n_steps": 3},
     "memory": {"moves": 16},
     "no_memory": {"moves": 0},
