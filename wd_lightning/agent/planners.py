@@ -22,6 +22,10 @@ from wd_lightning.config.agent import Planner
 
 PLANNED_VALUES, PLANNED_DECISIONS = 3900, 60
 """Value iteration takes states in parts of at most so many observed values and decisions, which stay in the cache."""
+SHIFTS = (0.02, 1.0)
+"""The least and the greatest deviation of the variations that are tried of a Box action, in half its range."""
+TEMPERATURE = 0.1
+"""A variation's weight falls by a factor e as it lags behind the best by this share of the mean lag."""
 
 
 def _returns(
@@ -102,10 +106,10 @@ def plan(model: Dynamics, q: QLearner, state: State, settings: Planner, allowed:
         first = torch.arange(model.actions, device=q.unit.device).expand(
             state.observation.shape[0] * model.vehicles, -1
         )
-    actions = first
     if model.task.controls:
-        actions, first = _around(q.actions_for(model.features(state), first), first, model.task.controls)
-    scores = PLANNERS[settings.kind](model, q, state, actions, settings)
+        actions, scores = _refined(model, q, state, q.actions_for(model.features(state), first), settings)
+    else:
+        actions, scores = first, PLANNERS[settings.kind](model, q, state, first, settings)
     if allowed is not None:
         scores = restrict(scores, allowed.gather(-1, first))
         # Among constraints, actions often lead to one place (a climb at the ceiling is a hover). Rounding would
@@ -115,11 +119,18 @@ def plan(model: Dynamics, q: QLearner, state: State, settings: Planner, allowed:
     return actions[torch.arange(scores.shape[0], device=scores.device), scores.argmax(-1)]
 
 
-def _around(proposals: Tensor, choices: Tensor, controls: int) -> tuple[Tensor, Tensor]:
-    """The actor's proposals, (n, k, size), with fixed variations of each; and the choice that each of them makes."""
-    count = max(1, MAX_BRANCHES // choices.shape[1])
-    shifts = np.random.default_rng(0).standard_normal((count, controls)) * np.geomspace(0.02, 1, count)[:, None]
-    shifts[0] = 0
-    padded = F.pad(proposals.new_tensor(shifts), (0, proposals.shape[-1] - controls))
-    varied = (proposals[:, :, None] + padded).clamp(-1, 1).flatten(1, 2)
-    return varied, choices[:, :, None].expand(-1, -1, count).flatten(1)
+def _refined(model: Dynamics, q: QLearner, state: State, proposals: Tensor, settings: Planner) -> tuple[Tensor, Tensor]:
+    """The actor's proposals, (n, k, size), each moved towards the better of its variations; and their scores, (n, k).
+
+    A weighted mean is finer than the best variation, and rounding cannot make it jump from one to another.
+    """
+    (choices, size), controls = proposals.shape[1:], model.task.controls
+    pairs = max(1, MAX_BRANCHES // (2 * choices))
+    shifts = np.random.default_rng(0).standard_normal((pairs, controls)) * np.geomspace(*SHIFTS, pairs)[:, None]
+    padded = F.pad(proposals.new_tensor(np.r_[shifts, -shifts]), (0, size - controls))
+    varied = (proposals[:, :, None] + padded).clamp(-1, 1)
+    scores = PLANNERS[settings.kind](model, q, state, varied.flatten(1, 2), settings).unflatten(1, (choices, -1))
+    best = scores.amax(-1, keepdim=True)
+    lag = best - scores
+    weights = (-lag / (TEMPERATURE * lag.mean(-1, keepdim=True) + 1e-4 * q.unit)).softmax(-1)
+    return (weights[..., None] * varied).sum(2), best[..., 0]
