@@ -19,7 +19,7 @@ from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.errors import UserError
 
 QUICK = UNCHECKED | {"q.hidden": [32, 32], "q.learning_rate": 4e-3, "q.batch_size": 64, "model.hidden": 16}
-QUICK |= {"replay.learning_starts": 50, "q.updates_per_step": 1, "model.every": 10}
+QUICK |= {"replay.learning_starts": 50, "q.updates_per_step": 1, "model.every": 10, "q.averaging": 0.7}
 NESTED = spaces.Dict(
     fly=spaces.Tuple([spaces.Box(np.array([[-2.0], [5]]), np.array([[0.0], [5]]), dtype=float), spaces.MultiBinary(2)]),
     power=spaces.Box(0, 23, ()),
@@ -84,6 +84,15 @@ def test_predict_and_onnx_give_each_part_within_its_bounds():
     np.testing.assert_allclose(power, ours["power"], atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Q was never updated")
+def test_lookahead_corrects_an_untrained_actor_by_the_model_and_is_exported():
+    named = {"env.id": "controlled:Tuning-v0"}
+    settings = QUICK | {"q.updates_per_step": 0, "model.every": 1, "model.learning_rate": 0.01, "exploration.floor": 1}
+    folder, planned = fit(settings, named, steps=300).folder, {"planner.kind": "lookahead", "planner.least_trust": 0}
+    alone, refined = (evaluate(folder, **named | more).summary()["mean_return"] for more in ({}, planned))
+    assert refined > alone / 2 and export(folder, "p.onnx", **named | planned) > 0.999
+
+
 def test_anothers_mixed_policy_is_scored_and_one_out_of_bounds_fails():
     class Fixed:
         def __init__(self, power):
@@ -122,7 +131,7 @@ def test_a_resume_is_exact(changes):
 
 
 def test_with_no_discount_q_counts_the_steps_to_the_end():
-    settings = QUICK | {"q.gamma": 1, "imagination.share": 0, "planner.kind": "none", "q.averaging": 0.7}
+    settings = QUICK | {"q.gamma": 1, "imagination.share": 0, "planner.kind": "none"}
     policy = load_policy(fit(settings, env=Corridor, steps=900).folder)
     with torch.no_grad():
         values = policy.q_learner(policy.model.predictor.features(torch.arange(4.0)[:, None]))

@@ -85,7 +85,6 @@ def test_later_sources_win():
         ("--env.id Nowhere-v0", "env.id"),
         ("--env.id CartPole-v1 --env.kwargs.colour red", "colour"),
         ("--env.id CartPole-v1 --config city", "scenario"),
-        ("--env.id Pendulum-v1", "continuous actions"),
         ("--env.id tasks:Noise-v0 --env.kwargs.size 21168", "images"),
     ],
 )

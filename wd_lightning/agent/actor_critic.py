@@ -17,8 +17,9 @@ from wd_lightning.config.agent import Q
 
 CRITICS = 2
 SATURATION = 1e-3
-GAIN = 1.5
-PESS = 1.0
+"""The weight of a penalty that keeps the actor's output where tanh still has a slope."""
+CONTROL_GAIN = 1.5
+"""The critics take controls so much larger, which gives them about the spread of the standardised features."""
 
 
 class Critics(nn.Module):
@@ -64,13 +65,12 @@ class ActorCritic(nn.Module):
 
     def estimates(self, features: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
         """(CRITICS, ..., k): each critic's worth of k actions, (..., k, size), in each state, (..., features)."""
-        inputs = torch.cat([features[..., None, :].expand(*actions.shape[:-1], -1), GAIN * actions], -1)
+        inputs = torch.cat([features[..., None, :].expand(*actions.shape[:-1], -1), CONTROL_GAIN * actions], -1)
         return self.critics(inputs.flatten(0, -2), frozen).unflatten(1, actions.shape[:-1])
 
     def worth(self, features: Tensor, actions: Tensor) -> Tensor:
-        """(..., k): the lesser estimate, since the actor seeks out the critics' errors (Fujimoto et al. 2018)."""
-        e = self.estimates(features, actions)
-        return e.amin(0) if PESS == 1 else e.mean(0).lerp(e.amin(0), PESS)
+        """(..., k): the critics' mean. Their minimum, as TD3 takes it, slows learning from so few steps."""
+        return self.estimates(features, actions).mean(0)
 
     def forward(self, features: Tensor) -> Tensor:
         """(..., choices), from (..., features)."""

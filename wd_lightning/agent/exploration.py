@@ -1,6 +1,7 @@
 """ε-greedy exploration, in which a random action may be held for several steps."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,19 @@ from wd_lightning.agent.task import Task
 from wd_lightning.config.agent import Exploration
 
 GREEDY = -1
+SEARCH_HOLD_STEPS = 100
+"""The longest that a random action is held while a run searches for its first reward."""
 OVERSHOOT = 1.3
+"""Random controls are drawn up to so far from the middle of their range, and then clipped to ±1."""
 FINEST_NOISE = 0.1
 """The least deviation of the noise on controls, as a share of the greatest."""
+
+
+@cache
+def _holds(longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of steps for which an action may be held, and the probability of each, which goes as 1 / n."""
+    holds = np.arange(1, longest + 1)
+    return holds, 1 / holds / (1 / holds).sum()
 
 
 class Explorer:
@@ -19,17 +30,19 @@ class Explorer:
 
     def __init__(self, task: Task, count: int, settings: Exploration, generator: np.random.Generator) -> None:
         self.task, self.generator = task, generator
-        self.holds = np.arange(1, settings.hold_steps + 1)
-        self.hold_probabilities = 1 / self.holds / (1 / self.holds).sum()
-        self.mean_hold = float(self.holds @ self.hold_probabilities)
+        self.hold_steps = settings.hold_steps
         self.held, self.left = [GREEDY] * count * task.vehicles, [0] * count * task.vehicles
         self.noise, self.controls = settings.noise, np.zeros((count, task.controls))
         """Those of each held action. NaN leaves them to the actor."""
         self.unmasked = [range(task.actions)] * len(self.held)
 
-    def draw(self, observations: np.ndarray, epsilon: float) -> list[int]:
-        """A random action, or GREEDY, for each vehicle of each environment. A share ε of all steps is random."""
-        start_probability = epsilon / (epsilon + (1 - epsilon) * self.mean_hold)
+    def draw(self, observations: np.ndarray, epsilon: float, searching: bool = False) -> list[int]:
+        """A random action, or GREEDY, for each vehicle of each environment. A share ε of all steps is random.
+
+        While `searching` for a first reward, actions are held for longer.
+        """
+        holds, probabilities = _holds(max(self.hold_steps, SEARCH_HOLD_STEPS * searching))
+        start_probability = epsilon / (epsilon + (1 - epsilon) * float(holds @ probabilities))
         masked = self.task.mask_columns(observations.shape[1] // self.task.vehicles)
         choices: Iterable[Any] = map(np.flatnonzero, self.task.allowed(observations)) if masked else self.unmasked
         for i, options in enumerate(choices):
@@ -39,9 +52,7 @@ class Explorer:
                 self.held[i] = int(options[self.generator.integers(len(options))])
                 if self.task.controls:
                     self.controls[i] = self._random_controls()
-                self.left[i] = (
-                    int(self.generator.choice(self.holds, p=self.hold_probabilities)) - 1 if len(self.holds) > 1 else 0
-                )
+                self.left[i] = int(self.generator.choice(holds, p=probabilities)) - 1 if len(holds) > 1 else 0
             else:
                 self.held[i], self.left[i] = GREEDY, 0
         return list(self.held)

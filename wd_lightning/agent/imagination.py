@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from wd_lightning.agent.exploration import FINEST_NOISE
 from wd_lightning.agent.layers import normal, restrict, uniform
 from wd_lightning.agent.model_env import ModelEnv
 from wd_lightning.agent.models.dynamics import Dynamics, Shaping
@@ -12,8 +13,10 @@ from wd_lightning.config.agent import Imagination
 
 MAX_BRANCHES = 16
 """With more actions than this, a sample of them is imagined from each state."""
-BRANCHES = 1
-NOISE, FINEST_NOISE = 0.5, 0.1
+CONTROL_BRANCHES = 4
+"""So many variations of a Box action are imagined from each state. Their differences teach the critics the slope."""
+NOISE = 0.3
+"""The greatest deviation of the noise on an imagined control, in half its range."""
 
 
 def imagine(
@@ -29,7 +32,7 @@ def imagine(
 
     def pick(number: int) -> Tensor:
         if model.actions == 1:
-            return features.new_zeros(count, BRANCHES if settings.all_actions else 1, dtype=torch.long)
+            return features.new_zeros(count, CONTROL_BRANCHES if settings.all_actions else 1, dtype=torch.long)
         order = uniform(generator, features, count, model.actions)
         if number + 1 < settings.horizon or not settings.all_actions:
             explores = uniform(generator, features, count, 1) < settings.random_actions

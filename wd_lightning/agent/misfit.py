@@ -15,6 +15,8 @@ LEAST_TRAINED_STEPS, ENOUGH_TRAINED_STEPS = 200, 750
 LEAST_STEPS, MOST_STEPS = 80, 2000
 """A model is judged on at least so many steps, and in training on at most so many, from the newer half of the run."""
 LEAST_R2, LEAST_EARLY_R2 = 0.05, -2.0
+NEGLIGIBLE = 0.01
+"""The general agent is not judged on rewards whose variance is under this share of that of all, with the ends' too."""
 SHORTFALL, STANDARD_ERRORS = 0.15, 4.0
 """A route disappoints if its mean error is over this share of the map's spread, and so many standard errors."""
 ONE_MAP = "On the way to a goal, the agent keeps one map of the reward over place, which is the same for all flights"
@@ -51,7 +53,10 @@ def warn_of_misfit(policy: Policy, error: Tensor, real: Tensor, where: str, trai
         return
     variance = float(real.double().var(correction=0))
     constant = variance <= 1e-10 * float(real.double().square().mean())
-    if constant or not policy.settings.uses_model:
+    ends_matter = (
+        variance < NEGLIGIBLE * float(policy.q_learner.outcome_scale.variance[0]) and not policy.task.structure
+    )
+    if constant or ends_matter or not policy.settings.uses_model:
         return
     # R² = 1 − mean squared error / variance
     if (r2 := 1 - float(error.double().square().mean()) / variance) < (LEAST_EARLY_R2 if early else LEAST_R2):

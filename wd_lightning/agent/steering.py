@@ -60,9 +60,11 @@ def with_steering(task: Task, table: ArrayLike) -> Task:
     """
     assert task.structure
     rows, climbs = np.asarray(table, float).tolist(), [(0, 0, 1), (0, 0, -1)] * (task.codec.controls == 3)
-    moves: list[tuple[int, ...]] = [*((*move, 0) for move in COMPASS), *climbs][-len(rows) :]
+    moves = [*((x, y, 0) for x, y in COMPASS), *climbs][-len(rows) :]
     symmetries = tuple(
-        replace(each, actions=tuple(moves.index((*np.dot(each.matrix, move[:2]), move[2])) for move in moves))
+        replace(
+            each, actions=tuple(moves.index((u, v, z)) for *move, z in moves for u, v in [np.dot(each.matrix, move)])
+        )
         for each in task.structure.symmetries
     )
     structure = replace(task.structure, symmetries=symmetries)

@@ -128,4 +128,4 @@ class Exploration(Section):
     unit: Unit = setting("episodes", "what ε decays with")
     floor: Fraction = setting(0.3, "last ε")
     hold_steps: Count = setting(12, "the longest that a random action is held", le=10_000)
-    noise: Fraction = setting(0.3, "Box actions: the greatest deviation of the noise on a control, in half its range")
+    noise: Fraction = setting(0.2, "Box actions: the greatest deviation of the noise on a control, in half its range")

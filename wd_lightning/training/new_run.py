@@ -12,13 +12,18 @@ from wd_lightning.config.sources import Source, lookup, stack, validate
 from wd_lightning.environments import Factory, own_env_factory
 from wd_lightning.errors import UserError
 
+CONTROLS = "continuous"
+"""The preset that takes the place of `general` where actions have a Box."""
+
 
 def new_settings(sources: Sequence[Source], env: Factory | None = None) -> Settings:
     given = stack(sources)
-    kind = None
+    task, kind = _own_task(given.get("env") or {}, env), None
     if lookup(given, "model.kind") is None and not lookup(given, "model.plugin"):
-        kind = _kind_of_weights(lookup(given, "init_from")) or _kind_for_environment(given.get("env") or {}, env)
+        kind = _kind_of_weights(lookup(given, "init_from")) or _kind_for(task)
     settings = load_settings(sources, kind)
+    if (task.controls if task else settings.scenario.flight.actions == "continuous") and not settings.model.flies_moves:
+        return load_settings([CONTROLS if source == "general" else source for source in sources], kind, CONTROLS)
     if not settings.logs.files:
         return settings
     no_altitudes = (settings.logs.alt_column or "").lower() == "none"
@@ -40,16 +45,19 @@ def _kind_of_weights(init_from: object) -> str | None:
     return kind if kind in ("structured", "ensemble") else None
 
 
-def _kind_for_environment(section: dict, env: Factory | None) -> str | None:
+def _own_task(section: dict, env: Factory | None) -> Task | None:
+    """That of the user's environment, if the run has one."""
     with suppress(UserError):  # a wrong setting or space is reported, in its turn, when the run meets it
         if not (named := validate(Env, section)).uav:
             with closing(own_env_factory(named, env)()) as probe:
-                task = Task.of(probe)
-            if task.structure and task.controls and task.vehicles == 1 and (obstacle := obstacle_to_steering(task)):
-                warnings.warn(
-                    f"the general agent is used, which ignores the structure, since {obstacle}",
-                    stacklevel=1,
-                )
-            elif task.structure:
-                return "belief"
+                return Task.of(probe)
     return None
+
+
+def _kind_for(task: Task | None) -> str | None:
+    if not (task and task.structure):
+        return None
+    if task.controls and task.vehicles == 1 and (obstacle := obstacle_to_steering(task)):
+        warnings.warn(f"the general agent is used, which ignores the structure, since {obstacle}", stacklevel=1)
+        return None
+    return "belief"

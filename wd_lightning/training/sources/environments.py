@@ -8,6 +8,7 @@ import torch
 
 from wd_lightning.agent.exploration import Explorer
 from wd_lightning.agent.policy import Policy
+from wd_lightning.agent.search import Search
 from wd_lightning.agent.steering import with_steering
 from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Settings
@@ -37,6 +38,7 @@ class Actor(EpisodeSource):
         self.memory: torch.Tensor | None = None
         self.outcomes: set[tuple[float, bool]] = set()
         """The first two different (reward, terminated) pairs met."""
+        self.search = Search(self.task.codec) if self.task.controls else None
 
     def _steered(self, trained: Task | None) -> Task:
         """The task with a checkpoint's steering, or else with one that a first flight finds. That flight counts."""
@@ -50,7 +52,10 @@ class Actor(EpisodeSource):
         schedule = self.settings.exploration
         if len(self.outcomes) < 2:
             return schedule.start  # while every step has been alike, there is nothing to be greedy for
-        return max(schedule.floor, schedule.start * schedule.decay ** getattr(self, schedule.unit))
+        elapsed = getattr(self, schedule.unit)
+        if self.search:  # nor is there while only effort has counted
+            elapsed *= self.search.steps_since(self.steps) / self.steps
+        return max(schedule.floor, schedule.start * schedule.decay**elapsed)
 
     def collect(self, policy: Policy, until_step: int) -> list[RealStep]:
         memory = policy.blank_memory(len(self.collectors)) if self.memory is None else self.memory
@@ -63,7 +68,9 @@ class Actor(EpisodeSource):
         cutoff, epsilon = self.settings.replay.cutoff_episodes, self.epsilon
         keeping = cutoff is None or self.episodes < cutoff
         observations = np.array([collector.observation for collector in self.collectors])
-        actions, state = policy.act(observations, self.memory, self.explorer.draw(observations, epsilon), learning=True)
+        searching = bool(self.search and not self.search.steps_since(self.steps))
+        forced = self.explorer.draw(observations, epsilon, searching)
+        actions, state = policy.act(observations, self.memory, forced, learning=True)
         actions = self.explorer.vary(actions)
         if policy.model.memory_size:
             self.memory = policy.model.remember(state)
@@ -73,6 +80,8 @@ class Actor(EpisodeSource):
             self._count(step, collector.score, epsilon)
             if len(self.outcomes) < 2:
                 self.outcomes.add((step.reward, step.terminated))
+            if self.search:
+                self.search.note(action, step.reward, step.terminated, self.steps)
             if step.done:
                 self._begin(index)
             elif self.settings.steps is None and step.age >= self.settings.longest_episode:
@@ -99,6 +108,7 @@ class Actor(EpisodeSource):
             "begun": self.begun,
             "outcomes": sorted(self.outcomes),
             "explorer": self.explorer.state_dict(),
+            "search": self.search and self.search.state_dict(),
             "memory": None if self.memory is None else self.memory.clone(),
         }
 
@@ -107,6 +117,8 @@ class Actor(EpisodeSource):
         self.begun = state["begun"]
         self.memory, self.outcomes = state["memory"], set(state["outcomes"])
         self.explorer.load_state_dict(state["explorer"])
+        if self.search:
+            self.search.load_state_dict(state["search"])
         for i, (collector, saved) in enumerate(zip(self.collectors, state["collectors"], strict=True)):
             if not collector.load_state_dict(saved):
                 warnings.warn(
