@@ -25,6 +25,7 @@ SEEDS = (1, 2, 3, 4, 5)
 THREE = SEEDS[:3]
 MOBILE = "mobile_task:MobileSmall-v0"
 POWERS = "powers_task:Powers-v0"
+VELOCITIES = {"scenario.flight.actions": "continuous"}
 CONTINUOUS_PEERS = ("sac", "tqc", "crossq")
 EXPERT = {name: {"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [256, 256]}} for name in CONTINUOUS_PEERS}
 """The zoo has no entry for Reacher. Its MuJoCo ones wait 10,000 steps to learn, so these are its small tasks'."""
@@ -62,7 +63,13 @@ def published(path, **options):
 def gym_task(env_id, goal, *configs, steps=10_000, seeds=SEEDS, **options):
     marks = range(1000, steps + 1, 1000) if goal else [steps]
     skip_after = goal and ("mean_return", goal, (steps,))
-    return ours({"env.id": env_id}, *configs, marks=marks, unit="steps", skip_after=skip_after, seeds=seeds, **options)
+    options |= {"marks": marks, "unit": "steps", "skip_after": skip_after, "validated": True}
+    return ours({"env.id": env_id}, *configs, seeds=seeds, **options)
+
+
+def controlled(env_id, steps, every, seeds=SEEDS):
+    """With no validation, so that the newest policy is scored, as the peers' is."""
+    return ours({"env.id": env_id}, marks=range(every, steps + 1, every), unit="steps", seeds=seeds)
 
 
 def off_policy(algorithm, env_id, steps, every, seeds=SEEDS, **changes):
@@ -145,9 +152,19 @@ ARMS = {
     "lake_no_model": gym_task("FrozenLake-v1", None, "no_model", episodes=200),
     "mobile": gym_task(MOBILE, None),
     "mobile_ppo": ("peers:gym_peer", SEEDS, {"env_id": MOBILE, "algorithm": "ppo", "every": 10_000, "steps": 10_000}),
+    "pendulum": controlled("Pendulum-v1", 5000, 250),
     **{f"pendulum_{name}": off_policy(name, "Pendulum-v1", 5000, 250) for name in CONTINUOUS_PEERS},
+    "mountain_car": controlled("MountainCarContinuous-v0", 10_000, 2500),
+    "reacher": controlled("Reacher-v5", 20_000, 2500, THREE),
     **{f"reacher_{name}": off_policy(name, "Reacher-v5", 20_000, 2500, THREE, **EXPERT[name]) for name in EXPERT},
+    "powers": controlled(POWERS, 5000, 1000),
     "powers_sac": off_policy("sac", POWERS, 5000, 1000, learning_rate=1e-3),
+    "noisy_velocity": ours("noisy", VELOCITIES, seeds=SEEDS),
+    "town_velocity": town(VELOCITIES, seeds=SEEDS),
+    **{
+        f"{name}_sac": ("velocity_peers:sac", THREE, {"scenario": name, "marks": (20, 100, 300)})
+        for name in ("noisy", "town")
+    },
 }
 
 

@@ -4,7 +4,8 @@ import json
 import statistics
 from math import inf
 
-from learning import TRANSFERS, WINDS
+from learning import CONTINUOUS_PEERS, TRANSFERS, WINDS
+from powers_task import STEPS as POWERS_STEPS
 from tabulate import tabulate
 
 
@@ -34,6 +35,14 @@ def holds(unit, key, level):
 
 def at(episodes, key):
     return lambda rows: next(row for row in rows if row["episodes"] == episodes)[key]
+
+
+def after(steps, scale=1):
+    return lambda rows: scale * next(row for row in rows if row["steps"] == steps)["mean_return"]
+
+
+def peers_of(arm):
+    return " ".join(f"{arm}_{name}" for name in CONTINUOUS_PEERS)
 
 
 def baseline_gap(name):
@@ -127,6 +136,17 @@ FIGURES = [
         RETURN,
         "cartpole cartpole_no_model acrobot acrobot_no_model lake lake_no_model mobile mobile_ppo",
     ),
+    ("last.ckpt's return", final("last_return"), "cartpole acrobot lake"),
+    ("validation's steps", final("validation_steps"), "cartpole acrobot lake"),
+    ("steps to 475, with validation's", first("all_steps", "mean_return", 475), "cartpole"),
+    ("steps until it stays above −200", holds("steps", "mean_return", -200), f"pendulum {peers_of('pendulum')}"),
+    ("CPU seconds until then", holds("cpu_seconds", "mean_return", -200), "pendulum"),
+    ("CPU seconds until then", holds("seconds", "mean_return", -200), peers_of("pendulum")),
+    ("steps until it stays above 90", holds("steps", "mean_return", 90), "mountain_car"),
+    ("final return", RETURN, f"pendulum {peers_of('pendulum')} mountain_car reacher {peers_of('reacher')}"),
+    ("return after 10,000 steps", after(10_000), f"reacher {peers_of('reacher')}"),
+    *((f"miss after {n} steps, dB", after(n, -1 / POWERS_STEPS), "powers powers_sac") for n in (2000, 5000)),
+    ("gap closed at the end, %", gap(), "noisy_velocity noisy_sac town_velocity town_sac"),
     ("random return", final("baselines", "random"), "lake mobile"),
 ]
 
@@ -140,7 +160,8 @@ def report(folder):
                 for path in sorted(folder.glob(f"{arm}-*.json"), key=lambda path: int(path.stem.rpartition("-")[2]))
             ]:
                 shown = [
-                    f"{v:.{0 if v % 1 == 0 else 3 if abs(v) < 1 else 1}f}" for v in (statistics.median(values), *values)
+                    f"{v:.{0 if v % 1 == 0 else 3 if abs(v) < 1 else 2 if abs(v) < 10 else 1}f}"
+                    for v in (statistics.median(values), *values)
                 ]
                 table.append([figure, arm, shown[0], ", ".join(shown[1:])])
     print(tabulate(table, ["figure", "arm", "median", "each seed"], "github", disable_numparse=True))

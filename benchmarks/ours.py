@@ -81,15 +81,18 @@ def staged(
     If `validated`, validation stays on and the scores are of the policy that the folder gives. Each row then has the
     step of that policy, what validation spent, and `all_steps` with training's. The last also has last.ckpt's return.
     """
-    rows, reached = [], False
+    rows, reached, cpu_seconds = [], False, 0.0
     modules = {k: v for c in configs if isinstance(c, dict) for k, v in c.items() if k == "env.id"}
     with tempfile.TemporaryDirectory() as folder:
         for mark in marks:
             if reached and mark not in skip_after[2]:
                 continue
             start = [*configs, QUIET, {"seed": seed}, {} if validated else {"validation.episodes": 0}]
+            began = time.process_time()
             run = fit(*start, run_dir=folder, ckpt_path=folder if rows else None, **{unit: mark})
+            cpu_seconds += time.process_time() - began
             progress = {"episodes": run.episodes, "steps": run.steps, "seconds": Checkpoint(folder).history.seconds}
+            progress["cpu_seconds"] = cpu_seconds
             if validated:
                 progress |= {"validation_episodes": run.validation_episodes, "validation_steps": run.validation_steps}
                 progress |= {"all_steps": run.steps + run.validation_steps, "policy_step": run.best["env_steps"]}

@@ -9,10 +9,11 @@ STEPS, MOST_DBM = 50, 23.0
 class Powers(gym.Env):
     """The fades, in dB, are drawn anew at each step. The reward is minus the mean miss, in dB."""
 
-    observation_space = action_space = gym.spaces.Box(0, MOST_DBM, (3,))
+    def __init__(self, links=3):
+        self.observation_space = self.action_space = gym.spaces.Box(0, MOST_DBM, (links,))
 
     def _draw(self):
-        self.fades = self.np_random.uniform(2, MOST_DBM - 2, 3).astype(np.float32)
+        self.fades = self.np_random.uniform(2, MOST_DBM - 2, self.action_space.shape).astype(np.float32)
         return self.fades
 
     def reset(self, *, seed=None, options=None):

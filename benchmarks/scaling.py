@@ -18,6 +18,8 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import TimeLimit
+from powers_task import Powers
 from tabulate import tabulate
 
 import wd_lightning as wd
@@ -35,6 +37,10 @@ def stepping(batch=1024, **scenario):
 
 def training(**settings):
     return lambda: wd.fit(QUIET, settings, episodes=2)
+
+
+def controlling(powers):
+    return lambda: wd.fit(QUIET, {"validation.episodes": 0}, env=lambda: TimeLimit(Powers(powers), 50), steps=1000)
 
 
 def scoring(episodes=20, **settings):
@@ -129,6 +135,7 @@ CASES = {
     "read a CSV: users": (1000, reading),
     "fit: users": (10, lambda n: training(**{"scenario.users.count": n})),
     "fit: episode length": (100, lambda n: training(**{"scenario.steps": n})),
+    "fit: continuous values in an action": (25, controlling),
     "fit --logs: hours at 30 rows a second": (1, learning_from_logs),
     "eval --logs: hours": (1, scoring_logs),
     "pilot.step, 100 times: users": (10, piloting),
