@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from conftest import QUIET, logged
+from controlled import Tuning
 from policies import Answering
 from tasks import Band, Counting
 
@@ -161,3 +162,30 @@ def test_tensorboard_has_the_info_of_validation():
 
 def test_a_cell_keeps_its_columns_digits_and_zero_has_no_sign():
     assert [cell(0.047, ".4f"), cell(0.0047, ".2f"), cell(-1e-4, ".0%")] == ["0.0470", "0.0047", "0%"]
+
+
+class Idle(Tuning):
+    def __init__(self, space):
+        self.action_space = space
+
+    def step(self, action):
+        return self.cue, 0.0, True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("space", "action", "columns"),
+    [
+        (gym.spaces.Discrete(2, start=3), 4, {"action": 4}),
+        (gym.spaces.MultiDiscrete([2, 3]), [1, 2], {"action_1": 1, "action_2": 2}),
+        (gym.spaces.Box(0, 360, (2,)), [90, 180], {"action_1": 90, "action_2": 180}),
+        (
+            gym.spaces.Dict(power=gym.spaces.Box(10, 30, ()), user=gym.spaces.Discrete(5)),
+            {"power": 25, "user": 3},
+            {"action.power": 25, "action.user": 3},
+        ),
+    ],
+    ids=str,
+)
+def test_the_steps_have_the_actions_that_the_environment_took(space, action, columns):
+    steps = step_table(evaluate(Answering(lambda: (action, None)), env=lambda: Idle(space), episodes=2))
+    assert steps.filter(like="action").to_dict("records") == [columns] * 2

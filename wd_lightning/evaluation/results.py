@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wd_lightning.agent.actions import Actions
 from wd_lightning.agent.policy import Policy
 from wd_lightning.environments import Factory
 from wd_lightning.evaluation import scores
@@ -57,6 +58,8 @@ class Results:
     """By policy, and then for each number in the environment's `info`: its mean and its last value, (2, episodes)."""
     tracks: dict[str, Track] = field(default_factory=dict)
     """The first episode of each policy that played in a Gymnasium environment with a structure."""
+    codec: Actions | None = None
+    """Gives the records' actions in the environment's own form. None where they are the simulator's, and have it."""
 
     @property
     def optimum(self) -> np.ndarray | None:

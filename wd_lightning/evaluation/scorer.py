@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wd_lightning.agent.actions import Actions
 from wd_lightning.agent.policy import Policy
 from wd_lightning.config.run import MAX_SCORED_STEPS, Settings
 from wd_lightning.config.scenario import Scenario
@@ -54,6 +55,8 @@ class Rollouts(NamedTuple):
     info: dict[str, np.ndarray]
     """Of all the episodes, as `info.summarised` gives it."""
     track: Track | None = None
+    codec: Actions | None = None
+    """Of the actions in `record`, if it was played in Gymnasium environments."""
 
     def with_info(self, simulated: Record) -> Record:
         """The simulator's record, with what the wrappers added to `info` if their steps are the simulator's."""
@@ -121,6 +124,7 @@ class Scorer:
                     rollouts["random"] = self._random(tick)
                 records = {name: each.record for name, each in rollouts.items()}
                 results.whole_returns = {name: each.returns for name, each in rollouts.items()}
+                results.codec = next((each.codec for each in rollouts.values()), None)
         results.info = {name: each.info for name, each in rollouts.items() if each.info}
         results.tracks = {name: each.track for name, each in rollouts.items() if each.track}
         results.records = {name: records[name] for name in policies if name in records} | records
@@ -235,7 +239,9 @@ class Scorer:
                     inner_actions += [simulator_of(env).actions_taken for env in envs[: len(seeds)]]
                 tick(name, len(seeds))
         simulated, info = self._confirmed(inner_actions, returns), joined(summaries, shapes)
-        return Rollouts(Record.join(records), np.array(returns), simulated, controllers, info, track)
+        return Rollouts(
+            Record.join(records), np.array(returns), simulated, controllers, info, track, envs[0].task.codec
+        )
 
     def _confirmed(self, actions: Sequence[Sequence], returns: Sequence[float]) -> Record | None:
         """The plain simulator's record of the actions that reached it, if the wrappers changed no length or return."""

@@ -69,6 +69,15 @@ def _by_policy(columns: dict[str, dict]) -> pd.DataFrame:
     return pd.concat(pd.DataFrame({"policy": name, **own}) for name, own in zip(names, columns.values(), strict=True))
 
 
+def _action_columns(results: Results, action: np.ndarray) -> dict[str, np.ndarray]:
+    """Return a record's actions as the environment took them: (steps, episodes, vehicles, ...) for each part."""
+    if codec := results.codec:
+        return {part.name: values for part, values in zip(codec.parts, codec.decode_parts(action), strict=True)}
+    if results.simulated and results.simulated.world.scenario.flight.continuous:
+        return dict(zip(VELOCITY, np.moveaxis(action, -1, 0).clip(-1, 1), strict=False))
+    return {"action": action}
+
+
 def step_table(results: Results) -> pd.DataFrame:
     """Make steps.csv: a row for each episode and step of the first policy.
 
@@ -77,10 +86,7 @@ def step_table(results: Results) -> pd.DataFrame:
     x_1 and x_2. The numbers in `info` come last, under their own keys; one whose key is taken gets "info." before it.
     """
     record = results.records[results.shown]
-    columns = {"action": record.action}
-    if results.simulated and results.simulated.world.scenario.flight.continuous:
-        columns = dict(zip(VELOCITY, np.moveaxis(record.action, -1, 0).clip(-1, 1), strict=False))
-    columns["reward"] = record.reward
+    columns = _action_columns(results, record.action) | {"reward": record.reward}
     ours = {name: values for name, values in record.measures.items() if not name.startswith(PREFIX)}
     columns |= {name: values for name, values in ours.items() if name not in ("place", "position", "landed")}
     if results.simulated:
