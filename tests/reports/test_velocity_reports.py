@@ -5,9 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import QUIET
+from policies import Answering
 
-from wd_lightning import FairInputs, WeatherAwareUAVEnv, evaluate
+from wd_lightning import FairInputs, WeatherAwareUAVEnv, evaluate, fit
 from wd_lightning.config.loading import load_scenario
+from wd_lightning.errors import UserError
 from wd_lightning.evaluation.episode_set import EpisodeSet
 from wd_lightning.reports.evaluation.animation import animations
 from wd_lightning.reports.evaluation.files import step_table, write_evaluation
@@ -67,3 +70,36 @@ def test_fair_inputs_scale_as_with_discrete_actions():
     )
     discrete.reset(seed=0), continuous.reset(seed=0)
     np.testing.assert_equal(continuous.step([1, 0]), discrete.step(3))
+
+
+@pytest.mark.filterwarnings("ignore:.*not allowed by the mask")
+@pytest.mark.parametrize(("preset", "move"), [("city", 9), ("default", np.array([2])), ("fleet", [1, 0, 6])], ids=str)
+def test_a_policy_of_moves_earns_the_same_with_continuous_actions(preset, move):
+    discrete, continuous = (
+        evaluate(
+            Answering(lambda: (move, None)),
+            preset,
+            episodes=1,
+            baselines=(),
+            **SMALL | {"scenario.flight.actions": kind},
+        )
+        for kind in ("discrete", "continuous")
+    )
+    assert not continuous.failures and not discrete.failures
+    np.testing.assert_equal(continuous.returns()["agent"], discrete.returns()["agent"])
+
+
+@pytest.mark.parametrize("action", [9, -1, 0.5, [[1], [1, 2]]], ids=str)
+def test_what_is_neither_a_move_nor_a_velocity_fails(action):
+    results = evaluate(Answering(lambda: (action, None)), episodes=1, baselines=(), **SMALL)
+    assert "is not in Box" in results.failures["agent"]
+
+
+@pytest.mark.filterwarnings("ignore:.*(nothing was learned|too few to learn)")
+def test_a_policy_of_velocities_is_told_of_the_setting_that_it_needs():
+    hint, discrete = "needs --scenario.flight.actions continuous", {"scenario.steps": 6}
+    results = evaluate(Answering(lambda: (VELOCITY[:2], None)), episodes=1, baselines=(), **discrete)
+    assert hint in results.failures["agent"]
+    run = fit("general", QUIET, SMALL, {"validation.episodes": 0}, steps=1)
+    with pytest.raises(UserError, match=hint):
+        evaluate(run.folder, "noisy")

@@ -19,6 +19,7 @@ import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from wd_lightning.environments import FlatEnv
+from wd_lightning.evaluation.either_actions import FOR_VELOCITIES, as_velocities, lacks_velocities
 from wd_lightning.evaluation.normalisation import normaliser
 from wd_lightning.evaluation.rollout import Controller
 from wd_lightning.files import expand
@@ -114,7 +115,7 @@ class External:
                 answer = self.policy.predict(self.normalise(observation), **taken)
                 if not (isinstance(answer, tuple | list) and len(answer) == 2):
                     raise Failure(f"`predict` should return (action, state), and not {answer!r:.60}")
-                action = self.env.task.encode(answer[0])
+                action = self.env.task.encode(as_velocities(self.env.env, answer[0]))
         finally:
             self._charge(time.perf_counter() - began)
         if self._progress() != progress:
@@ -124,7 +125,8 @@ class External:
                 f"{self.name}: its `predict` returns a state, but has no `state` to take it back", stacklevel=1
             )
         if action is None:
-            raise Failure(f"its action {answer[0]!r:.60} is not in {self.env.env.action_space}")
+            hint = f". {FOR_VELOCITIES}" if lacks_velocities(self.env.env, answer[0]) else ""
+            raise Failure(f"its action {answer[0]!r:.60} is not in {self.env.env.action_space}{hint}")
         self.state, self.started, self.decisions = answer[1], True, self.decisions + 1
         choice = self.env.task.codec.choice_in(action).ravel()
         if mask is not None and np.size(mask) == len(choice) * self.env.task.actions:
