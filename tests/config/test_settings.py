@@ -135,6 +135,8 @@ def test_bad_files(text, message):
         },
         {"scenario.weather.intensity": 0.1, "scenario.weather.file": "rain.nc"},
         {"imagination.starts": 3, "imagination.share": 0},
+        {"exploration.noise": 0.5, "scenario.flight.actions": "continuous"},
+        {"exploration.noise": 0.5, "model.kind": "ensemble"},
     ],
     ids=str,
 )
@@ -146,7 +148,13 @@ def test_a_setting_that_does_nothing_is_named(given):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("preset", presets())
 def test_a_presets_own_settings_are_not_blamed_on_the_user(preset):
-    load_settings([load_settings([preset, "no_model"]).tree()])
+    actions = {"scenario.flight.actions": "continuous"} if preset == "continuous" else {}
+    load_settings([load_settings([preset, "no_model", actions]).tree()])
+
+
+def test_the_preset_continuous_is_not_taken_for_the_uavs_velocities():
+    with pytest.warns(UserWarning, match="actions stay discrete.*scenario.flight.actions continuous"):
+        load_settings(["noisy", "continuous"])
 
 
 def test_the_home_folder_and_odd_names_in_paths(cli, monkeypatch):

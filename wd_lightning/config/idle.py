@@ -70,6 +70,8 @@ def _agent_rules(s: RunSettings) -> Iterator[Rule]:
     yield kind != "belief" and (not dream.share or dream.horizon == 1), "q", "trace", "on single steps"
     yield kind != "belief" and dream.share == 1 and not dream.gated, "q", "batch_size", "with imagination.share 1"
     yield s.exploration.start <= s.exploration.floor, "exploration", "decay unit", "when ε starts at its floor"
+    yield vehicle, "exploration", "noise", f"{with_kind}, which chooses among moves"
+    yield s.uav and not s.scenario.flight.continuous, "exploration", "noise", "with discrete actions"
     yield not s.validation.episodes, "validation", "every_episodes every_steps", "with validation.episodes 0"
     logged = bool(s.logs.files)
     yield logged, "exploration", "start decay unit hold_steps", "on logs, which have been flown"

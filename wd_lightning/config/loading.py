@@ -1,5 +1,6 @@
 """Putting a run's settings together, from the defaults, presets, files and what the user typed."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,14 @@ def load_settings(sources: Sequence[Source], kind: str | None = None, found: Sou
     if env_id == FIXED_ID:
         presets.append("fixed")
     defaults = stack([*presets, found or {}])
-    return settings_over(merge([defaults, given]), stack(sources, with_presets=False))
+    settings = settings_over(merge([defaults, given]), stack(sources, with_presets=False))
+    if "continuous" in sources and settings.uav and not settings.scenario.flight.continuous:
+        warnings.warn(
+            "the preset `continuous` holds an agent's settings, and the UAV's actions stay discrete. "
+            "For velocities, give --scenario.flight.actions continuous in its place",
+            stacklevel=1,
+        )
+    return settings
 
 
 def settings_over(base: Tree, own: Tree) -> Settings:
