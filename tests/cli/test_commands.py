@@ -13,6 +13,7 @@ from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from wd_lightning import WeatherAwareUAVEnv, evaluate, export, fit
+from wd_lightning.cli.main import _warn_once
 from wd_lightning.environments import Stream, episode_seeds
 from wd_lightning.evaluation.agent import Forecasts
 from wd_lightning.evaluation.baselines import BASELINES
@@ -170,6 +171,7 @@ def test_export_agrees(cli, source, monkeypatch):
     gaps = ["--scenario.sensors.dropout", 0.3, "--planner.horizon", 2] * (source == "city")
     shown = cli("export", "--ckpt_path", source, "--out", "p.onnx", *named, *gaps)
     assert "% of a sample" in shown.out and "% |" in shown.err
+    assert ("city.ckpt" if source == "city" else f"from {source}") in shown.out and ", of step " in shown.out
     session, model = onnxruntime.InferenceSession("p.onnx"), onnx.load("p.onnx")
     onnx.checker.check_model(model)
     assert (model.ir_version, [opset.version for opset in model.opset_import]) == (8, [18])
@@ -192,3 +194,8 @@ def test_export_refuses_a_file_that_disagrees(monkeypatch):
     with pytest.raises(ValueError, match="nothing was written"), pytest.warns(UserWarning, match="runs on the CPU"):
         export("fixed", "p.onnx", **{"trainer.accelerator": "gpu"})
     assert not Path("p.onnx").exists()
+
+
+def test_gymnasiums_warnings_lose_their_colours(capsys):
+    _warn_once("\x1b[33mWARN: the bounds are equal\x1b[0m")
+    assert capsys.readouterr().err == "warning: the bounds are equal\n"

@@ -58,9 +58,10 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     print(f"Curves:      {command_line('tensorboard', '--logdir', run.folder)}")
 
 
-def _in_words(origin: dict[str, Any]) -> str:
-    """Say which policy a `Checkpoint.origin` is."""
-    return "{file}, of step {step:,} and episode {episode:,}: {why}".format(**origin)
+def _in_words(origin: dict[str, Any], name: str = "") -> str:
+    """Say which policy a `Checkpoint.origin` is. Its file is left out where that is its `name` in a table."""
+    file = "" if origin["file"] == name else f"{origin['file']}, "
+    return file + "of step {step:,} and episode {episode:,}: {why}".format(**origin)
 
 
 def evaluate(args: Namespace, overrides: Overrides) -> int:
@@ -82,7 +83,7 @@ def evaluate(args: Namespace, overrides: Overrides) -> int:
             print(f"Wrote to {args.out}: {', '.join(write_evaluation(results, args.out, inputs))}")
     summary = results.summary()
     origins = summary.get("setup", {}).get("origins", {})
-    scored = "".join(f"{name} is {_in_words(origin)}\n" for name, origin in origins.items())
+    scored = "".join(f"{name} is {_in_words(origin, name)}\n" for name, origin in origins.items())
     parts = [scored.rstrip(), *map(for_terminal, tables(summary))]
     print(json.dumps(summary) if args.json else "\n\n".join(filter(None, parts)))
     return _failed(summary.get("failures", {}))
@@ -134,13 +135,16 @@ def tune(args: Namespace, overrides: Overrides) -> int:
 
 
 def export(args: Namespace, overrides: Overrides) -> None:
-    """Write a checkpoint's policy as an ONNX file, and print how often the two choose the same action."""
+    """Write a checkpoint's policy as an ONNX file, and print which it is and how often the two act alike."""
+    from wd_lightning.checkpoint import Checkpoint
     from wd_lightning.deployment.export import export
 
     with redirect_stdout(sys.stderr):
+        origin = Checkpoint(args.ckpt_path).origin()
         print("Tracing the policy, which can take a minute...")
         agreement = export(args.ckpt_path, args.out, progress=True, **overrides)
-    print(f"Wrote {args.out}. It chose the checkpoint's action on {agreement:.2%} of a sample of real steps.")
+    print(f"Wrote {args.out}, from {_in_words(origin)}.")
+    print(f"It chose the checkpoint's action on {agreement:.2%} of a sample of real steps.")
 
 
 def share(args: Namespace, overrides: Overrides) -> None:

@@ -1,6 +1,7 @@
 """The entry point: messages and exit statuses."""
 
 import os
+import re
 import signal
 import sys
 import warnings
@@ -39,7 +40,8 @@ def run(argv: Sequence[str]) -> int:
 def _warn_once(message: str) -> None:
     from tqdm import tqdm
 
-    tqdm.write(f"warning: {message}", sys.stderr)
+    plain = re.sub(r"\x1b\[\d+m(WARN: )?", "", message)  # Gymnasium colours its own, even in a file
+    tqdm.write(f"warning: {plain}", sys.stderr)
 
 
 def main() -> None:

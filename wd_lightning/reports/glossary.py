@@ -11,7 +11,7 @@ COLUMNS = {
     "minus first": "this row's return less the first row's, in the same episodes",
     "paired 95%": "the interval of that difference. If it spans 0, these episodes do not tell the two apart",
     "final return": "the sum of an episode's rewards, as a mean over the evaluation's episodes",
-    "real episodes": "of training + of the validations that chose the final policy, as medians over the seeds",
+    "real episodes (training + validation)": "the validations chose the final policy. Both are medians over the seeds",
     "episodes to threshold": "the real episodes of training until a validation reached it, as a median over the seeds",
     "wall-clock (s)": "of training, as a median over the seeds",
     "difference in return": "from the arm that it is compared with, in the same episodes",

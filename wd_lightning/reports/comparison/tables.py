@@ -111,7 +111,15 @@ def tables(arms: Sequence[ArmRuns], rows: Sequence[dict[str, Any]]) -> list[Cell
     values = [str(arm.sweep and arm.sweep.value) for arm in arms]
     rows = [row for value in dict.fromkeys(values) for own, row in zip(values, rows, strict=True) if own == value]
     scores = [
-        ["arm", "seeds", "final return", "gap closed", "real episodes", "episodes to threshold", "wall-clock (s)"]
+        [
+            "arm",
+            "seeds",
+            "final return",
+            "gap closed",
+            "real episodes (training + validation)",
+            "episodes to threshold",
+            "wall-clock (s)",
+        ]
     ]
     service = [["arm", "compared with", "difference in return", *(measure.header for measure in measures.values())]]
     for row in rows:
