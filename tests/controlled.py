@@ -72,6 +72,8 @@ LAWS = {
         lambda a: polar(np.degrees(a["heading"]), a["speed"]),
     ),
     "heading": (spaces.Box(0, 360, (1,)), lambda a: polar(a[0], 25)),
+    "heading_and_power": (spaces.Box(np.float32([0, 0]), np.float32([360, 1])), lambda a: polar(a[0], 25)),
+    "fixed_wing": (spaces.Box(np.float32([0, 18]), np.float32([360, 25])), lambda a: polar(*a)),
     "powered": (spaces.Box(-5, 5, (3,)), lambda a: 5 * a[:2]),
 }
 

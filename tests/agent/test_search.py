@@ -44,11 +44,26 @@ def test_a_reward_of_the_state_ends_it_at_once():
     assert searched(lambda _, step: np.sin(step)).found_at < 10
 
 
+def test_a_faint_reward_is_found_at_the_same_step_after_a_resume():
+    def found_at(resumed_at):
+        search, generator = Search(ACTIONS), np.random.default_rng(1)
+        for step in range(1, 40):
+            vector = generator.uniform(-1, 1, 2)
+            search.note(vector, -1 + 1e-3 * np.exp((step - 40) / 8), False, step)
+            if step == resumed_at:
+                state, search = search.state_dict(), Search(ACTIONS)
+                search.load_state_dict(state)
+        return search.found_at
+
+    assert found_at(None) and {found_at(step) for step in range(1, 30)} == {found_at(None)}
+
+
 @pytest.mark.parametrize(("env_id", "falls"), [("MountainCarContinuous-v0", False), ("Pendulum-v1", True)])
 def test_epsilon_waits_for_the_search_across_a_resume(env_id, falls):
     still = UNCHECKED | {"replay.learning_starts": 1000, "env.id": env_id, "env.kwargs.max_episode_steps": 20}
-    run = fit(ckpt_path=fit(still, steps=30).folder, steps=80)
-    assert (pd.read_csv(run.folder / "metrics.csv")["epsilon"].iloc[-1] < 1) == falls
+    runs = fit(still, steps=80), fit(ckpt_path=fit(still, steps=30).folder, steps=80)
+    whole, resumed = (pd.read_csv(run.folder / "metrics.csv")["epsilon"].tolist() for run in runs)
+    assert resumed == whole and (whole[-1] < 1) == falls
 
 
 @pytest.mark.parametrize("named", [[], ["general"]])

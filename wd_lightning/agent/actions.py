@@ -101,13 +101,16 @@ class Actions:
         values = digits.reshape(np.shape(choice) + part.space.shape) + getattr(part.space, "start", 0)
         return values.astype(part.space.dtype)
 
+    def unscaled(self, action: np.ndarray) -> np.ndarray:
+        """(..., controls): the controls of actions, (..., size), in the environment's units."""
+        return (self.low + (action[..., : self.controls] + 1) * ((self.high - self.low) / 2)).clip(self.low, self.high)
+
     def decode_parts(self, action: Any) -> list[Any]:
         """The value of each of the `parts`, for an action or an array of them."""
         choice, decoded = self.choice_in(action), []
         for part in self.parts:
             if part.continuous:
-                low, high = self.low[part.columns], self.high[part.columns]
-                values = (low + (action[..., part.columns] + 1) * ((high - low) / 2)).clip(low, high)
+                values = self.unscaled(action)[..., part.columns]
                 decoded.append(values.reshape(action.shape[:-1] + part.space.shape).astype(part.space.dtype))
             else:
                 decoded.append(self.chosen(part, choice))
@@ -157,7 +160,7 @@ def _require_bounded(part: Part) -> None:
     box = part.space
     if box.dtype.kind != "f":
         raise UserError(f"{part.name} is a Box of whole numbers, {box}; use MultiDiscrete, or a Box of floats")
-    if (unbounded := np.maximum(-box.low, box.high) > WIDEST_BOUND).any():
+    if (unbounded := np.maximum(-box.low, box.high, dtype=float) > WIDEST_BOUND).any():
         index = ", ".join(map(str, np.argwhere(unbounded)[0]))
         raise UserError(
             f"{part.name}{f'[{index}]' if index else ''} is unbounded in {box}, and the agent explores between an "

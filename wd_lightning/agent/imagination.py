@@ -14,7 +14,10 @@ from wd_lightning.config.agent import Imagination
 MAX_BRANCHES = 16
 """With more actions than this, a sample of them is imagined from each state."""
 CONTROL_BRANCHES = 4
-"""So many variations of a Box action are imagined from each state. Their differences teach the critics the slope."""
+"""So many variations of a Box action are imagined from each state. Their differences teach the critics the slope.
+
+It is also the most for a mixed action, since the target of each branch has to weigh every discrete choice.
+"""
 NOISE = 0.3
 """The greatest deviation of the noise on an imagined control, in half its range."""
 
@@ -40,7 +43,7 @@ def imagine(
             if not settings.all_actions:
                 return action
             order = order.scatter(1, action, 2.0)  # the rollout goes on from the first branch
-        return order.topk(min(model.actions, MAX_BRANCHES)).indices
+        return order.topk(min(model.actions, CONTROL_BRANCHES if model.task.controls else MAX_BRANCHES)).indices
 
     steps, trust = [], features.new_ones(count, 1)
     for state, action, outcome, alive in ModelEnv(model, start, generator).rollout(choose, settings.horizon):

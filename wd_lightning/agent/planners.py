@@ -101,7 +101,7 @@ PLANNERS = {"lookahead": lookahead, "shooting": shooting, "value_iteration": val
 def plan(model: Dynamics, q: QLearner, state: State, settings: Planner, allowed: Tensor | None) -> Tensor:
     """(decisions,): the best of the `allowed` actions, (decisions, actions). Of many, only Q's favourites are tried."""
     if model.actions > MAX_BRANCHES:
-        first = q_values(model, q, state).topk(MAX_BRANCHES).indices
+        first = restrict(q(model.features(state)), allowed).topk(MAX_BRANCHES).indices
     else:
         first = torch.arange(model.actions, device=q.unit.device).expand(
             state.observation.shape[0] * model.vehicles, -1

@@ -13,6 +13,7 @@ from wd_lightning.agent.q_networks import QNetwork, SharedQNetwork
 from wd_lightning.agent.records import FeatureShape, Targets, Transitions, each
 from wd_lightning.agent.task import Task
 from wd_lightning.config.agent import Q
+from wd_lightning.errors import UserError
 
 UNDISCOUNTED_STEPS = 100
 """With no discount, Q is scaled as for a horizon of so many steps. That changes no target."""
@@ -30,7 +31,7 @@ class QLearner(LightningModule):
     def __init__(self, shape: FeatureShape, task: Task, settings: Q) -> None:
         super().__init__()
         self.settings, self.relative = settings, shape.per_action
-        self.forgetting = 1 - settings.gamma or 1 / UNDISCOUNTED_STEPS
+        self.forgetting = 1 - settings.gamma if settings.gamma < 1 else 1 / UNDISCOUNTED_STEPS
         """1 − γ, as it sets Q's scale and the target's pace."""
         network = ActorCritic if task.controls else SharedQNetwork if shape.per_action else QNetwork
         self.online = network(shape, task, settings)
@@ -90,7 +91,9 @@ class QLearner(LightningModule):
         """
         features, allowed, followed = batch.next_features, batch.next_allowed, batch.action[:, 1:, :1]
         if isinstance(self.target, ActorCritic):
-            best = restrict(self.target(features), allowed).amax(-1)
+            # The critics take a row for each choice, so in as many parts the memory is that of a Box alone.
+            later = torch.cat([self.target(part) for part in features.chunk(self.target.choices)])
+            best = restrict(later, allowed).amax(-1)
             return best, self.target.worth(features[:, :-1, 0], followed)[..., 0] if self.settings.trace else None
         later = self.target(features)
         if self.settings.double:
@@ -105,6 +108,11 @@ class QLearner(LightningModule):
         Only termination stops the bootstrap; truncation does not. With a trace λ, a target also gains γλ times
         the amount by which the next step's target exceeds Q (Q*(λ), Harutyunyan et al. 2016).
         """
+        if self.relative and self.settings.gamma == 1:  # the potential is a reward for ever, r / (1 − γ)
+            raise UserError(
+                "q.gamma 1: the default agent does not plan to the end of this task, as where staying aloft pays. Its "
+                "Q then needs a discount, so begin a run with q.gamma under 1"
+            )
         best, taken = self._bootstrap(batch)
         discount = self.settings.gamma * (1 - batch.terminated)
         value = batch.reward + discount * (self.offset + self.unit * best)

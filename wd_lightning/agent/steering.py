@@ -21,6 +21,8 @@ Motion = Callable[[np.ndarray], np.ndarray]
 """From controls, (..., 1 or 2), to the move that they make, (...), as x + iy."""
 UNEXPLAINED = 0.35
 """A law is refused if its median error is over this share of the usual move."""
+LEAST_EFFECT = 0.05
+"""A control is not one of motion if, from its middle to a bound, it changes no move by this share of the longest."""
 GRID = np.linspace(-1, 1, 121)
 GENERAL = "Train it with --config general, the agent for any actions"
 
@@ -48,6 +50,8 @@ def steered(task: Task, controls: np.ndarray, changes: np.ndarray) -> Task:
     motion = _fitted_motion(controls[:, planar], changes[:, 0] + 1j * changes[:, 1])
     table = _compass_controls(motion, len(planar), task.structure)
     if climb:
+        if len(table) < len(COMPASS):
+            raise UserError(f"the default agent climbs on the spot, and this vehicle cannot hover. {GENERAL}")
         column, upward = climb
         table = np.insert(np.vstack([table, table[:1], table[:1]]), column, [0] * len(table) + [upward, -upward], 1)
     return with_steering(task, table.round(4) + 0.0)
@@ -102,7 +106,9 @@ def _fitted_motion(controls: np.ndarray, moves: np.ndarray) -> Motion:
         return (law(parameters, controls) - moves).view(float)
 
     fits = [(least_squares(errors, start, loss="arctan", f_scale=0.3, args=[law]), law) for law, start in starts]
-    best, law = min(fits, key=lambda pair: pair[0].cost)
+    # Of equal fits the first is taken. It has no greatest speed, which would otherwise be put at the fastest step seen.
+    least = min(fit.cost for fit, _ in fits)
+    best, law = next(pair for pair in fits if pair[0].cost <= 1.01 * least + 1e-9)
     best = least_squares(errors, best.x, loss="arctan", f_scale=4 * np.median(np.abs(best.fun)) + 1e-6, args=[law])
     if np.median(np.abs(best.fun.view(complex))) > UNEXPLAINED:
         raise UserError(
@@ -118,7 +124,21 @@ def _climbing_control(controls: np.ndarray, climbs: np.ndarray) -> tuple[int, fl
     agreement = np.sign(climbs[changed]) @ np.sign(controls[changed]) / max(1, changed.sum())
     if abs(agreement[column := int(np.abs(agreement).argmax())]) < 0.9:
         raise UserError(f"the default agent takes a third control for a climb, and none of these is one. {GENERAL}")
+    if _climbs_with_speed(controls[changed], climbs[changed], column):
+        raise UserError(
+            "the default agent climbs on the spot, and this vehicle's climb depends on another control too, as with an "
+            f"angle of elevation and a speed. {GENERAL}"
+        )
     return column, float(np.sign(agreement[column]))
+
+
+def _climbs_with_speed(controls: np.ndarray, climbs: np.ndarray, column: int) -> bool:
+    """Whether climb = u (a + b · the other controls), where u is that of the `column`, fits far better than b = 0."""
+    own = controls[:, [column]]
+    terms = np.c_[own, own * np.delete(controls, column, 1)]
+    (plain, plain_error, *_), (_, error, *_) = (np.linalg.lstsq(each, climbs) for each in (own, terms))
+    rounding = 1e-3 * np.square(own @ plain).sum()
+    return len(climbs) >= 3 * terms.shape[1] and bool(plain_error.sum() > 3 * error.sum() + rounding)
 
 
 def _compass_controls(motion: Motion, count: int, structure: Structure) -> np.ndarray:
@@ -134,6 +154,13 @@ def _compass_controls(motion: Motion, count: int, structure: Structure) -> np.nd
     strides = along.real[np.arange(len(headings)), reach]
     if strides.min() < strides.max() / 4:
         raise UserError(f"the default agent needs a vehicle that can fly every way, and this one cannot. {GENERAL}")
+    by_control = flown.reshape([len(GRID)] * count)
+    effects = [np.abs(by_control - by_control.mean(axis, keepdims=True)).max() for axis in range(count)]
+    if min(effects) < LEAST_EFFECT * np.abs(flown).max():
+        raise UserError(
+            "one of the controls does not move the vehicle over the ground, as a power beside a heading would not, and "
+            f"the default agent would never learn to set it. {GENERAL}"
+        )
     if structure.goal or structure.user_values or structure.mask_size:
         strides[:] = strides.min()
     table = []

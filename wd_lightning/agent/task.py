@@ -1,5 +1,6 @@
 """An environment's spaces and declared structure: all that an agent is built from."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -63,7 +64,7 @@ class Task:
             )
 
     def _require_fitting(self, structure: Structure) -> None:
-        masks = COMPASS_MASKS if self.controls else (self.actions,)
+        masks = COMPASS_MASKS if self.controls and not self.info_mask else (self.actions,)
         faults = {
             "low and high must be equally long, with x and y first, and each low below its high": not (
                 2 <= len(structure.low) == len(structure.high) and np.less(structure.low, structure.high).all()
@@ -99,8 +100,8 @@ class Task:
         if structure:
             check_first_observation(structure, np.reshape(observation, (structure.vehicles, -1))[0])
         discrete = [type(part.space) for part in bare.codec.parts if not part.continuous] == [spaces.Discrete]
-        maskable = discrete and not (structure and (structure.mask_size or structure.vehicles > 1 or bare.controls))
-        info_mask = maskable and np.shape(info.get("action_mask", ())) == (bare.actions,)
+        maskable = discrete and not (structure and (structure.mask_size or structure.vehicles > 1))
+        info_mask = maskable and _has_mask(info, bare)
         if structure and info_mask:
             structure = replace(structure, mask_size=len(info["action_mask"]))
         return cls(env.observation_space, actions, structure, info_mask)
@@ -310,6 +311,18 @@ class Task:
                 f"the checkpoint's observation space ({_outline(self)}) does not match the environment's "
                 f"({_outline(other)})"
             )
+
+
+def _has_mask(info: Mapping[str, Any], task: Task) -> bool:
+    """Whether the info has a flag for each choice. A mask that is nested like a mixed action is not read."""
+    mask = info.get("action_mask", ())
+    if isinstance(mask, Mapping) or (isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))):
+        warnings.warn(
+            f"info['action_mask'] is ignored; it should be one array of {task.actions} flags, for the Discrete part",
+            stacklevel=1,
+        )
+        return False
+    return np.shape(mask) == (task.actions,)
 
 
 def _described(structure: Structure) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from wd_lightning.sim.geofence import Geofence, closed_cells, geofence_of
 from wd_lightning.sim.propulsion import energy_j
 from wd_lightning.sim.town import Town, fixed_town
 from wd_lightning.sim.town.painted import picture_of
+from wd_lightning.structure import COMPASS
 
-PLANAR_MOVES = ((0, 0), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
+PLANAR_MOVES = COMPASS
 HOVER = 0
 MAX_PLACES = 2048**2
 ROUNDING_J = 1e-6

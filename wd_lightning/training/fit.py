@@ -90,7 +90,7 @@ def fit(
     with ExitStack() as opened:
         opened.enter_context(computing(settings.trainer.threads))
         opened.enter_context(_quiet_libraries())
-        dyna = Dyna(settings, make_env, source.task if source else None)
+        dyna = Dyna(settings, make_env, saved.task if saved else None)
         opened.callback(dyna.actor.close)
         if saved:
             saved.task.require_like(dyna.policy.task)

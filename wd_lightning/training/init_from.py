@@ -57,6 +57,8 @@ def start_from(source: Checkpoint, policy: Policy, given: Tree) -> None:
     # No weight of a belief depends on how many values an objective keeps for each user, or on a town's mask.
     belief = bool(policy.radio_map)
     source.task.require_like(policy.task, policy.model.any_users, any_user_values=belief, any_town=belief)
+    if source.task.actions != policy.task.actions:
+        raise UserError("init_from: its vehicle and this one are steered by other moves, as only one of them can hover")
     if source.task.stations or policy.task.stations:
         raise UserError("init_from: a station's map is fitted to all its logs at once; give them all to a new run")
     if isinstance(policy.model, BeliefModel):

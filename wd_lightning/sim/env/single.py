@@ -83,9 +83,9 @@ class WeatherAwareUAVEnv(gym.Env):
             )
         hindsight = hindsight_of(self.world, self.flight.drawn)
         actions = [] if self.world.airspace.battery_binds else hindsight.actions()
-        return hindsight.best_return, list(
-            map(self.world.steering.whole_moves, actions)
-        ) if self.continuous else actions
+        if self.continuous:
+            return hindsight.best_return, [self.world.steering.whole_moves(move) for move in actions]
+        return hindsight.best_return, actions
 
     def render(self) -> Array:
         if self.render_mode != "rgb_array":

@@ -24,7 +24,7 @@ class Actor(EpisodeSource):
     """Steps all environments side by side, ε-greedily."""
 
     def __init__(self, settings: Settings, make_env: Factory, trained: Task | None = None) -> None:
-        """`trained` is the task of the checkpoint that the run starts from, if any."""
+        """`trained` is the task of the checkpoint that the run resumes, if any."""
         self.collectors = [Collector(make_env, settings.seed) for _ in range(settings.env.count)]
         super().__init__(settings, self.collectors[0].flat.task, simulated_site(settings.scenario))
         if self.task.controls and self.task.structure and settings.model.flies_moves:
@@ -41,7 +41,10 @@ class Actor(EpisodeSource):
         self.search = Search(self.task.codec) if self.task.controls else None
 
     def _steered(self, trained: Task | None) -> Task:
-        """The task with a checkpoint's steering, or else with one that a first flight finds. That flight counts."""
+        """The task with a resumed run's steering, or else with one that a first flight finds. That flight counts.
+
+        A run that only takes a checkpoint's weights flies it too, since the same Box may steer its vehicle otherwise.
+        """
         if trained and trained.steering:
             trained.require_like_actions(self.task)
             return with_steering(self.task, trained.steering)
