@@ -67,9 +67,9 @@ def gym_task(env_id, goal, *configs, steps=10_000, seeds=SEEDS, **options):
     return ours({"env.id": env_id}, *configs, seeds=seeds, **options)
 
 
-def controlled(env_id, steps, every, seeds=SEEDS):
-    """With no validation, so that the newest policy is scored, as the peers' is."""
-    return ours({"env.id": env_id}, marks=range(every, steps + 1, every), unit="steps", seeds=seeds)
+def controlled(env_id, steps, every, count=5):
+    """With no validation, so that the newest policy is scored, as the peers' is. Lower seeds were met in its design."""
+    return ours({"env.id": env_id}, marks=range(every, steps + 1, every), unit="steps", seeds=range(11, 11 + count))
 
 
 def off_policy(algorithm, env_id, steps, every, seeds=SEEDS, **changes):
@@ -155,7 +155,7 @@ ARMS = {
     "pendulum": controlled("Pendulum-v1", 5000, 250),
     **{f"pendulum_{name}": off_policy(name, "Pendulum-v1", 5000, 250) for name in CONTINUOUS_PEERS},
     "mountain_car": controlled("MountainCarContinuous-v0", 10_000, 2500),
-    "reacher": controlled("Reacher-v5", 20_000, 2500, THREE),
+    "reacher": controlled("Reacher-v5", 20_000, 2500, 3),
     **{f"reacher_{name}": off_policy(name, "Reacher-v5", 20_000, 2500, THREE, **EXPERT[name]) for name in EXPERT},
     "powers": controlled(POWERS, 5000, 1000),
     "powers_sac": off_policy("sac", POWERS, 5000, 1000, learning_rate=1e-3),

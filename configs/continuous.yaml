@@ -3,14 +3,15 @@ include: general
 q:
   learning_rate: 1e-3
   target_every: 10
-  trace: 0.7
+  updates_per_step: 3
+  averaging: 0.95
   difference_weight: 30
 model:
   every: 1
 imagination:
   share: 0.7
-  starts: 12
-  horizon: 6
+  starts: 8
+  horizon: 10
 planner:
   kind: none
 exploration:
