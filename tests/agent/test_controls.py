@@ -211,6 +211,8 @@ def test_with_no_discount_q_counts_the_steps_to_the_end():
 def test_no_discount_is_for_tasks_that_end():
     with pytest.warns(UserWarning, match="no episode has terminated"):
         fit(QUICK, {"q.gamma": 1, "env.id": "tasks:Noise-v0"}, steps=50)
+    with pytest.warns(UserWarning, match="no episode has terminated"):  # nor has one been cut off
+        assert fit(QUICK, {"q.gamma": 1, "env.id": "Pendulum-v1"}, steps=50).episodes == 0
     with pytest.raises(UserError, match="only cut off in time"):
         fit(SMALL, {"q.gamma": 1})
     with pytest.raises(UserError, match="needs a discount"):

@@ -66,7 +66,7 @@ def test_gusts_do_not_hide_the_law(law):
 def test_a_vehicle_that_cannot_be_steered_is_named_or_gets_the_general_agent():
     with pytest.raises(UserError, match=r"An acceleration .* --config general"):
         fit(AGENT, env=partial(Steered, "velocity", inertia=0.9))
-    with pytest.warns(UserWarning, match="the general agent is used.*its 3 controls"):
+    with pytest.warns(UserWarning, match="the general agent is used.*its 3 controls.*a climb only if.*signal_inputs"):
         assert (
             new_settings([{"env.id": "controlled:Steered-v0", "env.kwargs": {"law": "powered"}}]).model.kind
             == "ensemble"
@@ -134,6 +134,9 @@ def test_in_the_simulator_it_finds_the_very_moves_and_flies_with_either_actions(
     scored = partial(evaluate, run.folder, episodes=2, baselines=())
     discrete = scored(**{"scenario.flight.actions": "discrete"})
     np.testing.assert_allclose(scored().returns()["agent"], discrete.returns()["agent"])
+    env = WeatherAwareUAVEnv([{"scenario.grid_size": 16}, changes])
+    assert load_policy(run.folder, env).predict(env.reset(seed=0)[0])[0] in env.action_space
+    assert not Checkpoint(fit(SMALL, changes, UNCHECKED, init_from=str(run.folder), steps=1).folder).task.steering
 
 
 def test_no_greatest_speed_is_made_up_where_walls_cut_the_fastest_steps_short():
@@ -142,6 +145,13 @@ def test_no_greatest_speed_is_made_up_where_walls_cut_the_fastest_steps_short():
     assert np.array(task.steering)[:9, :2].tolist() == np.array(COMPASS).tolist()
 
 
-def test_a_pretrained_policy_flies_velocities():
+def test_a_pretrained_policy_is_scored_loaded_and_fine_tuned_with_velocities():
     scored = partial(evaluate, "default", episodes=2, baselines=(), **{"scenario.steps": 10})
     np.testing.assert_allclose(scored(**CONTINUOUS).returns()["agent"], scored().returns()["agent"])
+    env = WeatherAwareUAVEnv(CONTINUOUS)
+    observation, _ = env.reset(seed=0)
+    tuned = fit(UNCHECKED, CONTINUOUS, init_from="default", steps=1).folder
+    move = COMPASS[load_policy("default").predict(observation)[0]]
+    assert any(move) and all(
+        tuple(load_policy(name, env).predict(observation)[0]) == move for name in ("default", tuned)
+    )

@@ -115,6 +115,26 @@ def test_runs_never_share_or_overwrite_a_folder(cli):
         assert "another run is writing" in cli("fit", "--ckpt_path", first, status=2).err
 
 
+def test_a_run_that_fails_before_it_learns_makes_way_for_the_corrected_command():
+    unsaved = FAULTY | {"logging.checkpoint_s": 1000, "steps": 50, "run_dir": "run"}
+    with pytest.raises(RuntimeError, match="antenna"):
+        fit(**unsaved, **{"env.kwargs.fault": "raise"})
+    assert fit(**unsaved).steps == 50
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_failure_removes_nothing_of_a_run_that_has_learned_or_was_resumed(resumed):
+    class Crash(Callback):
+        def on_train_batch_end(self, trainer, dyna, *_):
+            assert dyna.actor.steps < (8 if resumed else 28)
+
+    settings = SMALL | {"validation.episodes": 0, "validation.every_episodes": 5, "logging.checkpoint_s": 1000}
+    start = fit(settings, steps=4, run_dir="run").folder if resumed else None
+    with pytest.raises(AssertionError):
+        fit(settings, steps=40, run_dir="run", ckpt_path=start, callbacks=[Crash()])
+    assert load("run")["wd_lightning"]["steps"] == (4 if resumed else 0) and Path("run/metrics.csv").exists()
+
+
 @pytest.mark.parametrize("fault", ["observation", "reward"])
 def test_a_poisoned_environment_stops_the_run(cli, fault):
     assert fault in cli("fit", *flags(FAULTY), "--env.kwargs.fault", fault, "--run_dir", "run", status=2).err

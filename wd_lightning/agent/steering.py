@@ -32,7 +32,12 @@ def obstacle_to_steering(task: Task) -> str | None:
     assert task.structure
     if task.actions > 1:
         return "its actions have a discrete part beside the Box"
-    if task.controls > 2 + min(1, task.structure.signal_inputs):
+    if task.controls == 3 and not task.structure.signal_inputs:
+        return (
+            "its 3 controls are one more than a velocity, or a heading and a speed. The third can be a climb only if "
+            "the structure has the altitude as its first status value, and signal_inputs of at least 1"
+        )
+    if task.controls > 3:
         return f"its {task.controls} controls are more than a velocity, or a heading and a speed, and a climb"
     return None
 

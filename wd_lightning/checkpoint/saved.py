@@ -19,6 +19,7 @@ from wd_lightning.config.fields import flatten
 from wd_lightning.config.names import in_full
 from wd_lightning.config.run import MODEL_PLUGINS, Settings
 from wd_lightning.config.sources import Tree, bundled, lookup, merge, stack, validate
+from wd_lightning.either_actions import with_actions_in
 from wd_lightning.errors import UserError
 from wd_lightning.field.survey.site import Site, simulated_site
 from wd_lightning.files import BEST, LAST, expand, policy_file
@@ -175,8 +176,9 @@ class Checkpoint:
 def load_policy(path: str | Path, env: gym.Env | None = None, **overrides: Any) -> Policy:
     """The policy of a checkpoint, of a run folder, or a pretrained one by name. It needs no simulator.
 
-    Given the `env` that it is to fly in, it checks that it can, and takes the area from it. The `overrides` name
-    again the plug-ins that it was trained with, as in `**{"model.plugin": "mine:Model"}`.
+    Given the `env` that it is to fly in, it checks that it can, and takes the area from it, and in the simulator the
+    kind of actions. The `overrides` name again the plug-ins that it was trained with, as in
+    `**{"model.plugin": "mine:Model"}`.
     """
     saved, given = Checkpoint(path), stack([in_full(overrides)])
     saved.name_plugins(given)
@@ -186,6 +188,7 @@ def load_policy(path: str | Path, env: gym.Env | None = None, **overrides: Any) 
     if env is not None:
         if not isinstance(env, gym.Env):
             raise UserError(f"env: should be one Gymnasium environment, not a {type(env).__name__}")
+        policy = with_actions_in(env, policy)
         policy.task.require_like(task := Task.of(env), policy.model.any_users, any_town=bool(policy.radio_map))
         policy = policy.in_area_of(task)
         policy.area_known = True

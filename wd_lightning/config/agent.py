@@ -22,9 +22,11 @@ def term_key(name: str) -> str:
 
 class Q(Section):
     hidden: Layers = setting((48, 48), "widths of the Q-network's hidden layers")
-    duelling: bool = setting(True, "predict a state's value and each action's advantage apart")
+    duelling: bool = setting(True, "discrete actions: predict a state's value and each action's advantage apart")
     layer_norm: bool = setting(False, "normalise the hidden layers")
-    double: bool = setting(False, "pick the next action with the acting network, and value it with the target")
+    double: bool = setting(
+        False, "discrete actions: pick the next with the acting network, and value it with the target"
+    )
     gamma: Fraction = setting(0.85, "discount; 1 is for tasks whose episodes terminate")
     trace: Fraction = setting(0.4, "λ: how far a target looks along the steps that followed")
     learning_rate: Positive = setting(1e-3, "Adam's rate", le=1)

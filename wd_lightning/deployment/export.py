@@ -13,11 +13,11 @@ from wd_lightning.agent.policy import Policy
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.names import in_full
 from wd_lightning.devices import computing
+from wd_lightning.either_actions import with_actions_of
 from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.evaluation.agent import Agent
 from wd_lightning.evaluation.conditions import evaluation_settings, warn_of_unsensed_changes
-from wd_lightning.evaluation.either_actions import with_actions_of
 from wd_lightning.evaluation.evaluate import task_for
 from wd_lightning.evaluation.gym_batch import ENVS_AT_ONCE, GymBatch
 from wd_lightning.evaluation.progress import Tick, progress_bar

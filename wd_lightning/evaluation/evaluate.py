@@ -17,6 +17,7 @@ from wd_lightning.config.run import MAX_SCORED_EPISODES, MAX_SCORED_STEPS, MODEL
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import Source, lookup, merge, stack, validate
 from wd_lightning.devices import computing, device_of
+from wd_lightning.either_actions import with_actions_of
 from wd_lightning.environments import Factory, FlatEnv, Stream, as_trained, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.conditions import (
@@ -25,7 +26,6 @@ from wd_lightning.evaluation.conditions import (
     warn_of_poor_forecasts,
     warn_of_unsensed_changes,
 )
-from wd_lightning.evaluation.either_actions import with_actions_of
 from wd_lightning.evaluation.external import PATIENCE_S, External
 from wd_lightning.evaluation.policy_names import Policies, kind_of, named
 from wd_lightning.evaluation.results import Results

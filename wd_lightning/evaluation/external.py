@@ -18,8 +18,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from wd_lightning.either_actions import FOR_VELOCITIES, as_velocities, lacks_velocities
 from wd_lightning.environments import FlatEnv
-from wd_lightning.evaluation.either_actions import FOR_VELOCITIES, as_velocities, lacks_velocities
 from wd_lightning.evaluation.normalisation import normaliser
 from wd_lightning.evaluation.rollout import Controller
 from wd_lightning.files import expand

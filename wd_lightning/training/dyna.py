@@ -33,7 +33,7 @@ class Dyna(LightningModule):
     """Coordinates the Q-learner and the world model. DQN and both dreamers are settings of this one loop."""
 
     def __init__(self, settings: Settings, make_env: Factory, trained: Task | None = None) -> None:
-        """`trained` is the task of the checkpoint that the run starts from, if any."""
+        """`trained` is the task of the checkpoint that the run resumes, if any. One from `init_from` gives none."""
         super().__init__()
         self.automatic_optimization = False
         self.settings, self.scales_gradients = settings, settings.trainer.precision == "16-mixed"
@@ -138,7 +138,7 @@ class Dyna(LightningModule):
         self.descents = dict(zip(("q", "world_model"), map(Descent, listed, norms), strict=False))
 
     def on_train_end(self) -> None:
-        never_ended = self.actor.episodes and self.q_learner.outcome_scale.count and not self.q_learner.ending_share
+        never_ended = self.q_learner.outcome_scale.count and not self.q_learner.ending_share
         if self.settings.q.gamma == 1 and self.policy.uses_q and never_ended:
             warnings.warn(
                 "q.gamma 1 is for tasks that end, and no episode has terminated, so Q grows without bound. A time "

@@ -13,6 +13,7 @@ from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.config.fields import differences, flatten
 from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Tree, lookup
+from wd_lightning.either_actions import task_in
 from wd_lightning.environments import FACTORY_ID
 from wd_lightning.errors import UserError
 from wd_lightning.training.resume import SHAPES
@@ -27,7 +28,13 @@ WORLD = tuple(
     for name in ("grid_size", "cell_m", "flight.altitude_m", "channel.frequency_hz", "channel.power_dbm")
 )
 OF_WORLD = ("scenario.", "env.", "logs.files")
-SAME_SITE = ("scenario.flight.goal_m", "scenario.flight.start", "scenario.sensors.", "env.count")
+SAME_SITE = (
+    "scenario.flight.actions",
+    "scenario.flight.goal_m",
+    "scenario.flight.start",
+    "scenario.sensors.",
+    "env.count",
+)
 """These settings do not change what a place earns, or whether it is open."""
 REPLACED_BY = {
     "model.terms": ("model.terms",),
@@ -54,13 +61,7 @@ def start_from(source: Checkpoint, policy: Policy, given: Tree) -> None:
             stacklevel=1,
         )
     _warn_of_default_world(source, policy, changes)
-    # No weight of a belief depends on how many values an objective keeps for each user, or on a town's mask.
-    belief = bool(policy.radio_map)
-    source.task.require_like(policy.task, policy.model.any_users, any_user_values=belief, any_town=belief)
-    if source.task.actions != policy.task.actions:
-        raise UserError("init_from: its vehicle and this one are steered by other moves, as only one of them can hover")
-    if source.task.stations or policy.task.stations:
-        raise UserError("init_from: a station's map is fitted to all its logs at once; give them all to a new run")
+    _require_like_task(source, policy)
     if isinstance(policy.model, BeliefModel):
         source.restore_weights(policy, _belief_weights(source, policy))
         if not _same_site(source, policy):
@@ -69,6 +70,20 @@ def start_from(source: Checkpoint, policy: Policy, given: Tree) -> None:
     else:
         source.restore_weights(policy)
         policy.world_model.inherit(source.policy().world_model)
+
+
+def _require_like_task(source: Checkpoint, policy: Policy) -> None:
+    """Refuse weights that were learned on a task of another shape."""
+    trained, task = source.task, policy.task
+    if policy.settings.uav and not task.controls:
+        trained = task_in(policy.settings.scenario, trained, source.settings)
+    # No weight of a belief depends on how many values an objective keeps for each user, or on a town's mask.
+    belief = bool(policy.radio_map)
+    trained.require_like(task, policy.model.any_users, any_user_values=belief, any_town=belief)
+    if trained.actions != task.actions:
+        raise UserError("init_from: its vehicle and this one are steered by other moves, as only one of them can hover")
+    if trained.stations or task.stations:
+        raise UserError("init_from: a station's map is fitted to all its logs at once; give them all to a new run")
 
 
 def _warn_of_default_world(source: Checkpoint, policy: Policy, changes: dict[str, tuple[Any, Any]]) -> None:

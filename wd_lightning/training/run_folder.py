@@ -4,7 +4,7 @@ import itertools
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import dump_yaml
 from wd_lightning.errors import UserError, writing
 from wd_lightning.files import BEST, LAST, expand, hold
-from wd_lightning.outputs import adopt, check_outputs, growing_outputs, has_record, protect, written
+from wd_lightning.outputs import adopt, check_outputs, growing_outputs, has_record, protect, write_outputs, written
 
 if TYPE_CHECKING:  # an experiment checks its runs' folders without loading torch
     from wd_lightning.checkpoint import Checkpoint
@@ -79,6 +79,12 @@ def check_run_folder(folder: Path, resumed: bool, inputs: Sequence[Path], config
         )
     check_outputs(folder, RUN_FILES, RUN_GROUP, inputs)
     check_outputs(folder, [CONFIG] if config is None else {CONFIG: config}, CONFIG_GROUP, inputs)
+
+
+def discard_run(folder: Path) -> None:
+    """Remove a run's checkpoints and tables, so that another may begin in its folder. Its config.yaml stays."""
+    with suppress(UserError):  # the fault that ended the run is the one to report
+        write_outputs(folder, {}, RUN_GROUP)
 
 
 def protect_data(settings: Settings) -> None:

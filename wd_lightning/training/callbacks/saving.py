@@ -15,6 +15,7 @@ from wd_lightning.training.best import keeps_up
 from wd_lightning.training.callbacks.base import RoundCallback
 from wd_lightning.training.callbacks.board import Board
 from wd_lightning.training.callbacks.validation import Validation
+from wd_lightning.training.run_folder import discard_run
 
 
 class SafeIO(CheckpointIO):
@@ -55,6 +56,7 @@ class Saver(RoundCallback):
         """The validation of best.ckpt."""
         self.highest: list[float] | None = None
         """Each episode's return in the highest validation, or only their mean if version 0.2 made it."""
+        self.saves = 0
         # Returns of episodes that were cut at another length cannot be compared.
         if inherited and inherited.settings.longest_episode == validation.settings.longest_episode:
             self.highest = inherited.highest or [inherited.validations[-1]["return"]]
@@ -73,10 +75,16 @@ class Saver(RoundCallback):
         elif trainer.should_stop or time.monotonic() - self.saved_at >= dyna.settings.logging.checkpoint_s:
             self._save(trainer, LAST)
 
+    def on_exception(self, trainer: Trainer, dyna: Any, exception: BaseException) -> None:
+        """Clear the folder of a new run that has neither learned nor saved a step, so that it can be begun again."""
+        only_the_start = trainer.ckpt_path is None and self.saves <= 1
+        if only_the_start and dyna.learned.rows < dyna.settings.replay.learning_starts:
+            discard_run(self.folder)
+
     def _save(self, trainer: Trainer, name: str) -> None:
         self.board.flush()  # a resume purges later events, but could not bring back lost earlier ones
         trainer.save_checkpoint(self.folder / name, weights_only=False)
-        self.saved_at = time.monotonic()
+        self.saved_at, self.saves = time.monotonic(), self.saves + 1
 
     def state_dict(self) -> dict[str, Any]:
         """Return the choice so far. A resume takes it from best.ckpt, since it holds only while that file does."""

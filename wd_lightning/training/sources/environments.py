@@ -90,7 +90,7 @@ class Actor(EpisodeSource):
             elif self.settings.steps is None and step.age >= self.settings.longest_episode:
                 raise UserError(
                     f"an episode has not ended in {step.age:,} steps, so a budget in episodes may never be "
-                    "spent. Resume with --steps, or raise validation.max_steps"
+                    "spent. Give --steps, or raise validation.max_steps"
                 )
         return steps if keeping else []
 

@@ -1,4 +1,4 @@
-"""Scoring a policy in the simulator with the other kind of actions than it was trained with."""
+"""Flying a policy in the simulator with the other kind of actions than it was trained with."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.steering import with_steering
+from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Settings
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
@@ -20,23 +21,36 @@ FOR_VELOCITIES = "A policy that chooses velocities needs --scenario.flight.actio
 
 
 def with_actions_of(settings: Settings, policy: Policy) -> Policy:
-    """An agent that chooses among the simulator's moves can give them as numbers or as velocities, which are the same.
+    """The policy, with the kind of actions that the simulator takes under these settings. See `task_in`."""
+    return _with_task(policy, task_in(settings.scenario, policy.task, policy.settings)) if settings.uav else policy
 
-    So it may stand in one table with a policy that needs the other. One that chooses its own velocities cannot fly
-    with discrete actions. Any other agent is returned as it is.
+
+def with_actions_in(env: gym.Env, policy: Policy) -> Policy:
+    """The policy, with the kind of actions that `env` takes, if that is the simulator. See `task_in`."""
+    scenario = _scenario_with_own_actions(env)
+    return _with_task(policy, task_in(scenario, policy.task, policy.settings)) if scenario else policy
+
+
+def task_in(scenario: Scenario, task: Task, trained: Settings) -> Task:
+    """The task of an agent that was `trained` in the simulator, with the kind of actions that the scenario takes.
+
+    An agent that chooses among the simulator's moves can give them as numbers or as velocities, which are the same. One
+    that chooses its own velocities cannot fly with discrete actions. Any other agent's task is returned as it is.
     """
-    trained, task = policy.settings, policy.task
-    alike = bool(task.codec.controls) == (settings.scenario.flight.actions == "continuous")
-    if alike or not (trained.uav and settings.uav):
-        return policy
+    if not trained.uav or bool(task.codec.controls) == scenario.flight.continuous:
+        return task
     if task.controls:
         raise UserError(f"this scenario's actions are discrete. {FOR_VELOCITIES}")
-    moves = _velocities_of(settings.scenario)
+    moves = _velocities_of(scenario)
     if len(moves) != task.actions:
-        return policy
+        return task
     own = spaces.Discrete(len(moves)) if task.steering else spaces.Box(-1, 1, moves.shape[1:])
     other = replace(task, action_space=batch_space(own, task.vehicles) if task.vehicles > 1 else own, steering=())
-    return policy.copy(other if task.steering else with_steering(other, moves), trained)
+    return other if task.steering else with_steering(other, moves)
+
+
+def _with_task(policy: Policy, task: Task) -> Policy:
+    return policy if task is policy.task else policy.copy(task, policy.settings)
 
 
 def as_velocities(env: gym.Env, action: Any) -> Any:
