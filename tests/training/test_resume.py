@@ -7,6 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from conftest import QUIET, SMALL, assert_same_run, flags, load, logged_steps
+from lightning.pytorch import Callback
+
+from wd_lightning import fit
 
 
 @pytest.fixture(params=["default", "paper"])
@@ -49,12 +52,14 @@ def test_resumes_equal_one_run(cli, agent):
     assert_same_run("whole", "alone")
 
 
-def test_resume_from_an_empty_buffer(cli, monkeypatch):
-    agent = flags(SMALL)
-    cli("fit", *agent, "--episodes", 3, "--run_dir", "whole")
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("wd_lightning.training.sources.environments.Actor.collect", lambda *_: 1 / 0)
-        cli("fit", *agent, "--episodes", 3, "--run_dir", "parts")
+def test_resume_from_an_empty_buffer(cli):
+    """It is what a kill in the first round leaves."""
+
+    class Snapshot(Callback):
+        def on_train_epoch_start(self, *_):
+            shutil.copytree("whole", "parts")
+
+    fit(SMALL, episodes=3, run_dir="whole", callbacks=[Snapshot()])
     assert load("parts")["training"]["replay"]["written"] == 0
     cli("fit", "--ckpt_path", "parts")
     assert_same_run("whole", "parts")
