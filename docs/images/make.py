@@ -47,7 +47,9 @@ def evaluation(policy: str, folder: Path) -> None:
 def mission(folder: Path) -> None:
     """Follow the walkthrough: its first snippet writes the logs, and its commands learn from them and plan."""
     page = (IMAGES.parent / "keep-the-link.md").read_text()
-    subprocess.run([sys.executable, "-c", re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]], cwd=folder, check=True)
+    subprocess.run(
+        [sys.executable, "-c", re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]], cwd=folder, check=True
+    )
     for command in re.findall(r"^python -m wd_lightning (.*)", page, re.MULTILINE):
         wd_lightning(command, folder)
     keep(folder / "mission.png", "keep-the-link.png")
