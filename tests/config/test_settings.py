@@ -6,9 +6,12 @@ from pathlib import Path
 import pytest
 from conftest import SMALL, flags, process
 
+from wd_lightning.config.idle import names_in, rules
 from wd_lightning.config.loading import load_settings
+from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import presets
 from wd_lightning.errors import UserError
+from wd_lightning.training.new_run import new_settings
 
 
 def test_numbers_in_files_and_flags(cli):
@@ -137,12 +140,26 @@ def test_bad_files(text, message):
         {"imagination.starts": 3, "imagination.share": 0},
         {"exploration.noise": 0.5, "scenario.flight.actions": "continuous"},
         {"exploration.noise": 0.5, "model.kind": "ensemble"},
+        {"q.duelling": False, "model.kind": "ensemble", "scenario.flight.actions": "continuous"},
+        {"scenario.masts.sectors": 6},
     ],
     ids=str,
 )
 def test_a_setting_that_does_nothing_is_named(given):
     with pytest.warns(UserWarning, match=f"{next(iter(given))} has no effect"):
         load_settings([given])
+
+
+def test_each_rule_of_idle_settings_names_real_ones():
+    for _, listed, _ in rules(Settings()):
+        group, *names = listed.split()
+        assert all(names_in(f"{group} {name}") for name in names), listed
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_setting_is_judged_under_the_preset_that_the_actions_bring():
+    given = {"model.kind": "ensemble", "scenario.flight.actions": "continuous", "q.trace": 0.5}
+    assert new_settings([given]).imagination.horizon > 1
 
 
 @pytest.mark.filterwarnings("error")

@@ -13,6 +13,7 @@ Layers = Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)]
 Batch = Annotated[Count, Field(le=16_384)]
 Unit = Literal["steps", "episodes"]
 TERMS = ("path_loss", "stations", "buildings", "links", "weather")
+VEHICLE_MODELS = ("belief", "structured")
 
 
 def term_key(name: str) -> str:
@@ -90,7 +91,7 @@ class ModelSettings(Section):
     @property
     def flies_moves(self) -> bool:
         """Whether the model needs a structure, and steers a Box by choosing among moves."""
-        return self.kind in ("belief", "structured")
+        return self.kind in VEHICLE_MODELS
 
     @property
     def keeps_map(self) -> bool:

@@ -1,137 +1,148 @@
-"""Settings that were given and can have no effect, so that each can be named."""
+"""Warnings of settings that the user gave, and that the other settings leave with no effect.
+
+Most rules span groups, as a channel's decides whether the weather's `rain_mm_h` counts. So they stand in one table, and
+not with the groups. What is a mistake whatever the other groups say is refused by `Section.refuse_unused`.
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any, Protocol, cast
+from typing import Any
 
-from wd_lightning.config.agent import Exploration, Imagination, ModelSettings, Planner
-from wd_lightning.config.fields import Section, flatten, leaves
-from wd_lightning.config.logs import Logs
+from wd_lightning.config.fields import flatten, leaves
+from wd_lightning.config.run import Settings
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import presets, read
 from wd_lightning.map_picture import is_picture
 
-Rule = tuple[bool, str, str, str]
-"""Whether it applies, the settings' group, their names, and the circumstance."""
-STORM = "storms intensity sigma_cells centres drift_cells wind_spread_deg jitter_cells gust_cells speckle blur_cells"
+Rule = tuple[bool, str, str]
+"""Whether it applies; the settings that then have no effect, as `names_in` reads them; and the warning's last words."""
 
 
-class RunSettings(Protocol):
-    """What the rules read of a run's settings, whose module imports this one."""
-
-    scenario: Scenario
-    logs: Logs
-    model: ModelSettings
-    imagination: Imagination
-    planner: Planner
-    exploration: Exploration
-    validation: Any
-
-    @property
-    def uav(self) -> bool: ...
-    @property
-    def uses_model(self) -> bool: ...
-    @property
-    def uses_trust(self) -> bool: ...
-    def model_dump(self) -> dict[str, Any]: ...
+def _model_rules(s: Settings) -> Iterator[Rule]:
+    model, kind, with_kind = s.model, s.model.kind, f"with model.kind {s.model.kind}"
+    yield kind not in ("published", "plugin"), "model: latent", with_kind
+    yield kind not in ("ensemble", "plugin"), "model: members", with_kind
+    yield kind != "belief", "model: waves terms weather links", with_kind
+    yield "links" not in model.terms, "model: links", "with no links among model.terms"
+    if not any(":" in name for name in model.terms):  # a plug-in may read any setting
+        yield "weather" not in model.terms, "model: weather", "with no weather among model.terms"
+    yield not model.flies_moves, "model: memory batch_users symmetry", with_kind
+    yield kind == "belief" and model.memory > 0, "model: memory", f"{with_kind}, unless it is 0"
+    unused = not (model.flies_moves or s.uses_model or s.uses_trust)
+    yield unused, "model: hidden learning_rate clip_norm batch_size every updates", "on an unused model"
 
 
-def _agent_rules(s: RunSettings) -> Iterator[Rule]:
-    kind, planner, dream = s.model.kind, s.planner.kind, s.imagination
-    with_kind, with_planner = f"with model.kind {kind}", f"with planner.kind {planner}"
-    vehicle, trained = kind in ("belief", "structured"), s.uses_model or s.uses_trust
-    yield kind not in ("published", "plugin"), "model", "latent", with_kind
-    yield kind not in ("ensemble", "plugin"), "model", "members", with_kind
-    yield kind != "belief", "model", "waves terms", with_kind
-    weather = " ".join(type(s.model.weather).model_fields)
-    yield kind != "belief", "model.weather", weather, with_kind
-    links = " ".join(type(s.model.links).model_fields)
-    yield kind != "belief", "model.links", links, with_kind
-    yield "links" not in s.model.terms, "model.links", links, "with no links among model.terms"
-    if not any(":" in name for name in s.model.terms):  # a plug-in may read any setting
-        yield "weather" not in s.model.terms, "model.weather", weather, "with no weather among model.terms"
-    yield not vehicle, "model", "memory batch_users symmetry", with_kind
-    yield kind == "belief" and s.model.memory > 0, "model", "memory", f"{with_kind}, unless it is 0"
-    yield (
-        not (vehicle or trained),
-        "model",
-        "hidden learning_rate clip_norm batch_size every updates",
-        "on an unused model",
-    )
-    yield planner == "none", "planner", "horizon least_trust", with_planner
-    yield planner != "value_iteration", "planner", "gamma q_weight", with_planner
-    yield planner != "shooting", "planner", "sequences", with_planner
-    yield planner == "none" or kind != "structured", "planner", "optimism", f"{with_kind} and planner.kind {planner}"
-    yield not dream.share, "imagination", "starts horizon random_actions all_actions", "with imagination.share 0"
-    yield not (dream.share or s.uses_model), "imagination", "gated", "with imagination.share 0"
-    yield dream.all_actions and dream.horizon == 1, "imagination", "random_actions", "on one step of all actions"
-    yield not (dream.share and dream.all_actions), "q", "difference_weight", "unless all actions are imagined"
-    yield kind != "belief" and (not dream.share or dream.horizon == 1), "q", "trace", "on single steps"
-    yield kind != "belief" and dream.share == 1 and not dream.gated, "q", "batch_size", "with imagination.share 1"
-    yield s.exploration.start <= s.exploration.floor, "exploration", "decay unit", "when ε starts at its floor"
-    yield vehicle, "exploration", "noise", f"{with_kind}, which chooses among moves"
-    yield s.uav and not s.scenario.flight.continuous, "exploration", "noise", "with discrete actions"
-    yield not s.validation.episodes, "validation", "every_episodes every_steps", "with validation.episodes 0"
+def _planner_rules(s: Settings) -> Iterator[Rule]:
+    kind, with_kind = s.planner.kind, f"with planner.kind {s.planner.kind}"
+    yield kind == "none", "planner: horizon least_trust", with_kind
+    yield kind != "value_iteration", "planner: gamma q_weight flights", with_kind
+    yield kind != "shooting", "planner: sequences", with_kind
+    with_both = f"with model.kind {s.model.kind} and planner.kind {kind}"
+    yield kind == "none" or s.model.kind != "structured", "planner: optimism", with_both
+
+
+def _learning_rules(s: Settings) -> Iterator[Rule]:
+    dream, belief = s.imagination, s.model.kind == "belief"
+    yield not dream.share, "imagination: starts horizon random_actions all_actions", "with imagination.share 0"
+    yield not s.uses_model, "imagination: gated", "with imagination.share 0"
+    yield dream.all_actions and dream.horizon == 1, "imagination: random_actions", "on one step of all actions"
+    yield not (dream.share and dream.all_actions), "q: difference_weight", "unless all actions are imagined"
+    yield not belief and (not dream.share or dream.horizon == 1), "q: trace", "on single steps"
+    yield not belief and dream.share == 1 and not dream.gated, "q: batch_size", "with imagination.share 1"
+    yield s.scenario.flight.continuous and not s.model.flies_moves, "q: duelling double", "with continuous actions"
+
+
+def _experience_rules(s: Settings) -> Iterator[Rule]:
+    yield s.exploration.start <= s.exploration.floor, "exploration: decay unit", "when ε starts at its floor"
+    yield s.model.flies_moves, "exploration: noise", f"with model.kind {s.model.kind}, which chooses among moves"
+    yield s.uav and not s.scenario.flight.continuous, "exploration: noise", "with discrete actions"
+    yield not s.validation.episodes, "validation: every_episodes every_steps", "with validation.episodes 0"
+    yield s.uav, "validation: max_steps", "on the UAV, whose episodes have scenario.steps"
     logged = bool(s.logs.files)
-    yield logged, "exploration", "start decay unit hold_steps", "on logs, which have been flown"
-    yield logged, "scenario.flight", "actions", "on logs, which are learned from as moves between cells"
-    yield logged, "replay", "cutoff_episodes", "on logs"
-    yield s.uav, "validation", "max_steps", "on the UAV, whose episodes have scenario.steps"
+    yield logged, "exploration: start decay unit hold_steps", "on logs, which have been flown"
+    yield logged, "scenario.flight: actions", "on logs, which are learned from as moves between cells"
+    yield logged, "replay: cutoff_episodes", "on logs"
 
 
-def _scenario_rules(s: Scenario) -> Iterator[Rule]:
-    users, weather, channel, flight = s.users, s.weather, s.channel, s.flight
-    given = bool(users.file or users.positions_m or channel.file)
-    paper = channel.model == "paper" and not (channel.plugin or s.connected)
-    yield given, "users", "placement", "on users that are given"
-    yield given or users.placement != "clustered", "users", "clusters cluster_spread_m", "unless users are clustered"
-    yield given or users.placement != "hexagonal", "users", "spacing_m", "unless users are hexagonal"
-    walking = "speed_mps speed_deviation_mps heading_deviation_rad correlation"
-    yield users.mobility == "still", "users", walking, "with users.mobility still"
-    yield flight.levels == 1, "flight", "level_m", "with one level"
-    yield not (flight.battery_j or flight.landing), "reward", "stranding_penalty", "with no battery or landing site"
-    yield bool(weather.file), "weather", STORM, "under a rain file"
-    buildings, drawn = s.buildings, "seed built_share highest_m"
-    yield not buildings.file, "buildings", "height_column height_unit floor_m usual_height_m", "with no file"
-    yield is_picture(buildings.file), "buildings", "height_column height_unit floor_m", "with a picture"
-    yield bool(buildings.file), "buildings", f"surroundings {drawn}", "with a file, which takes a drawn town's place"
-    yield not buildings.present, "buildings", drawn, "with no buildings"
-    yield not (buildings.present or channel.file), "buildings", "known", "with no buildings"
-    yield s.fleet.count == 1, "fleet", "leakage_db", "with one UAV"
-    yield s.fleet.count > 1, "channel", "subcarriers", "in a fleet, where each UAV splits the band evenly"
-    yield from _objective_rules(s)
-    if s.own_physics:  # a plugin may read any setting
-        return
-    storm = "intensity sigma_cells drift_cells wind_spread_deg jitter_cells gust_cells"
-    yield not (weather.file or weather.storms), "weather", storm, "with no storm"
-    yield paper and not weather.file, "weather", "rain_mm_h", "on the paper's channel, which reads W alone"
-    yield not paper and bool(weather.file), "weather", "rain_mm_h", "on rain from a file, which is in mm/h already"
-    clear = not (weather.file or weather.storms or weather.speckle)
-    yield clear, "weather", "rain_mm_h blur_cells", "under a clear sky"
-    yield clear, "channel", "weather_loss_db tilt_deg", "under a clear sky"
-    yield buildings.present, "channel", "surroundings", "where buildings decide which links are clear"
-    yield paper, "channel", "frequency_hz", "on the paper's channel"
-    timed = users.file or users.mobility != "still" or weather.file or flight.battery_j or s.reward.energy_price_per_kj
-    timed = timed or s.reward.plugin or s.reward.objective in ("collect", "freshness")
-    yield not timed, "", "step_s", "unless users move, rain is recorded, or energy or data counts"
+def _user_and_uav_rules(s: Scenario) -> Iterator[Rule]:
+    given, placement = bool(s.users.file or s.users.positions_m or s.channel.file), s.users.placement
+    yield given, "scenario.users: placement", "on users that are given"
+    yield given or placement != "clustered", "scenario.users: clusters cluster_spread_m", "unless users are clustered"
+    yield given or placement != "hexagonal", "scenario.users: spacing_m", "unless users are hexagonal"
+    walking = "scenario.users: speed_mps speed_deviation_mps heading_deviation_rad correlation"
+    yield s.users.mobility == "still", walking, "with users.mobility still"
+    yield s.flight.levels == 1, "scenario.flight: level_m", "with one level"
+    yield not s.flight.timed, "scenario.reward: stranding_penalty", "with no battery or landing site"
+    yield s.fleet.count == 1, "scenario.fleet: leakage_db", "with one UAV"
+    yield s.fleet.count > 1, "scenario.channel: subcarriers", "in a fleet, where each UAV splits the band evenly"
+
+
+def _building_rules(s: Scenario) -> Iterator[Rule]:
+    file, present = s.buildings.file, s.buildings.present
+    of_file = "scenario.buildings: height_column height_unit floor_m"
+    of_drawn = "scenario.buildings: seed built_share highest_m"
+    yield not file, f"{of_file} usual_height_m", "with no file"
+    yield is_picture(file), of_file, "with a picture"
+    yield bool(file), f"{of_drawn} surroundings", "with a file, which takes a drawn town's place"
+    yield not present, of_drawn, "with no buildings"
+    yield not (present or s.channel.file), "scenario.buildings: known", "with no buildings"
 
 
 def _objective_rules(s: Scenario) -> Iterator[Rule]:
-    objective = s.reward.objective
-    with_objective = f"with reward.objective {objective}"
-    if not s.reward.plugin:  # a plugin may read any setting of the reward
-        yield objective != "collect", "reward", "data_mbit", with_objective
-        yield objective != "freshness", "reward", "update_mbit", with_objective
-        yield not s.connected, "reward", "outage_weight outage_sir_db", with_objective
-    yield not s.connected, "masts", " ".join(type(s.masts).model_fields), "unless reward.objective is connected"
-    yield not s.connected, "flight", "goal_m", "unless reward.objective is connected"
-    whole_band = objective in ("collect", "freshness")
-    yield whole_band, "channel", "subcarriers", f"{with_objective}, where a link has the whole band"
-    yield whole_band, "fleet", "leakage_db", f"{with_objective}, where UAVs do not interfere"
-    budget = "model bandwidth_hz subcarriers power_dbm noise_dbm antenna_gain_db noise_figure_db"
-    losses = "reference_loss_db exponent surroundings"
-    yield s.connected, "channel", f"{budget} {losses}", f"{with_objective}, which has the masts' losses and no noise"
+    objective, with_objective = s.reward.objective, f"with reward.objective {s.reward.objective}"
+    if not s.reward.plugin:  # a plug-in may read any setting of the reward
+        yield objective != "collect", "scenario.reward: data_mbit", with_objective
+        yield objective != "freshness", "scenario.reward: update_mbit", with_objective
+        yield not s.connected, "scenario.reward: outage_weight outage_sir_db", with_objective
+    yield not s.connected, "scenario: masts flight.goal_m", "unless reward.objective is connected"
+    yield s.reward.scheduled, "scenario.channel: subcarriers", f"{with_objective}, where a link has the whole band"
+    yield s.reward.scheduled, "scenario.fleet: leakage_db", f"{with_objective}, where UAVs do not interfere"
+    budget = "bandwidth_hz subcarriers power_dbm noise_dbm antenna_gain_db noise_figure_db"
+    of_channel = f"scenario.channel: model reference_loss_db exponent surroundings {budget}"
+    yield s.connected, of_channel, f"{with_objective}, which has the masts' losses and no noise"
+
+
+def _physics_rules(s: Scenario) -> Iterator[Rule]:
+    weather, recorded = s.weather, bool(s.weather.file)
+    of_storm = "scenario.weather: intensity sigma_cells drift_cells wind_spread_deg jitter_cells gust_cells"
+    yield recorded, f"{of_storm} storms centres speckle blur_cells", "under a rain file"
+    if s.own_physics:  # a plug-in may read any setting
+        return
+    paper, clear = s.channel.model == "paper" and not s.connected, not (recorded or weather.storms or weather.speckle)
+    yield not (recorded or weather.storms), of_storm, "with no storm"
+    yield paper and not recorded, "scenario.weather: rain_mm_h", "on the paper's channel, which reads W alone"
+    yield recorded and not paper, "scenario.weather: rain_mm_h", "on rain from a file, which is in mm/h already"
+    yield clear, "scenario.weather: rain_mm_h blur_cells", "under a clear sky"
+    yield clear, "scenario.channel: weather_loss_db tilt_deg", "under a clear sky"
+    yield s.buildings.present, "scenario.channel: surroundings", "where buildings decide which links are clear"
+    yield paper, "scenario.channel: frequency_hz", "on the paper's channel"
+    moving = s.users.file or s.users.mobility != "still"
+    counted = s.flight.battery_j or s.reward.energy_price_per_kj or s.reward.scheduled or s.reward.plugin
+    timed = moving or recorded or counted
+    yield not timed, "scenario: step_s", "unless users move, rain is recorded, or energy or data counts"
+
+
+def rules(settings: Settings) -> Iterator[Rule]:
+    """The whole table. Where several rules apply to a setting, the first gives the warning."""
+    for of_agent in (_model_rules, _planner_rules, _learning_rules, _experience_rules):
+        yield from of_agent(settings)
+    if not settings.logs.files:
+        for of_scenario in (_user_and_uav_rules, _building_rules, _objective_rules, _physics_rules):
+            yield from of_scenario(settings.scenario)
+
+
+@cache
+def names_in(listed: str) -> list[str]:
+    """The dotted names that "group: name name ..." stands for. One that is a group itself gives all of its own."""
+    group, _, names = listed.partition(":")
+    beginnings = tuple(f"{group}.{name}." for name in names.split())
+    return [name for name in _defaults() if f"{name}.".startswith(beginnings)]
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return {name: field.default for name, field in leaves(Settings)}
 
 
 @cache
@@ -139,21 +150,20 @@ def _preset_values() -> list[dict[str, Any]]:
     return [flatten(read(name)) for name in presets()]
 
 
-def warn_of_idle(settings: RunSettings, given: Mapping[str, Any]) -> None:
-    """`given` is what the user said, apart from presets. A saved config.yaml says everything, presets' values too."""
-    fields, said = dict(leaves(cast(type[Section], type(settings)))), flatten(given)
-    saved, actual = len(said) > len(fields) / 2, flatten(settings.model_dump())
-    scenario = [
-        (applies, f"scenario.{group}".rstrip("."), names, circumstance)
-        for applies, group, names, circumstance in _scenario_rules(settings.scenario)
-        if not settings.logs.files
-    ]
-    named = set()
-    for applies, group, names, circumstance in (*_agent_rules(settings), *scenario):
-        if not applies:
-            continue
-        for name in (f"{group}.{name}" for name in names.split()):
-            inherited = saved and any(values.get(name) == said.get(name) for values in _preset_values())
-            if name in said and actual[name] != fields[name].default and not inherited and name not in named:
-                named.add(name)
+def _chosen(settings: Settings, given: Mapping[str, Any]) -> set[str]:
+    """The settings that the user has changed. A saved config.yaml names all, so there presets' values do not count."""
+    said, actual, defaults = flatten(given), flatten(settings.model_dump()), _defaults()
+    changed = {name for name in said.keys() & defaults.keys() & actual.keys() if actual[name] != defaults[name]}
+    if len(said) <= len(defaults) / 2:
+        return changed
+    return {name for name in changed if all(values.get(name) != said[name] for values in _preset_values())}
+
+
+def warn_of_idle(settings: Settings, given: Mapping[str, Any]) -> None:
+    """Warn once of each setting that has no effect, among those that the user has `given` apart from presets."""
+    chosen = _chosen(settings, given)
+    for applies, listed, circumstance in rules(settings):
+        for name in names_in(listed):
+            if applies and name in chosen:
+                chosen.remove(name)
                 warnings.warn(f"{name} has no effect {circumstance}", stacklevel=1)

@@ -24,17 +24,24 @@ def setting_value(name: str, text: str) -> Any:
     return text if is_text and text != "null" else parse_yaml(text, name)
 
 
-def load_settings(sources: Sequence[Source], kind: str | None = None, found: Source | None = None) -> Settings:
-    """The sources, over the defaults for their model: the one they name, or `kind`, or their environment's usual.
+def model_kind(given: Tree, otherwise: str | None = None) -> str:
+    """The `model.kind` that the given settings name, or `otherwise`, or their environment's usual."""
+    if lookup(given, "model.plugin"):
+        return "plugin"
+    uav = (lookup(given, "env.id") or UAV_ID) in (UAV_ID, FIXED_ID)
+    return str(lookup(given, "model.kind") or otherwise or ("belief" if uav else "ensemble")).lower()
 
-    `found` are settings that follow from the data, which come between the two.
+
+def load_settings(sources: Sequence[Source], kind: str | None = None, found: Source | None = None) -> Settings:
+    """The sources, over the defaults for their model, which is of this `kind` unless they name one.
+
+    `found` are settings that follow from the data or the actions, which come between the two.
     """
     given = stack(sources)
-    env_id = lookup(given, "env.id") or UAV_ID
+    env_id, kind = lookup(given, "env.id") or UAV_ID, model_kind(given, kind)
     uav = env_id in (UAV_ID, FIXED_ID)
-    if lookup(given, "model.plugin"):
-        kind, given = "plugin", merge([given, {"model.kind": "plugin"}])
-    kind = str(lookup(given, "model.kind") or kind or ("belief" if uav else "ensemble")).lower()
+    if kind == "plugin":
+        given = merge([given, {"model.kind": "plugin"}])
     presets = []
     if kind != "belief":
         presets.append("structured" if uav or kind == "structured" else "general")

@@ -34,6 +34,7 @@ class Env(Section):
 
     @property
     def uav(self) -> bool:
+        """Whether it is our simulator."""
         return self.id in (UAV_ID, FIXED_ID)
 
 
@@ -79,6 +80,8 @@ class Trainer(Section):
 
 
 class Settings(Section):
+    """All that decides a run. Each dotted flag is the path to one of its fields."""
+
     seed: Natural = setting(0, "fixes the whole run", lt=2**63)
     episodes: Count | None = setting(20, "the run's total of real episodes, those before a resume included")
     steps: Count | None = setting(None, "the run's total of real steps; it ends at whichever comes first")
@@ -101,18 +104,22 @@ class Settings(Section):
 
     @property
     def uav(self) -> bool:
+        """Whether the environment is our simulator."""
         return self.env.uav
 
     @property
     def longest_episode(self) -> int:
+        """In steps. In an environment of the user's, it is where scoring cuts an episode."""
         return self.scenario.steps if self.uav else self.validation.max_steps
 
     @property
     def uses_model(self) -> bool:
+        """Whether the world model imagines or plans."""
         return self.imagination.share > 0 or self.planner.kind != "none"
 
     @property
     def uses_trust(self) -> bool:
+        """Whether the trust in the model gates its use, or paces the target network."""
         gated = self.uses_model and (self.imagination.gated or self.planner.least_trust > 0)
         return gated or self.q.untrusted_pace < 1
 
@@ -155,6 +162,7 @@ class Settings(Section):
         return episodes >= (self.episodes or inf) or steps >= (self.steps or inf)
 
     def tree(self) -> Tree:
+        """As nested dicts of plain values, which config.yaml and a checkpoint hold."""
         return self.model_dump(mode="json")
 
     def _given(self, *names: str) -> dict[str, str]:
@@ -181,4 +189,5 @@ class Settings(Section):
         return files
 
     def digests(self) -> dict[str, str]:
+        """The SHA-256 of the data files, by the name of their setting."""
         return {name: digest(paths) for name, paths in self.data_files().items()}

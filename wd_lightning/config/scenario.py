@@ -201,6 +201,7 @@ class FlightSettings(Section):
 
     @property
     def full_j(self) -> float:
+        """The energy at the start, which with no battery is infinite."""
         return self.battery_j or math.inf
 
     @property
@@ -222,6 +223,11 @@ class RewardSettings(Section):
     energy_price_per_kj: NonNegative = setting(0.0, "charged per kilojoule of propulsion")
     stranding_penalty: NonNegative = setting(1000.0, "charged when a flight ends away from the landing site")
     plugin: str | None = setting(None, "your own objective, as module:Class, in place of `objective`")
+
+    @property
+    def scheduled(self) -> bool:
+        """Whether the objective is a built-in one under which each UAV hears one user at a time."""
+        return self.objective in ("collect", "freshness")
 
     @model_validator(mode="after")
     def _one_objective(self) -> Self:
@@ -304,6 +310,7 @@ class Scenario(Section):
 
     @property
     def own_physics(self) -> bool:
+        """Whether the weather or the channel is a plug-in."""
         return bool(self.weather.plugin or self.channel.plugin)
 
     @property

@@ -6,9 +6,10 @@ from contextlib import closing, suppress
 
 from wd_lightning.agent.steering import obstacle_to_steering
 from wd_lightning.agent.task import Task
-from wd_lightning.config.loading import load_settings
+from wd_lightning.config.agent import VEHICLE_MODELS
+from wd_lightning.config.loading import load_settings, model_kind
 from wd_lightning.config.run import Env, Settings
-from wd_lightning.config.sources import Source, lookup, stack, validate
+from wd_lightning.config.sources import Source, Tree, lookup, stack, validate
 from wd_lightning.environments import Factory, own_env_factory
 from wd_lightning.errors import UserError
 
@@ -17,22 +18,29 @@ CONTROLS = "continuous"
 
 
 def new_settings(sources: Sequence[Source], env: Factory | None = None) -> Settings:
+    """The sources over the defaults of the agent that suits the environment, which `env` makes if it is given."""
     given = stack(sources)
     task, kind = _own_task(given.get("env") or {}, env), None
     if lookup(given, "model.kind") is None and not lookup(given, "model.plugin"):
         kind = _kind_of_weights(lookup(given, "init_from")) or _kind_for(task)
-    settings = load_settings(sources, kind)
-    if (task.controls if task else settings.scenario.flight.actions == "continuous") and not settings.model.flies_moves:
+    has_controls = task.controls if task else str(lookup(given, "scenario.flight.actions")).lower() == "continuous"
+    if has_controls and model_kind(given, kind) not in VEHICLE_MODELS:
         return load_settings([CONTROLS if source == "general" else source for source in sources], kind, CONTROLS)
+    settings = load_settings(sources, kind)
     if not settings.logs.files:
         return settings
+    return load_settings(sources, kind, _settings_of_logs(settings, sources))
+
+
+def _settings_of_logs(settings: Settings, sources: Sequence[Source]) -> Tree:
+    """The area, the altitudes and the steps that the logs show."""
     no_altitudes = (settings.logs.alt_column or "").lower() == "none"
     if no_altitudes and lookup(stack(sources, with_presets=False), "scenario.flight.altitude_m") is None:
         raise UserError("logs.alt_column is none, so give the flights' height above home as scenario.flight.altitude_m")
     from wd_lightning.field.survey.area import settings_from
     from wd_lightning.field.survey.survey import read_survey
 
-    return load_settings(sources, kind, settings_from(read_survey(settings), settings, given))
+    return settings_from(read_survey(settings), settings, stack(sources))
 
 
 def _kind_of_weights(init_from: object) -> str | None:
