@@ -10,7 +10,7 @@ from weakref import WeakSet
 import gymnasium as gym
 import numpy as np
 
-from wd_lightning.agent.declarations import OLD_API_ERRORS, refuse_old_api, reset
+from wd_lightning.agent.old_gym import OLD_API_ERRORS, refuse_old_api, reset
 from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Env, Settings
 from wd_lightning.errors import UserError

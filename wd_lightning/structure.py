@@ -98,6 +98,7 @@ class Structure:
 
     @property
     def status_size(self) -> int:
+        """How many values the vehicle has beside its x and y."""
         return len(self.low) - 2
 
     def has_map_of(self, other: "Structure | None") -> bool:
@@ -110,6 +111,7 @@ class Structure:
         return count if count > 0 and rest == 0 else None
 
     def columns(self, users: int) -> Columns:
+        """Where each part lies in one vehicle's observation of so many users."""
         parts, start = [], 0
         for size in (2, 2 * users, users, self.user_values * users, self.status_size, self.mask_size):
             parts.append(slice(start, start + size))
@@ -117,6 +119,7 @@ class Structure:
         return Columns(*parts)
 
     def columns_of(self, observation_size: int) -> Columns:
+        """Where each part lies in one vehicle's observation of this length."""
         return self.columns(self.users(observation_size) or 0)
 
 

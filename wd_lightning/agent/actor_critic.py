@@ -1,7 +1,7 @@
 """The Q-network for actions that have controls, over which no maximum can be taken by listing them.
 
 An actor proposes the best controls for each discrete choice (Lillicrap et al. 2016; Xiong et al. 2018), and two critics
-say what an action is worth. So Q of a choice is the worth of its proposal, and the rest is Q-learning as it was.
+give an action's value. So Q of a choice is the value of its proposal, and the rest is plain Q-learning.
 """
 
 from itertools import pairwise
@@ -43,6 +43,8 @@ class Critics(nn.Module):
 
 
 class ActorCritic(nn.Module):
+    """Stands in for a Q-network: it gives each discrete choice the critics' Q of the actor's controls for it."""
+
     flags: Tensor
     """(choices, choices), or (1, 0) where there is no choice: the end of each choice's vector."""
 
@@ -54,31 +56,31 @@ class ActorCritic(nn.Module):
         flags = torch.eye(self.choices)[:, : task.action_size - self.controls]
         self.register_buffer("flags", flags, persistent=False)
 
-    def _drives(self, features: Tensor) -> Tensor:
+    def _preactivations(self, features: Tensor) -> Tensor:
         """(..., choices, controls): the actor's output, which tanh brings within the bounds."""
         return self.actor(features).float().unflatten(-1, (self.choices, self.controls))
 
     def proposals(self, features: Tensor) -> Tensor:
         """(..., choices, size): the actor's action for each choice, from (..., features)."""
-        controls = self._drives(features).tanh()
+        controls = self._preactivations(features).tanh()
         return torch.cat([controls, self.flags.expand(*controls.shape[:-1], -1)], -1)
 
-    def estimates(self, features: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
-        """(CRITICS, ..., k): each critic's worth of k actions, (..., k, size), in each state, (..., features)."""
+    def critic_values(self, features: Tensor, actions: Tensor, frozen: bool = False) -> Tensor:
+        """(CRITICS, ..., k): each critic's Q of k actions, (..., k, size), in each state, (..., features)."""
         inputs = torch.cat([features[..., None, :].expand(*actions.shape[:-1], -1), CONTROL_GAIN * actions], -1)
         return self.critics(inputs.flatten(0, -2), frozen).unflatten(1, actions.shape[:-1])
 
-    def worth(self, features: Tensor, actions: Tensor) -> Tensor:
+    def mean_value(self, features: Tensor, actions: Tensor) -> Tensor:
         """(..., k): the critics' mean. Their minimum, as TD3 takes it, slows learning from so few steps."""
-        return self.estimates(features, actions).mean(0)
+        return self.critic_values(features, actions).mean(0)
 
     def forward(self, features: Tensor) -> Tensor:
         """(..., choices), from (..., features)."""
-        return self.worth(features, self.proposals(features))
+        return self.mean_value(features, self.proposals(features))
 
     def actor_loss(self, features: Tensor, actions: Tensor) -> Tensor:
-        """Minus the worth of the actor's controls, for the choices that the actions, (n, size), have made."""
-        drives, flags = self._drives(features), actions[:, self.controls :]
-        drives = (drives * flags[..., None]).sum(1) if self.choices > 1 else drives[:, 0]
-        proposed = torch.cat([drives.tanh(), flags], -1)[:, None]
-        return SATURATION * drives.square().mean() - self.estimates(features, proposed, frozen=True).mean()
+        """Minus the critics' Q of the actor's controls, for the choices that the actions, (n, size), have made."""
+        preactivations, flags = self._preactivations(features), actions[:, self.controls :]
+        preactivations = (preactivations * flags[..., None]).sum(1) if self.choices > 1 else preactivations[:, 0]
+        proposed = torch.cat([preactivations.tanh(), flags], -1)[:, None]
+        return SATURATION * preactivations.square().mean() - self.critic_values(features, proposed, frozen=True).mean()

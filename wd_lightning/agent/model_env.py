@@ -11,6 +11,8 @@ from wd_lightning.agent.records import Outcome, State, each
 
 
 class ImaginedStep(NamedTuple):
+    """One step of a rollout: the state before it, the actions tried, (decisions, k), and their outcome."""
+
     state: State
     action: Tensor
     outcome: Outcome

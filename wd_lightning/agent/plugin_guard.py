@@ -13,6 +13,8 @@ from wd_lightning.errors import UserError
 
 
 class PluginGuard:
+    """Calls one plug-in's methods, and checks what they return."""
+
     def __init__(self, setting: str, name: str) -> None:
         """`name` is the plug-in's module:Class, as the `setting` gives it."""
         self.label = f"{setting} {name}"

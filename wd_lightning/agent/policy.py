@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from wd_lightning.agent.compatibility import require_like
 from wd_lightning.agent.exploration import GREEDY, Explorer
 from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.models.belief.radio_map import RadioMap
@@ -36,18 +37,23 @@ class Policy:
             self.world_model = WorldModel(task, settings)
             self.model = self.world_model.model
             self.q_learner = QLearner(self.model.feature_shape, task, settings.q)
-        if task.vehicles > 1 and (
-            settings.planner.kind in ("lookahead", "shooting") or settings.imagination.all_actions
-        ):
+        self._require_usable_settings()
+        self.area_known = False
+        """Whether it was told the area in which it flies. Until then `predict` guesses that from the users' places."""
+        self.elsewhere: dict[Structure | None, Policy] = {}
+        """Its copies for other areas and fleets."""
+        self.generator = np.random.default_rng(settings.seed)
+
+    def _require_usable_settings(self) -> None:
+        settings = self.settings
+        tries_each_action = settings.planner.kind in ("lookahead", "shooting") or settings.imagination.all_actions
+        if self.task.vehicles > 1 and tries_each_action:
             raise UserError("a fleet takes planner.kind value_iteration or none, and not imagination.all_actions")
         if settings.q.gamma == 1 and isinstance(self.model, BeliefModel) and not self._may_plan_to_the_end():
             raise UserError(
                 "q.gamma 1: the default agent's Q corrects a plan over the next few steps, and needs a discount. It "
                 "plans to the end, with none, where a goal or users' values are declared. Or use --config general"
             )
-        self.fleet_shape, self.area_known = task.fleet_shape, False
-        self.elsewhere: dict[Structure | None, Policy] = {}
-        self.generator = np.random.default_rng(settings.seed)
 
     def _may_plan_to_the_end(self) -> bool:
         structure, planner = self.task.structure, self.settings.planner
@@ -75,6 +81,10 @@ class Policy:
             policy = Policy(task, settings)
             policy.modules().load_state_dict(self.modules().state_dict())
         return policy
+
+    def require_able_in(self, task: Task) -> None:
+        """Refuse an environment's task that it cannot act in."""
+        require_like(self.task, task, self.model.any_users, any_town=bool(self.radio_map))
 
     def in_area_of(self, task: Task) -> "Policy":
         """The same weights over the task's area and buildings, and with its number of vehicles, if the model allows."""
@@ -163,10 +173,17 @@ class Policy:
     def act(
         self, observations: np.ndarray, memory: Tensor, forced: Sequence[int] = (GREEDY,), learning: bool = False
     ) -> tuple[np.ndarray, State]:
-        """Action numbers for flat observations, and the states that they were chosen in. Call it without gradients.
+        """Choose actions in the agent's own form. Call it without gradients.
 
-        `forced` may give an action for each vehicle of each, in place of the greedy one. While `learning`, a flight
-        to a goal also surveys.
+        Args:
+            observations: (n, values), flat.
+            memory: (n, memory_size), from the step before.
+            forced: (n × vehicles,), a choice in place of each greedy one, or `GREEDY`.
+            learning: whether the flight is one of training, in which a flight to a goal also surveys.
+
+        Returns:
+            The actions: (n,), or (n, vehicles) for a fleet, or (n, action_size) with controls. And the states that they
+            were chosen in.
         """
         state, actions = self.observe(observations, memory), np.array(forced)
         if self.task.controls:  # a choice that is forced still needs its controls
@@ -181,7 +198,7 @@ class Policy:
             chosen, state = self.choose(state, self.plans, learning=learning)
             greedy = chosen.cpu().numpy()
             actions = greedy if max(forced) == GREEDY else np.where(actions == GREEDY, greedy, actions)
-        return actions.reshape(len(observations), *self.fleet_shape), state
+        return actions.reshape(len(observations), *self.task.fleet_shape), state
 
     def memory_size(self, observation_size: int) -> int:
         """With observations of this length. It depends on that only where a term keeps a state for each user."""
@@ -222,19 +239,7 @@ class Policy:
         `info["action_mask"]`, for an agent that was trained with it.
         """
         policy, observations, batched = self.fitted_to(observation, action_masks)
-        memory = torch.zeros(
-            len(observations), policy.memory_size(observations.shape[1]), device=self.world_model.device
-        )
-        if state is not None:
-            needed = tuple(memory.shape)
-            if (
-                np.ndim(state) != 2
-                or len(state) != len(memory)
-                or not policy._is_memory(memory := memory.new_tensor(state))
-            ):
-                raise UserError(f"state has shape {np.shape(state)}; these observations need {needed}")
-            if episode_start is not None:
-                memory[np.broadcast_to(episode_start, len(memory)).astype(bool)] = 0
+        memory = policy._memory_from(state, episode_start, observations)
         if deterministic:
             actions, known = policy.act(observations, memory)
         else:
@@ -243,6 +248,18 @@ class Policy:
             actions, known = policy.act(observations, memory, explorer.draw(observations, exploration.floor))
             actions = explorer.vary(actions)
         return self.task.decode(actions if batched else actions[0]), policy.model.remember(known).cpu().numpy()
+
+    def _memory_from(self, state: Any, episode_start: Any, observations: np.ndarray) -> Tensor:
+        """(n, memory_size), from what `predict` was given beside flat observations, (n, values)."""
+        needed, device = (len(observations), self.memory_size(observations.shape[1])), self.world_model.device
+        if state is None:
+            return torch.zeros(needed, device=device)
+        memory = torch.tensor(state, dtype=torch.float32, device=device)
+        if memory.ndim != 2 or len(memory) != len(observations) or not self._is_memory(memory):
+            raise UserError(f"state has shape {np.shape(state)}; these observations need {needed}")
+        if episode_start is not None:
+            memory[np.broadcast_to(episode_start, len(memory)).astype(bool)] = 0
+        return memory
 
     def fitted_to(self, observation: Any, action_masks: Any = None) -> tuple["Policy", np.ndarray, bool]:
         """The policy for raw observations' area and fleet; those as a flat batch; and whether they came as one."""

@@ -22,7 +22,7 @@ UNDISCOUNTED_STEPS = 100
 class QLearner(LightningModule):
     """Q = offset + unit × the network's output.
 
-    The offset is the worth of the mean reward for ever, or 0 where the model's potential takes its place.
+    The offset is the value of the mean reward for ever, r̄ / (1 − γ), or 0 where the model's potential takes its place.
     """
 
     offset: Tensor
@@ -31,8 +31,8 @@ class QLearner(LightningModule):
     def __init__(self, shape: FeatureShape, task: Task, settings: Q) -> None:
         super().__init__()
         self.settings, self.relative = settings, shape.per_action
-        self.forgetting = 1 - settings.gamma if settings.gamma < 1 else 1 / UNDISCOUNTED_STEPS
-        """1 − γ, as it sets Q's scale and the target's pace."""
+        self.inverse_horizon = 1 - settings.gamma if settings.gamma < 1 else 1 / UNDISCOUNTED_STEPS
+        """1 − γ, as it sets Q's scale and the target network's τ."""
         network = ActorCritic if task.controls else SharedQNetwork if shape.per_action else QNetwork
         self.online = network(shape, task, settings)
         self.target = deepcopy(self.online).requires_grad_(False)
@@ -45,7 +45,7 @@ class QLearner(LightningModule):
         self.register_buffer("unit", torch.ones(()))
 
     def update_statistics(self, reward: Tensor, terminated: Tensor) -> None:
-        """Count new real steps, each (n,), in the statistics that `rescale` and the target's pace read."""
+        """Count new real steps, each (n,), in the statistics that `rescale` and `copy_to_target` read."""
         self.outcome_scale.update(torch.stack([reward, terminated], -1))
 
     @property
@@ -59,7 +59,7 @@ class QLearner(LightningModule):
         if not self.relative:
             # An actor needs the finer scale that short episodes allow. Among choices, a cruder one explores.
             ending = self.ending_share if isinstance(self.online, ActorCritic) else 0
-            self.offset.copy_(mean / (self.forgetting + (1 - self.forgetting) * ending))
+            self.offset.copy_(mean / (self.inverse_horizon + (1 - self.inverse_horizon) * ending))
         # An episode's end gives up the offset, so it spreads the targets just as a reward does.
         self.unit.copy_(spread(reward_variance + self.offset**2 * end_variance, mean))
 
@@ -94,7 +94,7 @@ class QLearner(LightningModule):
             # The critics take a row for each choice, so in as many parts the memory is that of a Box alone.
             later = torch.cat([self.target(part) for part in features.chunk(self.target.choices)])
             best = restrict(later, allowed).amax(-1)
-            return best, self.target.worth(features[:, :-1, 0], followed)[..., 0] if self.settings.trace else None
+            return best, self.target.mean_value(features[:, :-1, 0], followed)[..., 0] if self.settings.trace else None
         later = self.target(features)
         if self.settings.double:
             best = later.gather(-1, self.greedy(features, allowed))[..., 0]
@@ -129,7 +129,7 @@ class QLearner(LightningModule):
     def loss(self, targets: Targets) -> Tensor:
         """The weighted mean of (Q(s, a) − target)², in the network's own units."""
         if isinstance(self.online, ActorCritic):
-            critics = self._squared_error(self.online.estimates(targets.features, targets.action), targets)
+            critics = self._squared_error(self.online.critic_values(targets.features, targets.action), targets)
             return critics + self.online.actor_loss(targets.features, targets.action[:, 0])
         return self._squared_error(self.online(targets.features).gather(-1, targets.action), targets)
 
@@ -145,20 +145,21 @@ class QLearner(LightningModule):
             squared = squared + self.settings.difference_weight * (error - mean_error).square()
         return (weight * squared).mean()
 
-    def slowest_pace(self) -> float:
+    def _least_tau(self) -> float:
         """Quick bootstrapping compounds the maximum's bias on a noisy task, which is one the model cannot predict.
 
-        The bias grows with the root of the pace, and with the horizon, which ends of episodes shorten.
+        The bias grows with the root of τ, and with the horizon, which ends of episodes shorten.
         """
-        shortening = 1 + self.settings.gamma * self.ending_share / self.forgetting
+        shortening = 1 + self.settings.gamma * self.ending_share / self.inverse_horizon
         return min(1.0, self.settings.untrusted_pace * shortening**2)
 
     @torch.no_grad()
     def copy_to_target(self, trust: float) -> None:
         """Move the target network, and any average, towards Q: the further, the more the model is trusted."""
-        pace = 1 - (1 - self.slowest_pace()) * (1 - trust)
+        # Polyak averaging: θ_target ← θ_target + τ (θ − θ_target), where τ = 1 is a hard copy
+        tau = 1 - (1 - self._least_tau()) * (1 - trust)
         for online, target, *averages in self.counterparts:
-            target.lerp_(online, pace)
+            target.lerp_(online, tau)
             for average in averages:
                 average.lerp_(online, 1 - self.settings.averaging)
 

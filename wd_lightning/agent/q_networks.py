@@ -49,7 +49,7 @@ class SharedQNetwork(nn.Module):
     """One MLP for all actions: it sees an action's own part of the features, and a summary of all the parts.
 
     What it learns of one heading holds for the others. The first value of each part is the model's own estimate of
-    that action's worth, to which the network adds.
+    that action's value, to which the network adds.
     """
 
     def __init__(self, shape: FeatureShape, task: Task, settings: Q) -> None:

@@ -27,6 +27,7 @@ class _Cost:
         self.tolerance = TOLERANCE * np.abs(rows[:, -1]).max()
 
     def explains(self, rows: np.ndarray) -> bool:
+        """Whether it gives the rewards of all these steps, (..., terms + 1)."""
         return bool(np.abs(rows[..., :-1] @ self.weights - rows[..., -1]).max() <= self.tolerance)
 
 

@@ -70,12 +70,11 @@ def with_steering(task: Task, table: ArrayLike) -> Task:
     assert task.structure
     rows, climbs = np.asarray(table, float).tolist(), [(0, 0, 1), (0, 0, -1)] * (task.codec.controls == 3)
     moves = [*((x, y, 0) for x, y in COMPASS), *climbs][-len(rows) :]
-    symmetries = tuple(
-        replace(
-            each, actions=tuple(moves.index((u, v, z)) for *move, z in moves for u, v in [np.dot(each.matrix, move)])
-        )
-        for each in task.structure.symmetries
-    )
+
+    def images(matrix: ArrayLike) -> tuple[int, ...]:
+        return tuple(moves.index(tuple(np.r_[np.dot(matrix, (x, y)), z])) for x, y, z in moves)
+
+    symmetries = tuple(replace(each, actions=images(each.matrix)) for each in task.structure.symmetries)
     structure = replace(task.structure, symmetries=symmetries)
     return replace(task, structure=structure, steering=tuple(map(tuple, rows)))
 

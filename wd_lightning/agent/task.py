@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from operator import attrgetter
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +14,8 @@ from gymnasium.vector.utils import batch_space
 from pydantic import TypeAdapter
 
 from wd_lightning.agent.actions import Actions
-from wd_lightning.agent.declarations import check_first_observation, declared_structure, reset
+from wd_lightning.agent.declarations import check_first_observation, declared_structure
+from wd_lightning.agent.old_gym import reset
 from wd_lightning.agent.spaces import MAX_OBSERVATION, describe_space, rebuild_space
 from wd_lightning.errors import UserError
 from wd_lightning.missing import without_markers
@@ -48,8 +48,8 @@ class Task:
 
     def __post_init__(self) -> None:
         self.codec  # noqa: B018 (it refuses actions that cannot be taken)
-        if self.structure:
-            self._require_fitting(self.structure)
+        if self.structure and (fault := self._fault_of(self.structure)):
+            raise UserError(f"the environment's structure does not fit it: {fault}")
         if self.structure and self.row_size > MAX_OBSERVATION:
             room = MAX_OBSERVATION - len(self.structure.low) - self.structure.mask_size
             most = room // (3 + self.structure.user_values)
@@ -63,32 +63,27 @@ class Task:
                 "as the networks are fully connected and not made for images"
             )
 
-    def _require_fitting(self, structure: Structure) -> None:
+    def _fault_of(self, structure: Structure) -> str | None:
+        """The first way in which the structure does not fit the spaces, if there is one."""
+        if not (2 <= len(structure.low) == len(structure.high) and np.less(structure.low, structure.high).all()):
+            return "low and high must be equally long, with x and y first, and each low below its high"
+        if structure.signal_inputs > structure.status_size:
+            return f"signal_inputs is over the {structure.status_size} status values"
         masks = COMPASS_MASKS if self.controls and not self.info_mask else (self.actions,)
-        faults = {
-            "low and high must be equally long, with x and y first, and each low below its high": not (
-                2 <= len(structure.low) == len(structure.high) and np.less(structure.low, structure.high).all()
-            ),
-            f"signal_inputs is over the {structure.status_size} status values": (
-                structure.signal_inputs > structure.status_size
-            ),
-            f"mask_size must be 0 or the number of {'compass moves' if self.controls else 'actions'}, {masks[0]}": (
-                structure.mask_size not in (0, *masks)
-            ),
-            f"{self.vehicles} vehicles need a row of the observation each, and as many like actions": self.vehicles > 1
-            and not (
-                (self.observation_space.shape or ())[:-1] == (self.vehicles,)
-                and self.action_space == self._fleet_actions(self.vehicles)
-            ),
-            f"an observation's {self.row_size} values are not the vehicle's {len(structure.low)}, "
-            f"{3 + structure.user_values} for each user and {structure.mask_size} for the mask": not structure.users(
-                self.row_size
-            ),
-            "each symmetry must list what every action becomes": not self.controls
-            and any(sorted(symmetry.actions) != list(range(self.actions)) for symmetry in structure.symmetries),
-        }
-        if fault := next(filter(faults.get, faults), None):
-            raise UserError(f"the environment's structure does not fit it: {fault}")
+        if structure.mask_size not in (0, *masks):
+            return f"mask_size must be 0 or the number of {'compass moves' if self.controls else 'actions'}, {masks[0]}"
+        has_rows = (self.observation_space.shape or ())[:-1] == (self.vehicles,)
+        if self.vehicles > 1 and not (has_rows and self.action_space == self._fleet_actions(self.vehicles)):
+            return f"{self.vehicles} vehicles need a row of the observation each, and as many like actions"
+        if not structure.users(self.row_size):
+            return (
+                f"an observation's {self.row_size} values are not the vehicle's {len(structure.low)}, "
+                f"{3 + structure.user_values} for each user and {structure.mask_size} for the mask"
+            )
+        every_action = list(range(self.actions))
+        if not self.controls and any(sorted(symmetry.actions) != every_action for symmetry in structure.symmetries):
+            return "each symmetry must list what every action becomes"
+        return None
 
     @classmethod
     def of(cls, env: gym.Env) -> "Task":
@@ -279,39 +274,6 @@ class Task:
         optional = {name: description[name] for name in OPTIONAL if name in description}
         return cls(observed, acted, structure, bool(description["info_mask"]), **optional)
 
-    def require_like_actions(self, other: "Task") -> None:
-        """Refuse an environment, `other`, whose vehicles take other actions."""
-        if describe_space(self.codec.space, bounds=True) != describe_space(other.codec.space, bounds=True):
-            message = f"the checkpoint's action space is {self.action_space}; the environment's is {other.action_space}"
-            if self.structure and other.structure and bool(self.codec.controls) == bool(other.codec.controls):
-                message += ". Altitude levels add two actions, and need a run of their own"
-            raise UserError(message)
-
-    def require_like(
-        self, other: "Task", any_users: bool = False, any_user_values: bool = False, any_town: bool = False
-    ) -> None:
-        """Refuse an environment, `other`, that an agent built for this task cannot act in."""
-        if (self.vehicles > 1) != (other.vehicles > 1):
-            raise UserError(
-                f"the checkpoint flies {'a fleet' if self.vehicles > 1 else 'one vehicle'}, and cannot fly "
-                f"{other.vehicles}; train anew with that scenario.fleet.count, as the preset fleet does"
-            )
-        self.require_like_actions(other)
-        if self.info_mask and not other.info_mask:
-            raise UserError("the checkpoint was trained with info['action_mask'], which the environment does not give")
-        if any_users and self.structure and other.structure:
-            sizes = attrgetter("status_size", "signal_inputs", "mask_size")
-            own = self.in_place_of(other.structure) if any_town else self
-            fits = sizes(own.structure) == sizes(other.structure)
-            fits &= any_user_values or self.structure.user_values == other.structure.user_values
-        else:
-            fits = describe_space(self.observation_space) == describe_space(other.observation_space)
-        if not fits:
-            raise UserError(
-                f"the checkpoint's observation space ({_outline(self)}) does not match the environment's "
-                f"({_outline(other)})"
-            )
-
 
 def _has_mask(info: Mapping[str, Any], task: Task) -> bool:
     """Whether the info has a flag for each choice. A mask that is nested like a mixed action is not read."""
@@ -329,10 +291,3 @@ def _described(structure: Structure) -> dict[str, Any]:
     """A checkpoint may hold a tensor, but no array."""
     fields = {name: value for name, value in asdict(structure).items() if not name.startswith("_")}
     return fields | {"buildings": None if structure.buildings is None else torch.tensor(structure.buildings)}
-
-
-def _outline(task: Task) -> str:
-    status = f", {task.structure.status_size} of them status" if task.structure else ""
-    if task.structure and task.structure.user_values:
-        status += f", and {task.structure.user_values} further for each user"
-    return f"{type(task.observation_space).__name__} of {task.observation_size} values{status}"

@@ -24,7 +24,7 @@ class RewardMap(NamedTuple):
     continuation: Tensor | None = None
     """(n, nodes): the probability that the episode goes on after arriving at each node. None stands for 1."""
     final: Tensor | None = None
-    """(n, nodes): the worth of being at each node when the plan ends. None stands for a stay there for ever."""
+    """(n, nodes): the value of being at each node when the plan ends. None stands for a stay there for ever."""
 
 
 def action_values(rewards: RewardMap, horizon: int, gamma: float) -> Tensor:

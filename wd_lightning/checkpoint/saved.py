@@ -146,6 +146,7 @@ class Checkpoint:
         return radio_map
 
     def warn_if_untrained(self) -> None:
+        """Warn if its run ended before the first update."""
         if self.steps < max(self.settings.loop.round_steps, self.settings.replay.learning_starts):
             warnings.warn(f"{self.path}: its {self.steps} steps were too few to learn from; resume it", stacklevel=1)
 
@@ -189,7 +190,7 @@ def load_policy(path: str | Path, env: gym.Env | None = None, **overrides: Any) 
         if not isinstance(env, gym.Env):
             raise UserError(f"env: should be one Gymnasium environment, not a {type(env).__name__}")
         policy = with_actions_in(env, policy)
-        policy.task.require_like(task := Task.of(env), policy.model.any_users, any_town=bool(policy.radio_map))
+        policy.require_able_in(task := Task.of(env))
         policy = policy.in_area_of(task)
         policy.area_known = True
     return policy

@@ -112,7 +112,8 @@ def build() -> Parser:
     evaluate.add_argument("--policy", dest="policies", nargs="+", action="extend", metavar="POLICY", help=meaning)
     fit.add_argument("--run_dir", metavar="DIR", help="the run's folder (default: a new one in checkpoints/)")
     fit.add_argument("--print_config", action="store_true", help="print all settings as YAML, and stop")
-    evaluate.add_argument("--episodes", type=count, metavar="N", help="default: 200; a fleet, 100; your own task, 20")
+    meaning = "default: 200; with a fleet or users' values, 100; in your own environment, 20"
+    evaluate.add_argument("--episodes", type=count, metavar="N", help=meaning)
     evaluate.add_argument("--seed", type=natural, metavar="N", help="picks the episodes (default: 0)")
     evaluate.add_argument("--validation", action="store_true", help="use the run's validation episodes")
     evaluate.add_argument(

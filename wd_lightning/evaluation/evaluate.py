@@ -211,5 +211,5 @@ def task_for(policy: Policy, make_env: Factory) -> Task:
                 f"scenario.reward.plugin: the checkpoint's objective keeps {trained.user_values} values for each user "
                 f"and this one {scored.user_values}, so the observations differ; train on this objective"
             )
-        policy.task.require_like(probe.task, policy.model.any_users, any_town=bool(policy.radio_map))
+        policy.require_able_in(probe.task)
         return probe.task

@@ -153,5 +153,6 @@ def servers(gains: Array) -> Array:
 
 
 def allocation_of(scenario: Scenario, channel: Channel, crowd: Crowd) -> Allocation:
+    """How the band is shared where all users are served at once: by one UAV, or by a fleet."""
     kind = Subcarriers if scenario.fleet.count == 1 else EvenSplit
     return kind(scenario, channel, crowd)

@@ -61,4 +61,5 @@ def log1p_in_place(values: Array) -> Array:
 
 
 def log10(values: Array) -> Array:
+    """log₁₀(values), in their precision."""
     return np.log(values) * LOG10_E if _in_float32(values) else np.log10(values)

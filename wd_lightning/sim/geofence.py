@@ -33,6 +33,8 @@ SMALLEST_ZONE_M = 1.0
 
 
 class Zone(NamedTuple):
+    """Airspace that is closed at all altitudes."""
+
     source: str
     """The setting or the file that gives it."""
     polygon: shapely.Polygon
@@ -40,6 +42,8 @@ class Zone(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Geofence:
+    """Where a scenario's UAVs may not fly, apart from its buildings."""
+
     zones: tuple[Zone, ...]
     area: shapely.Geometry | None
     """What the flight must stay within, if a file gives it."""

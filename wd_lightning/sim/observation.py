@@ -9,12 +9,11 @@ from gymnasium import spaces
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.map_picture import is_picture
+from wd_lightning.missing import NO_SIGNAL_DB
 from wd_lightning.sim.airspace import Airspace
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.town import fixed_town, users_height_m
 from wd_lightning.structure import Structure, Symmetry
-
-MIN_GAIN_DB = -1000.0
 
 
 class VehicleState(NamedTuple):
@@ -79,7 +78,7 @@ def _declared_objective(scenario: Scenario) -> str | None:
     """An agent's own curves cannot stand for a plug-in, for the tasks, or for a fleet's worst rate."""
     if scenario.fleet.count > 1 and scenario.reward.objective == "worst_rate":
         return "worst_rate"
-    if scenario.reward.objective in ("collect", "freshness", "connected"):
+    if scenario.reward.scheduled or scenario.connected:
         return scenario.reward.objective
     return scenario.reward.plugin
 
@@ -112,7 +111,7 @@ def observation_space(structure: Structure, users: int, least_user_cell: float =
     columns, grid_size = structure.columns(users), structure.high[0] + 1
     low, high = np.zeros((2, structure.vehicles, columns.allowed.stop), np.float32)
     high[:, columns.position], high[:, columns.users], high[:, columns.allowed] = structure.high[:2], grid_size, 1
-    low[:, columns.users], low[:, columns.signals] = least_user_cell, MIN_GAIN_DB
+    low[:, columns.users], low[:, columns.signals] = least_user_cell, NO_SIGNAL_DB
     low[:, columns.user_values], high[:, columns.user_values] = -np.inf, np.inf
     low[:, columns.status], high[:, columns.status] = structure.low[2:], structure.high[2:]
     return spaces.Box(low, high)

@@ -17,7 +17,7 @@ INDUCED_MPS = 4.03
 
 
 def power_w(speed_mps: Array) -> Array:
-    """In level flight: blade profile, induced and parasite power."""
+    """Watts in level flight at these speeds, in their shape: the blade profile, induced and parasite powers."""
     tip_mps, blades = ROTOR_RAD_S * ROTOR_RADIUS_M, AIR_KG_M3 * SOLIDITY * DISC_M2
     # P = P₀ (1 + 3 V² / U²) + Pᵢ √(√(1 + V⁴ / 4v₀⁴) − V² / 2v₀²) + d₀ ρ s A V³ / 2
     profile = PROFILE_DRAG / 8 * blades * tip_mps**3 * (1 + 3 * (speed_mps / tip_mps) ** 2)
@@ -28,5 +28,6 @@ def power_w(speed_mps: Array) -> Array:
 
 
 def energy_j(distance_m: Array, climb_m: Array, duration_s: float) -> Array:
-    """A climb adds its potential energy to the cost of hovering. A descent returns none."""
+    """Joules of steps over these ground distances and climbs, which broadcast. A descent returns no energy."""
+    # E = P(d / T) · T + weight · climb
     return power_w(distance_m / duration_s) * duration_s + WEIGHT_N * np.maximum(climb_m, 0)

@@ -53,7 +53,7 @@ class Crowd:
                 i = outside.argmax()
                 raise UserError(
                     f"scenario.users.positions_m[{i}]: {list(self.settings.positions_m[i])} is outside "
-                    f"the area, 0 to {self.grid * self.scenario.cell_m:g} m"
+                    f"the area, 0 to {self.scenario.side_m:g} m"
                 )
             return cells[None]
         if self.settings.placement == "grid":

@@ -49,6 +49,7 @@ class Losses(NamedTuple):
         return self.find_blocked()
 
     def gains_db(self) -> Array:
+        """(users, ...): minus the sum of both losses."""
         return -self.weather_db - self.path_db
 
     def gains(self) -> Array:

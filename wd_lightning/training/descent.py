@@ -10,6 +10,7 @@ from torch import Tensor
 from wd_lightning.agent.layers import full_precision
 
 FADED = 1e-25
+"""A first moment of Adam under this is set to 0."""
 
 
 class Descent:

@@ -138,8 +138,9 @@ class Dyna(LightningModule):
         self.descents = dict(zip(("q", "world_model"), map(Descent, listed, norms), strict=False))
 
     def on_train_end(self) -> None:
-        never_ended = self.q_learner.outcome_scale.count and not self.q_learner.ending_share
-        if self.settings.q.gamma == 1 and self.policy.uses_q and never_ended:
+        """With no discount, warn if no step has terminated. Not every agent counts the ends, so the replay is read."""
+        ended = self.q_learner.ending_share or (len(self.replay) and self.replay.rows["terminated"].any())
+        if self.settings.q.gamma == 1 and self.policy.uses_q and self.learned.rows and not ended:
             warnings.warn(
                 "q.gamma 1 is for tasks that end, and no episode has terminated, so Q grows without bound. A time "
                 "limit that truncates does not end a task: use a discount under 1, or observe the time and terminate",

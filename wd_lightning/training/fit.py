@@ -15,6 +15,7 @@ from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
 
+from wd_lightning.agent.compatibility import require_like
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.checkpoint.history import Row
 from wd_lightning.config.names import in_full
@@ -44,6 +45,8 @@ from wd_lightning.training.run_folder import claim
 
 @dataclass(frozen=True)
 class Run:
+    """What `fit` returns."""
+
     folder: Path
     settings: Settings
     episodes: int
@@ -78,8 +81,14 @@ def fit(
 ) -> Run:
     """Train, or resume from `ckpt_path`.
 
-    `configs` are presets, files or mappings, and `overrides` are settings; later ones win. `env` makes
-    your own environment. `stop_if` sees each validation's row, and may end the run early.
+    Args:
+        configs: Presets, YAML files or mappings of settings, of which the later ones win.
+        run_dir: The run's folder. The default is a new one in checkpoints/, or that of the run which is resumed.
+        ckpt_path: A checkpoint, or a run's folder, to resume.
+        env: A function that makes your own environment.
+        stop_if: It is given each validation's row, and ends the run by returning true.
+        callbacks: Lightning's, which are called between rounds and around each update.
+        overrides: Settings by their dotted names or the ends of those, which win over the `configs`.
     """
     sources = [*configs, in_full(overrides), factory_source(env)]
     saved = None if ckpt_path is None else Checkpoint(ckpt_path, resuming=True)
@@ -93,7 +102,7 @@ def fit(
         dyna = Dyna(settings, make_env, saved.task if saved else None)
         opened.callback(dyna.actor.close)
         if saved:
-            saved.task.require_like(dyna.policy.task)
+            require_like(saved.task, dyna.policy.task)
             saved.restore_weights(dyna.policy)  # refuses a damaged file before anything is written
         else:
             _check_sizes(dyna)
@@ -121,20 +130,25 @@ def fit(
         raise Interrupted(
             f"Stopped and saved at step {run.steps:,}. Resume with:\n  {run.command('fit')}", stopper.signal
         )
-    if run.steps < settings.replay.learning_starts:
-        starts = settings.replay.learning_starts
-        warnings.warn(f"nothing was learned: {run.steps} steps is under replay.learning_starts, {starts}", stacklevel=2)
-    elif run.steps >= settings.loop.round_steps and dyna.policy.uses_q and not dyna.descents["q"].optimizer.state:
-        rate = settings.q.updates_per_step
-        warnings.warn(f"Q was never updated: {run.steps} steps at q.updates_per_step {rate:g} earn none", stacklevel=2)
-    elif not dyna.learned.steps:
-        size = settings.loop.round_steps
-        warnings.warn(f"nothing was learned: {run.steps} steps is under loop.round_steps, {size}", stacklevel=2)
-    elif saved and run.steps == saved.steps:
-        warnings.warn("the run had already spent its budget; raise --episodes or --steps to go on", stacklevel=2)
+    if reason := _why_nothing_was_learned(dyna, saved):
+        warnings.warn(reason, stacklevel=2)
     if not settings.logs.files:  # logs have a report of their own, on the gains
         dyna.held_out.judge(dyna.policy, run.steps)
     return run
+
+
+def _why_nothing_was_learned(dyna: Dyna, saved: Checkpoint | None) -> str | None:
+    """Of a run that has ended, and that resumed `saved` if that is given. None if it did learn."""
+    settings, steps = dyna.settings, dyna.actor.steps
+    if steps < settings.replay.learning_starts:
+        return f"nothing was learned: {steps} steps is under replay.learning_starts, {settings.replay.learning_starts}"
+    if steps >= settings.loop.round_steps and dyna.policy.uses_q and not dyna.descents["q"].optimizer.state:
+        return f"Q was never updated: {steps} steps at q.updates_per_step {settings.q.updates_per_step:g} earn none"
+    if not dyna.learned.steps:
+        return f"nothing was learned: {steps} steps is under loop.round_steps, {settings.loop.round_steps}"
+    if saved and steps == saved.steps:
+        return "the run had already spent its budget; raise --episodes or --steps to go on"
+    return None
 
 
 def _trainer(settings: Settings, device: torch.device, saved: Checkpoint | None, callbacks: list[Callback]) -> Trainer:

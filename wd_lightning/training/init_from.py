@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from wd_lightning.agent.compatibility import require_like
 from wd_lightning.agent.models.belief.model import BeliefModel
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
@@ -79,7 +80,7 @@ def _require_like_task(source: Checkpoint, policy: Policy) -> None:
         trained = task_in(policy.settings.scenario, trained, source.settings)
     # No weight of a belief depends on how many values an objective keeps for each user, or on a town's mask.
     belief = bool(policy.radio_map)
-    trained.require_like(task, policy.model.any_users, any_user_values=belief, any_town=belief)
+    require_like(trained, task, policy.model.any_users, any_user_values=belief, any_town=belief)
     if trained.actions != task.actions:
         raise UserError("init_from: its vehicle and this one are steered by other moves, as only one of them can hover")
     if trained.stations or task.stations:

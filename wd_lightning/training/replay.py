@@ -47,6 +47,7 @@ class Replay:
         return min(self.written, self.capacity)
 
     def extend(self, steps: Sequence[RealStep]) -> None:
+        """Store new steps. Once it is full, they take the places of the oldest."""
         if not steps:
             return
         columns = zip(self.fields.items(), zip(*steps, strict=True), strict=False)

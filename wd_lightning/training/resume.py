@@ -50,6 +50,7 @@ SAME_PLACE_M, SAME_HEIGHT_M = 0.01, 2.0
 
 
 def resumed_settings(saved: Checkpoint, sources: Sequence[Source]) -> Settings:
+    """The checkpoint's settings under the user's `sources`. A change that the saved state cannot take is refused."""
     if "training" not in saved.contents:
         raise UserError(f"{saved.path} holds a policy without its replay; start from it with --init_from")
     settings = settings_with(saved, sources)

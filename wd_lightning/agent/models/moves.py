@@ -10,9 +10,12 @@ from wd_lightning.agent.layout import Layout
 from wd_lightning.agent.records import Episodes
 
 AT_BOUND = 2.0**-7
+"""The weight of a step that ends at a bound, beside 1 for a free one."""
 
 
 class Moves(nn.Module):
+    """`own` is the number of a vehicle's own values: x, y and its status. Effects that are `known` are not learned."""
+
     sums: Tensor
     """(2, actions, own): the total change, and the number of steps that tell of it."""
     effects: Tensor
@@ -60,9 +63,13 @@ class Moves(nn.Module):
             sums = torch.stack([(after - before) * weight, weight]).cpu()  # a GPU would add in no fixed order
             self.sums.copy_(self.sums.cpu().index_add(1, image.action.flatten().cpu(), sums))
         self.effects.copy_(self.sums[0] / self.sums[1].clamp(min=AT_BOUND))
+        self._warn_unless_fixed(layout, last, flying & ~stood)
+
+    def _warn_unless_fixed(self, layout: Layout, last: Episodes, free: Tensor) -> None:
+        """Warn if many of these single steps end far from where the effects lead. Only those that are `free` count."""
         before, after = layout.split(last.observation).own.movedim(1, 0).flatten(1, 2)
-        missed = (self(layout, before, last.action.flatten()) - after)[:, :2].abs().amax(-1) > self.stride / 4
-        missed = missed[flying & ~stood]
+        error = (self(layout, before, last.action.flatten()) - after)[:, :2].abs().amax(-1)
+        missed = error[free] > self.stride / 4
         if len(missed) >= 20 and missed.float().mean() > 0.4:
             message = "the vehicle does not move by a fixed amount for each action, as the agent assumes"
             if layout.symmetric:

@@ -25,6 +25,8 @@ def last_steps(batch: Episodes) -> Steps:
 
 
 class SingleStepDynamics(Dynamics):
+    """Gives the loop and the planners what they ask of a `Dynamics`, from a `Model`'s `predict` and `loss`."""
+
     def __init__(self, predictor: Model) -> None:
         super().__init__(predictor.task, predictor.settings)
         self.predictor, self.feature_shape = predictor, FeatureShape(predictor.observation_size)

@@ -13,6 +13,8 @@ from wd_lightning.errors import UserError
 
 
 class VehicleModel(Dynamics):
+    """It reads observations by the declared structure, and learns what each action does to the vehicle."""
+
     any_users = True
 
     def __init__(self, task: Task, settings: ModelSettings) -> None:

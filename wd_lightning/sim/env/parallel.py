@@ -88,6 +88,7 @@ class FleetEnv(ParallelEnv):
         return seen, dict.fromkeys(agents, reward), ended, dict.fromkeys(agents, truncated), infos
 
     def state(self) -> Array:
+        """(UAVs, values), or (values,) for one: the observation that `WeatherAwareUAVEnv` gives, with no NaN."""
         if self.joint is None:
             raise ResetNeeded("there is no state before the first episode: call reset()")
         return self.joint
@@ -97,4 +98,5 @@ class FleetEnv(ParallelEnv):
 
 
 def parallel_env(scenario: ScenarioSource = "fleet", render_mode: str | None = None) -> FleetEnv:
+    """The PettingZoo environment of a scenario, which is given as `WeatherAwareUAVEnv` takes it."""
     return FleetEnv(scenario, render_mode)

@@ -44,6 +44,7 @@ class WeatherAwareUAVEnv(gym.Env):
         return observation_of(self.flight), info_of(self.flight)
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
+        """Fly one step. `action` is a move's number or a velocity, or for a fleet an array with a row for each UAV."""
         if self.ended:
             raise gym.error.ResetNeeded("no episode is in progress: call reset()")
         action = self._action_for_each_uav(action)
@@ -88,6 +89,7 @@ class WeatherAwareUAVEnv(gym.Env):
         return hindsight.best_return, actions
 
     def render(self) -> Array:
+        """The present step from above, as (height, width, 3) bytes; or None unless `render_mode` is "rgb_array"."""
         if self.render_mode != "rgb_array":
             return None
         from wd_lightning.sim.picture import render

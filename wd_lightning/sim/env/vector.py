@@ -45,6 +45,7 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
         self.ended = np.ones(num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Array, dict]:
+        """`options` may pin what a single environment's do, and `reset_mask`, (num_envs,), picks those to reset."""
         pins = dict(options or {})
         mask = np.array(pins.pop("reset_mask", np.ones(self.num_envs)), bool)
         chosen = np.flatnonzero(mask)
@@ -66,6 +67,7 @@ class WeatherAwareUAVVectorEnv(VectorEnv):
         self.ended[chosen] = False
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict]:
+        """`actions` are the moves' numbers, (num_envs,), or velocities, (num_envs, 2 or 3)."""
         actions, waiting = self._checked(actions), np.flatnonzero(self.ended)
         if waiting.size and (self.autoreset_mode != AutoresetMode.NEXT_STEP or not hasattr(self, "flight")):
             raise gym.error.ResetNeeded("an environment has no episode in progress: call reset()")

@@ -28,7 +28,7 @@ class Radar:
 
     def __init__(self, scenario: Scenario) -> None:
         self.settings = settings = scenario.weather
-        self.cell_m, side_m, (west, south) = scenario.cell_m, scenario.grid_size * scenario.cell_m, settings.corner_m
+        self.cell_m, side_m, (west, south) = scenario.cell_m, scenario.side_m, settings.corner_m
         self.name, self.grid = settings.file, open_rain(settings, side_m)
         if settings.units and self.grid.units and "frame" not in settings.units and settings.units != self.grid.units:
             overridden = f"scenario.weather.units: {settings.units} is used, but {self.name} says {self.grid.units}"
@@ -111,10 +111,12 @@ class Radar:
         return slice(low, int(np.searchsorted(centres_m, start_m + side_m)) + 1)
 
     def draw(self, generators: Sequence[Generator]) -> Array:
+        """(steps + 1, 1, episodes): the fractional frame at each step."""
         starts = [g.uniform(self.seconds[0], self.seconds[-1] - self.elapsed_s[-1]) for g in generators]
         return _index(self.elapsed_s[:, None, None] + starts, self.seconds)
 
     def intensity(self, state: Array, x: Array, y: Array) -> Array:
+        """W at (x, y), in cells. The fractional frame, `state[0]`, broadcasts with both."""
         where = np.array(
             np.broadcast_arrays(state[0], _index(y * self.cell_m, self.y_m), _index(x * self.cell_m, self.x_m))
         )

@@ -42,10 +42,12 @@ class EpisodeSource(ABC):
 
     @property
     def episodes(self) -> int:
+        """How many have ended."""
         return len(self.rows)
 
     @property
     def spent(self) -> bool:
+        """Whether the run's budget of episodes or steps is used up."""
         return self.settings.spent(self.episodes, self.steps)
 
     @property

@@ -51,6 +51,7 @@ class Collector:
         """The agent's, which may also have a steering."""
 
     def begin(self, number: int) -> None:
+        """Reset the environment to the training episode with this number, which fixes its seed."""
         self.number, self.score = number, 0.0
         self.actions: list[Any] = []
         first = self.env.reset(seed=stream_seed(self.seed, Stream.TRAINING, number))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from wd_lightning.agent.compatibility import require_like_actions
 from wd_lightning.agent.exploration import Explorer
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.search import Search
@@ -28,7 +29,11 @@ class Actor(EpisodeSource):
         self.collectors = [Collector(make_env, settings.seed) for _ in range(settings.env.count)]
         super().__init__(settings, self.collectors[0].flat.task, simulated_site(settings.scenario))
         if self.task.controls and self.task.structure and settings.model.flies_moves:
-            self.task = self._steered(trained)
+            try:
+                self.task = self._steered(trained)
+            except BaseException:  # the caller gets no source to close
+                self.close()
+                raise
         for number, collector in enumerate(self.collectors):
             collector.task = self.task
             collector.begin(number)
@@ -46,12 +51,13 @@ class Actor(EpisodeSource):
         A run that only takes a checkpoint's weights flies it too, since the same Box may steer its vehicle otherwise.
         """
         if trained and trained.steering:
-            trained.require_like_actions(self.task)
+            require_like_actions(trained, self.task)
             return with_steering(self.task, trained.steering)
         return probe(self.collectors[0], lambda step, score: self._count(step, score, 1.0))
 
     @property
     def epsilon(self) -> float:
+        """ε = max(floor, start · decayⁿ), after n steps or episodes."""
         schedule = self.settings.exploration
         if len(self.outcomes) < 2:
             return schedule.start  # while every step has been alike, there is nothing to be greedy for
