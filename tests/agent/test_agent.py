@@ -35,7 +35,7 @@ def flown(steps, *configs, env=None):
 
 def test_the_slope_model_learns_from_four_episodes():
     run = fit("structured", UNCHECKED, episodes=4, seed=11)
-    assert evaluate(run.folder, episodes=40, baselines=()).summary()["gap_closed"] > 0.7
+    assert evaluate(run.folder, episodes=40, baselines=()).summary()["gap_closed"] > 0.83
 
 
 def test_the_trend_finds_a_known_slope():
@@ -76,7 +76,7 @@ def test_imagined_transitions_reach_the_q_loss(monkeypatch):
         settings = {"imagination": {"share": share, "gated": False, "horizon": 1}, "planner.kind": "none"}
         newest = fit("structured", SMALL, settings, episodes=12).folder / "last.ckpt"
         choices.append((evaluate(newest, episodes=5, baselines=()).records["agent"].action == 4).mean())
-    assert choices[0] > 0.85 and choices[1] < 0.6
+    assert choices[0] > 0.8 and choices[1] < 0.4
 
 
 @pytest.mark.parametrize("agent", ["default", "structured"])

@@ -99,7 +99,7 @@ def test_actions_that_cannot_be_taken_are_refused_by_name(space, message):
 @pytest.mark.parametrize("kind", ["box", "dict"])
 def test_it_learns_a_power_more_finely_than_bins_and_the_choice_that_goes_with_it(kind):
     returns = evaluate(tuned(kind), episodes=40, **{"env.id": "controlled:Tuning-v0"}).returns()
-    assert np.median(returns["agent"]) > -0.5 and returns["random"].mean() < -5
+    assert np.median(returns["agent"]) > -0.25 and returns["random"].mean() < -5
 
 
 def test_predict_and_onnx_give_each_part_within_its_bounds():
@@ -129,7 +129,7 @@ def test_a_mixed_target_by_hand_with_a_mask_a_trace_and_an_end():
     actions = torch.cat([controls, torch.eye(3)[2].expand(5, 2, 1, 3)], -1)
     allowed, ended = torch.tensor([False, True, True]).expand(5, 2, 1, 3), torch.tensor([[0.0], [1]]).expand(5, 2, 1)
     batch = Transitions(states[:, :2, 0], actions, torch.ones(5, 2, 1), states[:, 1:], allowed, ended)
-    best, taken = q.target(states[:, 1, 0])[:, 1:].amax(-1), q.target.worth(states[:, 1, 0], actions[:, 1])[:, 0]
+    best, taken = q.target(states[:, 1, 0])[:, 1:].amax(-1), q.target.mean_value(states[:, 1, 0], actions[:, 1])[:, 0]
     first = 1 + q.settings.gamma * (best + q.settings.trace * (1 - taken))
     torch.testing.assert_close(q.targets(batch).value.view(5, 2), torch.stack([first, torch.ones(5)], 1))
 
@@ -211,8 +211,9 @@ def test_with_no_discount_q_counts_the_steps_to_the_end():
 def test_no_discount_is_for_tasks_that_end():
     with pytest.warns(UserWarning, match="no episode has terminated"):
         fit(QUICK, {"q.gamma": 1, "env.id": "tasks:Noise-v0"}, steps=50)
+    plain = {"model.normalise": False, "imagination.share": 0, "q.untrusted_pace": 1}
     with pytest.warns(UserWarning, match="no episode has terminated"):  # nor has one been cut off
-        assert fit(QUICK, {"q.gamma": 1, "env.id": "Pendulum-v1"}, steps=50).episodes == 0
+        assert fit(QUICK, plain, {"q.gamma": 1, "env.id": "Pendulum-v1"}, steps=50).episodes == 0
     with pytest.raises(UserError, match="only cut off in time"):
         fit(SMALL, {"q.gamma": 1})
     with pytest.raises(UserError, match="needs a discount"):

@@ -36,9 +36,9 @@ def flown(policy, env, seed, change=lambda observation: observation):
 def test_it_learns_from_five_episodes_and_q_alone_follows():
     run = fit(CHEAP, episodes=5, seed=11).folder
     assert load_policy(run).model.moves.effects.tolist() == WeatherAwareUAVEnv().world.airspace.moves[:, :2].tolist()
-    assert (
-        gap(run) > 0.8 and gap(run, **{"planner.kind": "none"}) > 0.7 and gap(run, **{"scenario.users.count": 30}) > 0.7
-    )
+    assert gap(run) > 0.86
+    assert gap(run, **{"planner.kind": "none"}) > 0.86
+    assert gap(run, **{"scenario.users.count": 30}) > 0.75
 
 
 def test_imagination_teaches_q(monkeypatch):
@@ -55,7 +55,7 @@ def test_imagination_teaches_q(monkeypatch):
         settings = {"imagination.share": share, "planner.kind": "none", "q.learning_rate": 0.01, "q.averaging": 0}
         run = fit(CHEAP, settings, episodes=2)
         choices.append((evaluate(run.folder, episodes=5, baselines=()).records["agent"].action[:10] == 0).mean())
-    assert choices[0] > 0.85 and choices[1] < 0.6
+    assert choices[0] > 0.85 and choices[1] < 0.4
 
 
 @pytest.mark.parametrize("share", [0, 1])
@@ -68,13 +68,13 @@ def test_real_steps_reach_q_and_the_rest_is_imagined(share):
 @pytest.mark.parametrize(
     ("settings", "least"),
     [
-        ({"scenario.sensors.gain_bias_db": 6}, 0.85),
-        ({"scenario.sensors.dropout": 0.2}, 0.85),
-        ({"scenario.sensors.position_noise_m": 5}, 0.75),
-        ({"scenario.sensors.gain_noise_db": 2}, 0.65),
-        ({"scenario.users.count": 5}, 0.85),
-        ({"scenario.users.mobility": "gauss_markov"}, 0.8),
-        ({"scenario.grid_size": 96}, 0.85),
+        ({"scenario.sensors.gain_bias_db": 6}, 0.94),
+        ({"scenario.sensors.dropout": 0.2}, 0.93),
+        ({"scenario.sensors.position_noise_m": 5}, 0.9),
+        ({"scenario.sensors.gain_noise_db": 2}, 0.78),
+        ({"scenario.users.count": 5}, 0.92),
+        ({"scenario.users.mobility": "gauss_markov"}, 0.86),
+        ({"scenario.grid_size": 96}, 0.94),
     ],
     ids=str,
 )
@@ -124,7 +124,7 @@ def test_it_learns_another_simulator_with_no_flag(cli):
     assert "kind: belief" in cli("fit", *named, "--print_config").out
     cli("fit", *named, *flags(CHEAP), "--episodes", 14, "--run_dir", "run")
     summary = json.loads(cli("eval", "--ckpt_path", "run", *named, "--json").out)
-    assert summary["mean_return"] > 1.5 * summary["baselines"]["random"]
+    assert summary["mean_return"] > 1.6 * summary["baselines"]["random"]
 
 
 class Cliff(Band):
@@ -191,7 +191,7 @@ def test_it_keeps_to_the_mask_lands_and_learns_where_episodes_end():
 
 @pytest.mark.parametrize("planner", ["lookahead", "shooting"])
 def test_it_plans_by_rollouts_too(planner):
-    assert gap("default", episodes=5, planner={"kind": planner, "horizon": 2, "sequences": 2}) > 0.6
+    assert gap("default", episodes=5, planner={"kind": planner, "horizon": 2, "sequences": 2}) > 0.88
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_a_relay_is_learned_and_only_its_false_symmetry_is_dropped_for_good():
     model = untrained()
     model.load_state_dict(saved)
     model.refresh()
-    assert unexplained(model, relay) < 0.03
+    assert unexplained(model, relay) < 0.01
     assert model.layout.matrices.diagonal(0, 1, 2).tolist() == [[1, 1], [1, -1]]
 
 
@@ -89,14 +89,14 @@ def test_a_user_with_more_of_the_band_is_told_from_the_others():
     def worst(gain_db, own):
         return (rates(gain_db) * torch.tensor([2, 1, 1, 1])).amin(-1).mean(-1)
 
-    assert unexplained(learned(worst, untrained()), worst) < 0.03
+    assert unexplained(learned(worst, untrained()), worst) < 0.02
 
 
 def test_a_fleet_learns_what_each_vehicles_place_costs():
     def tolled(gain_db, own):
         return rates(gain_db.amax(-2) - gain_db.amin(-2) - 110).mean(-1) - own[..., 0].sum(-1) / 30
 
-    assert unexplained(learned(tolled, untrained(2, ())), tolled) < 0.05
+    assert unexplained(learned(tolled, untrained(2, ())), tolled) < 0.01
 
 
 @pytest.mark.parametrize("noise", [0, 0.5])

@@ -237,7 +237,7 @@ def test_a_mast_keeps_its_map_from_flight_to_flight():
 
     known_db = error_db(observation)
     observation[2:10] += 0.15  # as if they were strangers
-    assert known_db < 0.75 * error_db(observation)
+    assert known_db < 0.45 * error_db(observation)
 
 
 @pytest.mark.parametrize("persists", [True, False])

@@ -210,7 +210,7 @@ def test_rates_are_found_through_an_objective_that_never_shows_them(vehicles):
     model, pairs = DeclaredReward(objective), (part[:, None].repeat_interleave(2, 1) for part in (gain_db, earned))
     model.fit(reward_steps(*pairs, values=torch.stack([left, after], 1)))
     found_mbps = model.rates(gain_db, present, model.teammates(gain_db), 1e-3)[:, 0]
-    assert (found_mbps / rates_mbps(gain_db) - 1).abs().median() < (0.05 if vehicles == 1 else 0.15)
+    assert (found_mbps / rates_mbps(gain_db) - 1).abs().median() < (0.02 if vehicles == 1 else 0.15)
     seen = Observation(
         None, torch.zeros(300, vehicles, 5, 2), gain_db, None, left[:, None].expand(-1, vehicles, -1, -1)
     )

@@ -64,8 +64,16 @@ def test_gusts_do_not_hide_the_law(law):
 
 
 def test_a_vehicle_that_cannot_be_steered_is_named_or_gets_the_general_agent():
+    opened = []
+
+    def make():
+        opened.append(env := Steered("velocity", inertia=0.9))
+        env.close = partial(opened.remove, env)
+        return env
+
     with pytest.raises(UserError, match=r"An acceleration .* --config general"):
-        fit(AGENT, env=partial(Steered, "velocity", inertia=0.9))
+        fit(AGENT, env=make)
+    assert not opened
     with pytest.warns(UserWarning, match="the general agent is used.*its 3 controls.*a climb only if.*signal_inputs"):
         assert (
             new_settings([{"env.id": "controlled:Steered-v0", "env.kwargs": {"law": "powered"}}]).model.kind

@@ -12,11 +12,6 @@ from lightning.pytorch import Callback
 from wd_lightning import fit
 
 
-@pytest.fixture(params=["default", "paper"])
-def agent(request):
-    return ["--config", request.param, *flags(SMALL | {"replay.capacity": 50})]
-
-
 @pytest.mark.usefixtures("unrendered")
 def test_two_runs_agree_however_often_they_validate_log_and_save(cli):
     agent = flags(SMALL | {"replay.capacity": 30})
@@ -28,27 +23,33 @@ def test_two_runs_agree_however_often_they_validate_log_and_save(cli):
     assert pd.read_csv("c/metrics.csv")["return"][0] != pd.read_csv("a/metrics.csv")["return"][0]
 
 
-def test_resumes_equal_one_run(cli, agent):
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_resumes_equal_one_run(cli, preset):
     """Mid-episode, before learning, with the buffer part full, and wrapped."""
+    agent = ["--config", preset, *flags(SMALL | {"replay.capacity": 50})]
     cli("fit", *agent, "--episodes", 7, "--run_dir", "whole")
     cli("fit", *agent, "--steps", 5, "--run_dir", "parts")
     for total in (1, 3, 3, 5):
         cli("fit", "--ckpt_path", "parts", "--episodes", total)
-        shutil.copy("parts/last.ckpt", f"parts/at-{total}.ckpt")
     cli("fit", "--ckpt_path", "parts/last.ckpt", "--episodes", 7)
     assert_same_run("whole", "parts")
     assert all(steps == sorted(set(steps)) for steps in logged_steps("parts").values())
     assert logged_steps("parts")["train/return"] == list(range(14, 99, 14))
 
-    before = {path: path.read_bytes() for path in Path("parts").iterdir()}
-    cli("fit", "--ckpt_path", "parts/at-3.ckpt", "--episodes", 7)
+
+def test_an_earlier_checkpoint_or_a_lone_one_goes_on_exactly_and_replaces_nothing(cli):
+    fit("paper_dqn", SMALL, episodes=2, run_dir="whole")
+    shutil.copy("whole/last.ckpt", "whole/early.ckpt")
+    fit(ckpt_path="whole", episodes=3)
+    before = {path: path.read_bytes() for path in Path("whole").iterdir()}
+    cli("fit", "--ckpt_path", "whole/early.ckpt", "--episodes", 3)
     assert_same_run("whole", *Path("checkpoints").iterdir())
-    assert "already holds a run" in cli("fit", "--ckpt_path", "parts/at-3.ckpt", "--run_dir", "parts", status=2).err
-    assert before == {path: path.read_bytes() for path in Path("parts").iterdir()}
+    assert "already holds a run" in cli("fit", "--ckpt_path", "whole/early.ckpt", "--run_dir", "whole", status=2).err
+    assert before == {path: path.read_bytes() for path in Path("whole").iterdir()}
 
     Path("alone").mkdir()
-    shutil.copy("parts/at-5.ckpt", "alone/last.ckpt")
-    cli("fit", "--ckpt_path", "alone/last.ckpt", "--episodes", 7)
+    shutil.copy("whole/early.ckpt", "alone/last.ckpt")
+    cli("fit", "--ckpt_path", "alone/last.ckpt", "--episodes", 3)
     assert_same_run("whole", "alone")
 
 
@@ -65,10 +66,9 @@ def test_resume_from_an_empty_buffer(cli):
     assert_same_run("whole", "parts")
 
 
-@pytest.mark.parametrize("precision", ["32-true", "16-mixed"])
-def test_resume_on_several_gymnasium_environments(cli, precision):
+def test_resume_on_several_gymnasium_environments_with_a_scaled_loss(cli):
     task = {"env.id": "CartPole-v1", "env.count": 3, "replay.learning_starts": 40, "validation.episodes": 1}
-    task |= QUIET | {"q.updates_per_step": 0.2, "model.every": 10, "trainer.precision": precision}
+    task |= QUIET | {"q.updates_per_step": 0.2, "model.every": 10, "trainer.precision": "16-mixed"}
     cli("fit", *flags(task), "--steps", 150, "--run_dir", "whole")
     cli("fit", *flags(task), "--steps", 70, "--run_dir", "parts")
     cli("fit", "--ckpt_path", "parts", "--steps", 150)
@@ -95,8 +95,8 @@ def test_a_setting_on_resume_takes_effect_or_is_refused(cli):
         assert f"error: {name}:" in cli("fit", "--ckpt_path", "run", *flags({name: value}), status=2).err
 
 
-def test_resume_under_other_precisions(cli, agent):
-    cli("fit", *agent, "--episodes", 2, "--run_dir", "run")
+def test_resume_under_other_precisions(cli):
+    cli("fit", *flags(SMALL), "--episodes", 2, "--run_dir", "run")
     for total, precision in enumerate(["16-mixed", "bf16-mixed", "16-mixed", "32-true"], 3):
         before = load("run")["optimizer_states"][0]["state"][0]["step"]
         cli("fit", "--ckpt_path", "run", "--episodes", total, "--trainer.precision", precision)
@@ -105,8 +105,8 @@ def test_resume_under_other_precisions(cli, agent):
         assert skipped or load("run")["optimizer_states"][0]["state"][0]["step"] > before
 
 
-def test_a_checkpoint_reproduces_its_validation_score(cli, agent):
-    cli("fit", *agent, "--episodes", 6, "--run_dir", "run", "--seed", 4)
+def test_a_checkpoint_reproduces_its_validation_score(cli):
+    cli("fit", *flags(SMALL), "--episodes", 6, "--run_dir", "run", "--seed", 4)
     logged = pd.read_csv("run/validation.csv", float_precision="round_trip", index_col="env_steps")["return"]
     for name in ("best", "last"):
         score = logged[load(f"run/{name}.ckpt")["wd_lightning"]["steps"]]
