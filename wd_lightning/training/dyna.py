@@ -66,6 +66,7 @@ class Dyna(LightningModule):
             self.policy.elsewhere.clear()
 
     def learn(self, flown: Round) -> None:
+        """The updates that a round has earned: first the world model's, and then Q's on real and imagined batches."""
         settings, model = self.settings, self.policy.model
         self._take_in(flown)
         if flown.now.steps < settings.replay.learning_starts:
@@ -131,6 +132,7 @@ class Dyna(LightningModule):
         return optimizers
 
     def on_train_start(self) -> None:
+        """Pair each optimizer with its limit on the gradient's norm."""
         self.world_model.refresh()  # on the device that Lightning has chosen
         optimizers = self.optimizers()
         listed = optimizers if isinstance(optimizers, list) else [optimizers]
@@ -148,6 +150,7 @@ class Dyna(LightningModule):
             )
 
     def on_save_checkpoint(self, saved: dict[str, Any]) -> None:
+        """Add our header, and all that an exact resume needs beside the weights and the optimizers."""
         actor = self.actor
         saved[checkpoint.KEY] = checkpoint.header(self.policy, self.digests, actor.episodes, actor.steps, actor.site)
         saved["training"] = {
@@ -159,6 +162,7 @@ class Dyna(LightningModule):
         }
 
     def on_load_checkpoint(self, saved: dict[str, Any]) -> None:
+        """Take up what `on_save_checkpoint` has added."""
         state = saved["training"]
         self.actor.load_state_dict(state["actor"])
         self.replay.load_state_dict(state["replay"])
