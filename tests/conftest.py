@@ -100,7 +100,7 @@ def unrendered(monkeypatch):
     Image.new("RGB", (1, 1)).save(blank, "PNG")
     monkeypatch.setattr("wd_lightning.reports.style.encode", lambda *_, **__: blank.getvalue())
     monkeypatch.setattr("wd_lightning.reports.style.pixels", lambda *_, **__: np.zeros((1, 1, 3), np.uint8))
-    monkeypatch.setattr("wd_lightning.reports.evaluation.files.animations", lambda _: {})
+    monkeypatch.setattr("wd_lightning.reports.evaluation.files.animations", lambda *_: {})
 
 
 @pytest.fixture

@@ -242,6 +242,8 @@ def test_a_sweep_scores_every_kind_of_arm_in_the_runs_world_without_training(cli
     )
     assert table["difference"][4] == pytest.approx(direct["policies"]["centroid"]["difference"])
     assert table["p5_rate_mbps"][0] == pytest.approx(direct["p5_rate_mbps"])
+    bar = drawn["sweep_p5_rate_mbps"].axes[0].collections[0].get_segments()[0]
+    assert bar[:, 1] == pytest.approx(direct["intervals"]["p5_rate_mbps"])
     figure = drawn["sweep_energy_kj"]
     assert (figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()) == ("altitude (m)", "propulsion energy (kJ)")
     assert [text.get_text() for text in figure.legends[0].texts] == [

@@ -13,6 +13,7 @@ from wd_lightning import WeatherAwareUAVEnv, evaluate, fit, load_policy
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.episode_set import EpisodeSet
+from wd_lightning.evaluation.scores import quantile_interval
 
 TINY = {"grid_size": 16, "steps": 20}
 
@@ -31,6 +32,14 @@ def test_the_optimum_keeps_to_the_mask_and_lands_though_staying_away_would_pay()
     for action in env.optimum()[1]:
         assert info["action_mask"][action]
         info = env.step(action)[4]
+
+
+def test_the_interval_of_a_percentile_holds_though_an_episodes_users_are_alike():
+    generator = np.random.default_rng(0)
+    rates = 0.8 * generator.normal(size=(1000, 100, 1)) + 0.6 * generator.normal(size=(1000, 100, 10))
+    rates[generator.random(rates.shape) < 0.2] = np.nan
+    low, high = np.transpose([quantile_interval(own, 0.05) for own in rates])
+    assert 0.91 < np.mean((low < -1.645) & (high > -1.645)) < 0.98 and quantile_interval(rates[0, :1], 0.05) is None
 
 
 def test_a_bound_has_no_actions():

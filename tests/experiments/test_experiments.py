@@ -197,7 +197,7 @@ def test_every_table_says_when_the_worlds_differ_and_a_later_report_has_no_stale
     text = cli("compare", "policy=default", "policy=noisy", *options).out
     assert text.count("world (they differ)") == 2 and "gain_noise_db=" in text.replace("\\", "")
     assert Path("out/table.tex").read_text().count("they differ") == 2
-    assert Path("out/report.html").read_text().count("they differ") == 3
+    assert Path("out/report.html").read_text().count("they differ") == 2
     assert [pd.read_csv(f"out/{name}.csv")["world"].nunique() for name in ("table", "seeds")] == [2, 2]
 
     with pytest.warns(UserWarning, match="cannot sense|runs/noisy/run-0: kept") as caught:

@@ -15,8 +15,9 @@ from policies import Answering
 from tasks import Band, Counting
 
 from wd_lightning import WeatherAwareUAVEnv, evaluate, fit
-from wd_lightning.reports.evaluation.files import episode_table, step_table, write_evaluation
+from wd_lightning.reports.evaluation.files import write_evaluation
 from wd_lightning.reports.evaluation.own_figures import routes_figure
+from wd_lightning.reports.evaluation.sheets import episode_table, step_table
 from wd_lightning.reports.words import cell
 
 FORMULA = "=1+<img src=x>\x1b"

@@ -136,9 +136,24 @@ def fits(figure):
     return min(drawn.min) >= 0 and (drawn.max <= figure.get_size_inches()).all()
 
 
-def test_the_citys_figures_fit():
+def test_the_citys_figures_fit_and_its_dream_is_of_rewards():
     results = evaluate("city", episodes=1, baselines=(), **{"scenario.steps": 8})
-    assert fits(dream_still(results)) and fits(flight_map(Scene(results)))
+    still = dream_still(Scene(results))
+    assert fits(still) and fits(flight_map(Scene(results)))
+    true, believed = (np.array(axes.images[0].get_array(), np.float32) for axes in still.axes[:2])
+    believed = np.array(Image.fromarray(believed).resize(true.shape))
+    assert np.abs(believed - true).mean() < 0.1 * true.std()
+
+
+def test_every_policys_uavs_are_numbered():
+    results = evaluate("k_means", uavs=2, episodes=1, baselines=(), **{"scenario.steps": 4, "scenario.grid_size": 8})
+    scene = Scene(results)
+    numbers = [(text.get_color(), text.get_text(), *text.xy) for text in flight_map(scene).axes[3].texts]
+    assert sorted(numbers) == sorted(
+        (scene.styles[name]["color"], str(uav + 1), *scene.route_m(name)[:, -1, uav])
+        for name in ("k_means", "best_response")
+        for uav in range(2)
+    )
 
 
 def test_human_rendering_shows_the_frame_in_a_window():

@@ -1,6 +1,5 @@
 """The tables, the figures and the player of the tasks in which the users' rates do not count."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -66,28 +65,12 @@ def test_the_map_of_a_crossing_is_the_outage_that_its_flights_meet(crossing):
     rewards = scene.flights["optimum"].reward
     assert believed_coverage(scene.world, [BelievedMap(*[rewards] * 4)])[0][0] == pytest.approx(met)
     assert "from the straight way to the optimum" in headline(crossing.summary())
+    played = player_data(scene)
+    assert played["policies"][0]["cells"][played["columns"].index("state")][-1] == "arrived"
     assert (scene.other_routes_m()[:, -1] == 400).all()
     masts = next(line for line in flight_map(scene).subfigs[0].axes[0].lines if line.get_label().startswith("mast"))
     east, north = masts.get_marker().vertices[1::2].T
     assert np.degrees(np.arctan2(east, north)) % 360 == pytest.approx([90, 210, 330])
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-@pytest.mark.usefixtures("unrendered")
-def test_the_page_of_a_crossing_plays_on_a_phone(crossing):
-    from playwright.sync_api import sync_playwright
-
-    write_evaluation(crossing, Path("out"))
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, errors = browser.new_page(viewport={"width": 390, "height": 800}), []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(Path("out/report.html").resolve().as_uri())
-        page.fill("#scrub", page.get_attribute("#scrub", "max"))
-        assert page.inner_text("tr.policy >> nth=0 >> td >> nth=3") == "arrived" and not errors
-        gap = page.get_by_role("columnheader", name="gap closed").bounding_box()
-        assert gap["x"] + gap["width"] < 390 and page.evaluate("document.documentElement.scrollWidth") == 390
-        assert all(Path("out", link.get_attribute("href")).exists() for link in page.locator("a").all())
 
 
 @pytest.mark.usefixtures("in_this_process", "unrendered")

@@ -13,9 +13,10 @@ from wd_lightning.config.loading import load_scenario
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.episode_set import EpisodeSet
 from wd_lightning.reports.evaluation.animation import animations
-from wd_lightning.reports.evaluation.files import step_table, write_evaluation
+from wd_lightning.reports.evaluation.files import write_evaluation
 from wd_lightning.reports.evaluation.player import player_data
 from wd_lightning.reports.evaluation.scene import Scene
+from wd_lightning.reports.evaluation.sheets import step_table
 from wd_lightning.sim.world import World
 
 SMALL = {"scenario.flight.actions": "continuous", "scenario.steps": 6}
@@ -55,7 +56,7 @@ def test_the_files_have_velocities_and_real_positions():
     assert scene.route_m("agent")[:, 1:, 0].T.tolist() == (20 * flown[:, :2]).tolist()
     assert "102.5" in player_data(scene)["policies"][0]["cells"][-2]
     assert "to the lattice optimum" in page and "a reference and no bound" in page and "No policy can" not in page
-    assert results.summary()["gap_closed"] is not None and animations(results)["flight.gif"]
+    assert results.summary()["gap_closed"] is not None and animations(results, scene)["flight.gif"]
 
 
 def test_a_fleets_velocities_are_numbered():

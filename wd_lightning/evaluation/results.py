@@ -124,13 +124,15 @@ class Results:
             if optimum is not None:
                 row["gap_closed"], row["gap_interval"] = scores.gap_closed(values, returns[self.floor], optimum)
             if name != first and first in returns:
-                paired = values - returns[first]
+                # Two equal flights may differ in the last digit, by the order in which their rewards were summed.
+                paired = np.where(np.isclose(values, returns[first], rtol=1e-12, atol=0), 0, values - returns[first])
                 row["difference"], row["difference_interval"] = float(paired.mean()), scores.mean_interval(paired)
-            if name in rates:
-                row["p5_rate_mbps"] = float(np.nanpercentile(rates[name], 5))
             if measures := self.measures(name):
                 row |= {key: float(values.mean()) for key, values in measures.items()}
                 row["intervals"] = {key: scores.mean_interval(values) for key, values in measures.items()}
+            if name in rates:
+                row["p5_rate_mbps"] = float(np.nanpercentile(rates[name], 5))
+                row["intervals"]["p5_rate_mbps"] = scores.quantile_interval(rates[name], 0.05)
             if name in self.info:
                 row["info"] = over_episodes(self.info[name])
             rows[name] = row | self.diagnostics.get(name, {})

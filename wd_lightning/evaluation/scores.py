@@ -16,6 +16,21 @@ def mean_interval(values: np.ndarray) -> Interval:
     return float(values.mean() - half), float(values.mean() + half)
 
 
+def quantile_interval(values: np.ndarray, share: float) -> Interval:
+    """Return Woodruff's 95% interval of a quantile of `values`, (episodes, users), which are NaN where missing.
+
+    An episode's users are not independent. So the interval is found for the share of them that lies below the
+    quantile, with the episodes as the samples, and its ends are read off the distribution. One episode has none.
+    """
+    below, counts = (values <= np.nanquantile(values, share)).sum(axis=1), (~np.isnan(values)).sum(axis=1)
+    # The share is a ratio of two sums over the episodes, and is linearised as in `gap_closed`.
+    shares = mean_interval(share + (below - counts * below.sum() / counts.sum()) / counts.mean())
+    if shares is None:
+        return None
+    low, high = np.nanquantile(values, np.clip(shares, 0, 1)).tolist()
+    return low, high
+
+
 def gap_closed(returns: np.ndarray, random: np.ndarray, optimum: np.ndarray) -> tuple[float | None, Interval]:
     """The share of the gap from random to optimum, on the same episodes, and its interval (delta method).
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from wd_lightning.evaluation.agent import OPEN_LOOP_STEPS
+from wd_lightning.field.radio_map.scores import AHEAD_S
 from wd_lightning.reports.words import SERVICE, Cells
 
 COLUMNS = {
@@ -10,7 +11,10 @@ COLUMNS = {
     "95% interval": "of the column before it, over the episodes",
     "minus first": "this row's return less the first row's, in the same episodes",
     "paired 95%": "the interval of that difference. If it spans 0, these episodes do not tell the two apart",
-    "final return": "the sum of an episode's rewards, as a mean over the evaluation's episodes",
+    "arm": "one of the agents, policies or baselines that are compared",
+    "seeds": "how many runs it has, each trained with another seed",
+    "final return": "the sum of an episode's rewards, as a mean over the evaluation's episodes. Brackets hold a 95% "
+    "interval",
     "real episodes (training + validation)": "the validations chose the final policy. Both are medians over the seeds",
     "episodes to threshold": "the real episodes of training until a validation reached it, as a median over the seeds",
     "wall-clock (s)": "of training, as a median over the seeds",
@@ -34,7 +38,8 @@ ROWS = {
     "circle": "circles the middle of the area",
     "k_means": "flies each UAV to a centre of the users",
     "storm_blind_greedy": "takes the move with the best next reward, by the true channel under a clear sky",
-    "storm_aware_greedy": "does so knowing the next step's weather too, which no agent is told",
+    "storm_aware_greedy": "takes the move with the best next reward, by the true channel and the next step's "
+    "weather, which no agent is told",
     "particle_filter": "knows the true physics, and infers the storm from the observations",
     "distance_only": "plans on what a link of each length is expected to carry, blind to which links are blocked",
     "mpc": "plans ahead with the true physics and the true future, which no agent is told",
@@ -57,6 +62,24 @@ ROWS = {
     "best_response": "the reference, which is the best flight that a search with the true physics found. "
     "It is not an optimum, and a policy may beat it",
 }
+OF_LOGS = {
+    "map": "each signal is predicted from the UAV's place alone, as it could be before take-off",
+    f"{AHEAD_S:g} s ahead": "the model also has the route, and what this flight had measured until so long before",
+    "model": "the one that was learned from other flights' logs",
+    "constant": "the mean signal of those logs",
+    "log_distance": "a path loss that is linear in the logarithm of the distance, fitted to them",
+    "kriging": "that path loss, plus a Gaussian process over the UAV's place with a fixed correlation length",
+    "last_value": f"repeats the signal that was measured {AHEAD_S:g} s before",
+    "inside the model's 90% interval": "the share of the measurements. It is near 90% if the model knows its own error",
+    "measurements": "how many were scored",
+}
+
+
+def explained_logs(tables: Sequence[Cells]) -> list[tuple[Cells, dict[str, str]]]:
+    """Pair each table of errors on flight logs with the meanings of its headers and rows."""
+    return [
+        (table, {name: OF_LOGS[name] for name in (*table[0][1:], *(row[0] for row in table[1:]))}) for table in tables
+    ]
 
 
 def explained(tables: Sequence[Cells], gap: str) -> list[tuple[Cells, dict[str, str]]]:

@@ -154,14 +154,18 @@ def draw_goal(axes: Axes, place: Any) -> None:
     axes.plot(*place, "*", color=GOAL, markeredgecolor="black", markeredgewidth=0.5, ms=10, zorder=2.7, label="goal")
 
 
-def draw_vehicles(axes: Axes, places: np.ndarray, colour: str, size: float = 5, numbered: bool = True) -> list[Any]:
-    """Mark the vehicles, (2, vehicles). A fleet's are numbered as in steps.csv. Return the marks, then the numbers."""
+def draw_vehicles(axes: Axes, places: np.ndarray, colour: str, size: float = 5, left: bool = False) -> list[Any]:
+    """Mark the vehicles, (2, vehicles), and return the marks and then any numbers.
+
+    A fleet's are numbered as in steps.csv, on their right or their `left`, so that two fleets' numbers stay apart.
+    """
     edge: dict[str, Any] = {"markeredgecolor": "white", "markeredgewidth": 0.4}
     drawn: list[Any] = axes.plot(*places, "^", color=colour, markersize=size, zorder=3, clip_on=False, **edge)
-    if numbered and places.shape[1] > 1:
+    if places.shape[1] > 1:
         style: dict[str, Any] = {"size": 7, "color": colour, "path_effects": [withStroke(linewidth=2, foreground="w")]}
+        style |= {"textcoords": "offset points", "ha": "right" if left else "left", "va": "center"}
         for number, place in enumerate(places.T, 1):
-            drawn.append(axes.annotate(str(number), place, (3, 2), textcoords="offset points", **style))
+            drawn.append(axes.annotate(str(number), place, (-size / 2 if left else size / 2, -1), **style))
             drawn[-1].set_in_layout(False)
     return drawn
 

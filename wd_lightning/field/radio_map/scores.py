@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ MAPS = ("model", "constant", "log_distance", "kriging")
 class LogResults:
     """A model's predictions of logged signals beside the baselines', all in dB. Both tables are of soundings."""
 
+    checkpoint: Path
     model: SiteModel
     mapped: pd.DataFrame
     """A row for each measurement, with what each of `MAPS` makes of its position alone, and the model's `std_db`."""
@@ -88,7 +90,7 @@ def score_logs(saved: Checkpoint, settings: Settings) -> LogResults:
         raise UserError(f"logs.files: no row has a fix and a known user's signal more than {model.site.floor_m:g} m up")
     both = _with_baselines(saved.site.sample, pd.concat({True: pd.concat(mapped), False: pd.concat(forecast)}))
     is_map = both.index.get_level_values(0).to_numpy(bool)
-    return LogResults(model, both[is_map].reset_index(drop=True), both[~is_map].reset_index(drop=True))
+    return LogResults(saved.path, model, both[is_map].reset_index(drop=True), both[~is_map].reset_index(drop=True))
 
 
 def _thinned(links: pd.DataFrame) -> pd.DataFrame:

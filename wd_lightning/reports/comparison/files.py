@@ -42,7 +42,7 @@ def comparison_files(
         threshold: The score up to which training episodes are counted.
         notes: Warnings, which the report shows beneath its tables.
     """
-    rows, seeds, worlds = tabular.figures(arms, threshold), tabular.seed_rows(arms), worlds_of(arms)
+    rows, seeds, worlds = tabular.arm_rows(arms, threshold), tabular.seed_rows(arms), worlds_of(arms)
     tables, curves = tabular.tables(arms, rows), encodings(comparison_figures(arms))
     if worlds:
         rows, seeds = tabular.rows_with_worlds(rows, worlds), tabular.rows_with_worlds(seeds, worlds)
@@ -59,7 +59,7 @@ def comparison_files(
         leaders=tabular.leaders(rows),
         links=["table.csv", "seeds.csv", "table.md", "table.tex"],
         curves=embedded(curves),
-        seeds=seeds,
+        seeds=tabular.seed_table(seeds, worlds),
         failures=failures,
         notes=notes,
         worlds=worlds,

@@ -16,9 +16,18 @@ from wd_lightning.reports.comparison.worlds import World
 from wd_lightning.reports.words import SERVICE, Cells, cell, inert, info_table
 
 DEFAULT_GAP = 0.8
+SEED_COLUMNS = {
+    "seed": ("seed", "d"),
+    "return": ("return", ".2f"),
+    "gap_closed": ("gap closed", ".1%"),
+    "episodes": ("episodes of training", ","),
+    "validation_episodes": ("of validation", ","),
+    "policy_step": ("step of the policy", ","),
+    "wall_clock_s": ("wall-clock (s)", ".1f"),
+}
 
 
-def figures(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, Any]]:
+def arm_rows(arms: Sequence[ArmRuns], threshold: float | None) -> list[dict[str, Any]]:
     """Compute a row of numbers for each arm, which is what table.csv holds.
 
     A row has the return and the gap closed with their intervals; the episodes and seeds that reached `threshold`; the
@@ -102,7 +111,7 @@ def _spent(row: dict[str, Any]) -> str:
 
 
 def tables(arms: Sequence[ArmRuns], rows: Sequence[dict[str, Any]]) -> list[Cells]:
-    """Format the arms' rows of `figures` as up to three tables, without the columns that no arm has.
+    """Format the `arm_rows` as up to three tables, without the columns that no arm has.
 
     They hold the scores; the chance that one arm beats another, for arms with several seeds; and the differences in
     return with the task's measures. A sweep's rows go by the swept value.
@@ -197,6 +206,13 @@ def seed_rows(arms: Sequence[ArmRuns]) -> list[dict[str, Any]]:
         for arm in arms
         for result in arm.results
     ]
+
+
+def seed_table(rows: Sequence[dict[str, Any]], worlds: Mapping[str, World]) -> Cells:
+    """Format the `seed_rows`, without the columns that no run has."""
+    body = [[row["arm"], *(cell(row[key], form) for key, (_, form) in SEED_COLUMNS.items())] for row in rows]
+    table = _without_empty_columns([["arm", *(header for header, _ in SEED_COLUMNS.values())], *body])
+    return tables_with_worlds([table], worlds)[0] if worlds else table
 
 
 def as_csv(rows: Sequence[dict[str, Any]]) -> str:

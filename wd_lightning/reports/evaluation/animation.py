@@ -51,14 +51,17 @@ def _gif(frames: Iterable[np.ndarray], frame_ms: int) -> bytes:
     return data.getvalue()
 
 
-def animations(results: Results) -> dict[str, bytes]:
-    """Make GIFs of the first episode, by file name. An environment that does not render has none."""
+def animations(results: Results, scene: Scene | None) -> dict[str, bytes]:
+    """Make GIFs of the first episode, by file name. An environment that does not render has none.
+
+    `scene` is that episode, if it is the simulator's.
+    """
     shown = results.records[results.shown]
     actions = shown.action[shown.live[:, 0], 0]
     every, gifs = -(-len(actions) // MAX_FRAMES), {}
-    if results.simulated:
-        gifs["flight.gif"] = _gif(_flight_frames(Scene(results), results.shown, every), 80)
-        gifs["dream.gif"] = _gif(dream_frames(results), 160)
+    if scene:
+        gifs["flight.gif"] = _gif(_flight_frames(scene, results.shown, every), 80)
+        gifs["dream.gif"] = _gif(dream_frames(scene), 160)
     else:
         try:
             gifs["episode.gif"] = _gif(_rendered_frames(results.make_env, results.seeds[0], actions, every), 80)

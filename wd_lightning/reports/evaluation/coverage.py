@@ -30,6 +30,7 @@ class Quantity(NamedTuple):
 
 
 def quantity_of(world: World) -> Quantity:
+    """Return what this world's maps of coverage show."""
     if world.scenario.connected:
         return Quantity("outage", "chance of an outage (%)", OUTAGE)
     if world.scheduled:
@@ -75,7 +76,10 @@ def true_coverage(moments: Sequence[Flight]) -> Coverage:
 
 
 def believed_coverage(world: World, believed: Sequence[BelievedMap]) -> tuple[np.ndarray, np.ndarray, str]:
-    """The agent's maps in the unit of `true_coverage`, (moments, y, x); its doubts likewise; and their label."""
+    """Return the agent's maps in the unit of `true_coverage`, their standard deviations, and a label for those.
+
+    Both arrays are (moments, y, x).
+    """
     maps = BelievedMap(*map(np.array, zip(*believed, strict=True)))
     if world.scenario.connected:
         # r = −1 − weight × outage, so outage = (−1 − r) / weight

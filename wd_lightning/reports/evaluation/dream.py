@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from wd_lightning.evaluation.dream import BelievedMap, Dream, believed_maps, dreams
-from wd_lightning.evaluation.results import Experience, Results
-from wd_lightning.reports.evaluation.coverage import believed_coverage, has_coverage, quantity_of, true_coverage
+from wd_lightning.evaluation.dream import BelievedMap, Dream
+from wd_lightning.reports.evaluation.coverage import believed_coverage, quantity_of, true_coverage
+from wd_lightning.reports.evaluation.dreamer import Dreamer
 from wd_lightning.reports.evaluation.scene import Scene
 from wd_lightning.reports.maps import (
     Links,
@@ -26,27 +26,14 @@ from wd_lightning.reports.style import COLOURS, WIDE_IN, canvas, pale
 from wd_lightning.sim.channel import LineOfSightChannel
 from wd_lightning.sim.flight import Flight
 
-FRAMES, FLIGHTS, STEPS = 50, 4, 16
+FRAMES = 50
 FRAME_VALUES = 15_000
 """Frames × an observation's values. A large crowd gets fewer frames, down to a fifth, and a town half at most."""
 FLOWN = COLOURS[1]
 
 
-def dreamer(results: Results) -> Experience | None:
-    """The first policy that keeps a map, if it flew in the simulator step by step."""
-    experience = results.experience
-    if not (experience and results.simulated and experience.policy.radio_map):
-        return None
-    flown = results.records[experience.name].live[:, 0].sum()
-    return (
-        experience._replace(observations=experience.observations[:flown])
-        if len(experience.observations) >= flown
-        else None
-    )
-
-
 class Panel(NamedTuple):
-    """One of the three maps."""
+    """One of the maps."""
 
     title: str
     label: str
@@ -64,9 +51,8 @@ def _rain_panels(scene: Scene, moments: Sequence[int], dreamt: Sequence[Dream]) 
     losses, deviations = [factor * dream.loss_db for dream in dreamt], [factor * dream.std_db for dream in dreamt]
     most = _most_loss(scene, rain, along) or max(1.0, float(np.max(losses)))
     most_deviation = max(*(np.quantile(deviation, 0.9) for deviation in deviations), most / 10)
-    truth = "the true sky, which is clear" if scene.world.clear_sky else "the true rain, which it never sees"
     return [
-        Panel(truth, rain.label, rain.maps, pale("Blues"), rain.most),
+        Panel("the true rain, which it never sees", rain.label, rain.maps, pale("Blues"), rain.most),
         Panel("the map that it believes", f"rain loss ({unit})", losses, pale("Blues"), most),
         Panel("its uncertainty", f"standard deviation ({unit})", deviations, pale("Purples"), most_deviation),
     ]
@@ -84,36 +70,35 @@ def _most_loss(scene: Scene, rain: Rain, along: bool) -> float | None:
 
 
 def _coverage_panels(flights: Sequence[Flight], maps: Sequence[BelievedMap]) -> list[Panel]:
-    """The true coverage and the believed one share a scale. Any rain is a part of both."""
+    """The true coverage and the believed one share a scale. Any rain is a part of both.
+
+    An agent that has no belief about each link has no uncertainty to show.
+    """
     truth, least, most = true_coverage(flights)
     name, label, colours = quantity_of(flights[0].world)
     believed, deviations, deviation_label = believed_coverage(flights[0].world, maps)
-    doubt = "its uncertainty" if deviations.any() else "it has no belief about each link"
-    return [
+    panels = [
         Panel(f"the true {name}", label, truth, colours, most, least),
         Panel(f"the {name} that it believes", "the same, as it expects it", believed, colours, most, least),
-        Panel(doubt, deviation_label, deviations, pale("Purples"), max(1, deviations.max())),
+        Panel("its uncertainty", deviation_label, deviations, pale("Purples"), max(1, deviations.max())),
     ]
+    return panels if deviations.any() else panels[:2]
 
 
-class Stage:
-    """Three maps, made once, on which each moment is shown in turn."""
+class DreamFigure:
+    """Maps side by side, made once, on which each of the `moments` is shown in turn."""
 
-    def __init__(self, results: Results, experience: Experience, moments: Sequence[int]) -> None:
-        self.scene = scene = Scene(results)
-        self.moments = moments
-        name, policy, observations = experience
-        self.dreams = dreams(policy, observations, moments, FLIGHTS // 2 if scene.world.scheduled else FLIGHTS, STEPS)
-        self.route_m = scene.route_m(name)
-        self.flights = scene.moments(name, moments)
-        if scene.has_coverage:
-            self.panels = _coverage_panels(self.flights, believed_maps(policy, observations, moments))
+    def __init__(self, scene: Scene, dreamer: Dreamer, moments: Sequence[int]) -> None:
+        self.scene, self.moments, self.dreams = scene, moments, dreamer.dreams(moments)
+        self.route_m, self.flights = scene.route_m(dreamer.name), scene.moments(dreamer.name, moments)
+        if scene.has_coverage or scene.world.clear_sky:
+            self.panels = _coverage_panels(self.flights, dreamer.maps(moments))
         else:
             self.panels = _rain_panels(scene, moments, self.dreams)
         self.fields, self.trails, self.vehicles, self.crowds = [], [], [], []
         with canvas(3.75 if scene.town else 3.4, WIDE_IN) as self.figure:
             self.figure.set_layout_engine("compressed", rect=(0, 0, 1, 0.98))
-            self.axes = self.figure.subplots(1, 3, sharey=True)
+            self.axes = self.figure.subplots(1, len(self.panels), sharey=True)
             for axes, (title, label, maps, colours, most, least) in zip(self.axes, self.panels, strict=True):
                 self.fields.append(draw_field(axes, scene.scenario, maps[0], most, colours, least))
                 self.figure.colorbar(self.fields[-1], label=label, location="bottom", aspect=25, pad=0.03, shrink=0.9)
@@ -125,7 +110,7 @@ class Stage:
                 draw_area(axes, scene.scenario)
                 axes.set_title(title, size=9, pad=4)
                 axes.label_outer()
-            true, believed, _ = self.axes
+            true, believed = self.axes[:2]
             (self.imagined,) = believed.plot([], [], color="black", linewidth=0.9, alpha=0.7, label="imagined flights")
             self.links = Links(true) if scene.town and scene.world.serves_all else None
             self.values = [scene.draw_values(axes, self.flights[0]) for axes in self.axes if scene.world.scheduled]
@@ -133,8 +118,7 @@ class Stage:
                 beside = self.axes[-1].inset_axes((1.05, 0, 0.05, 1))
                 self.figure.colorbar(self.values[0], cax=beside, label=scene.value_label)
             self.clock = true.text(0.03, 0.97, "", transform=true.transAxes, va="top", size=9)
-            if scene.has_coverage:
-                self.clock.set_bbox({"facecolor": "white", "linewidth": 0, "alpha": 0.8, "pad": 1})
+            self.clock.set_bbox({"facecolor": "white", "linewidth": 0, "alpha": 0.8, "pad": 1})
             if self.links:
                 self.links.show(self.flights[0])
             marks, meanings = true.get_legend_handles_labels()
@@ -171,36 +155,36 @@ def _paths(dream: Dream) -> np.ndarray:
     return np.moveaxis(dream.paths, (-1, 1), (0, 1)).reshape(2, dream.paths.shape[1], -1)
 
 
-def _is_town(results: Results) -> bool:
-    """There a flight arrives sooner, and an imagined one takes longer to plan."""
-    return bool(results.simulated and has_coverage(results.simulated.world.scenario))
+def _film_moments(scene: Scene, dreamer: Dreamer) -> range:
+    """Return the steps that get a frame. An imagined flight takes longer to plan in a town, and most for visits."""
+    most = FRAMES // 5 if scene.world.scheduled else FRAMES // 2 if scene.has_coverage else FRAMES
+    frames = np.clip(FRAME_VALUES // dreamer.observations.shape[1], FRAMES // 5, most)
+    return range(0, dreamer.steps, -(-dreamer.steps // frames))
 
 
-def dream_still(results: Results) -> Figure | None:
-    """Early in the first episode, when the map has taken shape and the UAV is still on its way."""
-    if not (experience := dreamer(results)):
+def dream_still(scene: Scene) -> Figure | None:
+    """Draw an early moment of the film, when the map has taken shape and the UAV is still on its way."""
+    if not (dreamer := scene.dreamer):
         return None
-    stage = Stage(results, experience, [len(experience.observations) // (10 if _is_town(results) else 5)])
-    stage.show(0)
-    return stage.figure
+    early = dreamer.steps // (10 if scene.has_coverage or scene.world.clear_sky else 5)
+    still = DreamFigure(scene, dreamer, [min(_film_moments(scene, dreamer), key=lambda step: abs(step - early))])
+    still.show(0)
+    return still.figure
 
 
-def dream_frames(results: Results) -> Iterator[np.ndarray]:
-    if not (experience := dreamer(results)):
+def dream_frames(scene: Scene) -> Iterator[np.ndarray]:
+    """Yield the film's frames as RGB bytes, (height, width, 3). An agent that keeps no map has none."""
+    if not (dreamer := scene.dreamer):
         return
-    steps, values = experience.observations.shape
-    frames = np.clip(FRAME_VALUES // values, FRAMES // 5, FRAMES // 2 if _is_town(results) else FRAMES)
-    if results.simulated and results.simulated.world.scheduled:  # each imagined step there is a search over flights
-        frames = FRAMES // 5
-    stage = Stage(results, experience, list(range(0, steps, -(-steps // frames))))
-    stage.figure.set_dpi(120)
-    screen = FigureCanvasAgg(stage.figure)
-    for label in (text for axes in stage.axes for text in axes.texts):  # one that moves may reach beyond its map
+    film = DreamFigure(scene, dreamer, _film_moments(scene, dreamer))
+    film.figure.set_dpi(120)
+    screen = FigureCanvasAgg(film.figure)
+    for label in (text for axes in film.axes for text in axes.texts):  # one that moves may reach beyond its map
         label.set_animated(True)
     screen.draw()
-    background = screen.copy_from_bbox(stage.figure.bbox)
-    for index in range(len(stage.moments)):
+    background = screen.copy_from_bbox(film.figure.bbox)
+    for index in range(len(film.moments)):
         screen.restore_region(background)
-        for artist in stage.show(index):
-            stage.figure.draw_artist(artist)
+        for artist in film.show(index):
+            film.figure.draw_artist(artist)
         yield np.array(screen.buffer_rgba())[..., :3]

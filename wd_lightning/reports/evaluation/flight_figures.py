@@ -69,7 +69,7 @@ def flight_map(scene: Scene) -> Figure:
                 axes.plot(*others_m[:, 0], "s", markersize=1.5, **faint)
             # The first policy is drawn last, on top.
             handles = [
-                _route(axes, routes[name], since, now, scene.styles[name], name == scene.routed[0])
+                _route(axes, routes[name], since, now, scene.styles[name], name != scene.routed[0])
                 for name in reversed(routes)
             ][::-1]
             axes.plot(*routes[scene.routed[0]][:, 0], "s", color="black", markersize=2.5, label="start")
@@ -89,11 +89,14 @@ def flight_map(scene: Scene) -> Figure:
     return figure
 
 
-def _route(axes: Axes, route_m: np.ndarray, since: int, now: int, style: dict[str, Any], numbered: bool) -> Any:
-    """Draw a route, (2, steps + 1, UAVs), faint up to step `since` and bold from there to `now`."""
+def _route(axes: Axes, route_m: np.ndarray, since: int, now: int, style: dict[str, Any], left: bool) -> Any:
+    """Draw a route, (2, steps + 1, UAVs), faint up to step `since` and bold from there to `now`.
+
+    `left` is the side on which a fleet's UAVs are numbered.
+    """
     faint: dict[str, Any] = style | {"linewidth": 0.6, "alpha": 0.4}
     axes.plot(*route_m[:, : since + 1], **faint)
-    draw_vehicles(axes, route_m[:, min(now, route_m.shape[1] - 1)], style["color"], numbered=numbered)
+    draw_vehicles(axes, route_m[:, min(now, route_m.shape[1] - 1)], style["color"], left=left)
     return axes.plot(*route_m[:, min(since, route_m.shape[1] - 1) : now + 1], **style)[0]
 
 

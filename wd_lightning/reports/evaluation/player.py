@@ -7,8 +7,6 @@ import numpy as np
 from matplotlib.colors import to_hex
 from PIL import Image
 
-from wd_lightning.evaluation.dream import believed_maps
-from wd_lightning.evaluation.results import Experience
 from wd_lightning.reports.evaluation.coverage import believed_coverage, quantity_of, true_coverage
 from wd_lightning.reports.evaluation.scene import Scene
 from wd_lightning.reports.maps import (
@@ -33,10 +31,10 @@ MOST_COVERAGE_MAPS, COVERAGE_USERS = 26, 1000
 """Coverage is costly, so it is mapped at some frames only, and at fewer for a crowd: maps × users is at most this."""
 
 
-def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, Any]:
+def player_data(scene: Scene) -> dict[str, Any]:
     """Gather the routes, rewards, users and maps that the page's script plays, as plain values for JSON.
 
-    Positions are shares of the area's side, from 0 to 1. In a town, what the `dreamer` believes gets a second map.
+    Positions are shares of the area's side, from 0 to 1. In a town, what the agent believes gets a second map.
     """
     scenario, (low_m, high_m, *_) = scene.scenario, extent(scene.scenario)
     # A flight that never makes for the goal would go on long after those that do.
@@ -45,7 +43,7 @@ def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, An
     places_per_frame = scene.world.crowd.count if scene.world.crowd.moving or has_links else 1
     frames = max(2, min(MOST_FRAMES, MOST_USER_PLACES // places_per_frame))
     steps = np.unique(np.linspace(0, last, min(last + 1, frames)).round().astype(int))
-    followed = dreamer.name if dreamer else scene.routed[0]
+    followed = scene.dreamer.name if scene.dreamer else scene.routed[0]
 
     def shares(metres: Any) -> list:
         return ((np.asarray(metres) - low_m) / (high_m - low_m)).round(4).tolist()
@@ -64,7 +62,7 @@ def player_data(scene: Scene, dreamer: Experience | None = None) -> dict[str, An
     crowds = (scene.users(step).T * scenario.cell_m for step in user_steps)
     scale = f"The area is {high_m - low_m:,g} m wide, with north at the top."
     if scene.has_coverage:
-        maps, shade = _coverage_maps(scene, followed, dreamer, steps)
+        maps, shade = _coverage_maps(scene, followed, steps)
     else:
         maps, shade = _rain_maps(scene, steps)
     if has_links:
@@ -149,18 +147,16 @@ def _rain_maps(scene: Scene, steps: np.ndarray) -> tuple[list[dict[str, Any]], s
     return [_map("", RAIN(rain.maps / rain.most, bytes=True)[..., :3], np.arange(len(steps)))], shade
 
 
-def _coverage_maps(
-    scene: Scene, name: str, dreamer: Experience | None, steps: np.ndarray
-) -> tuple[list[dict[str, Any]], str]:
+def _coverage_maps(scene: Scene, name: str, steps: np.ndarray) -> tuple[list[dict[str, Any]], str]:
     """Return the true coverage along a policy's flight, then any that is believed, and a sentence on their shade."""
     count = np.clip(COVERAGE_USERS // scene.world.crowd.count, 2, MOST_COVERAGE_MAPS)
     mapped = steps[:: -(-len(steps) // count)]
     truth, shown = true_coverage(scene.moments(name, mapped)), mapped.searchsorted(steps, "right") - 1
     quantity = quantity_of(scene.world)
     maps = [_map(f"The true {quantity.name}", truth.colours(truth.maps, quantity), shown)]
-    if dreamer:
-        moments = mapped.clip(max=len(dreamer.observations) - 1).tolist()
-        believed, *_ = believed_coverage(scene.world, believed_maps(dreamer.policy, dreamer.observations, moments))
+    if dreamer := scene.dreamer:
+        moments = mapped.clip(max=dreamer.steps - 1).tolist()
+        believed, *_ = believed_coverage(scene.world, dreamer.maps(moments))
         maps.append(_map(f"The {quantity.name} that “{name}” believes", truth.colours(believed, quantity), shown))
     return maps, f" Shade: the {quantity.label}, from {truth.least:.3g} in white to {truth.most:.3g} at its deepest."
 

@@ -13,6 +13,7 @@ from wd_lightning.evaluation.baselines import REFERENCE
 from wd_lightning.evaluation.measures import positions_in
 from wd_lightning.evaluation.results import Results
 from wd_lightning.reports.evaluation.coverage import has_coverage
+from wd_lightning.reports.evaluation.dreamer import dreamer_in
 from wd_lightning.reports.maps import draw_buildings, draw_values
 from wd_lightning.reports.style import styles
 from wd_lightning.reports.words import row_name, value_words
@@ -29,6 +30,7 @@ class Scene:
         self.results = results
         self.world, self.scenario = results.simulated.world, results.simulated.world.scenario
         self.drawn = results.simulated.draw(results.seeds[:1]).select(0)
+        self.dreamer = dreamer_in(results)
         self.town = self.world.town_of(self.drawn)
         self.has_coverage = has_coverage(self.scenario)
         self.flights = {name: record.episode(0) for name, record in results.records.items()}

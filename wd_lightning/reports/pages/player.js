@@ -17,7 +17,7 @@ function dot(pen, place, radius, colour) {
   pen.fill();
 }
 
-function drawRoute(pen, route, colour, label) {
+function drawRoute(pen, route, colour, label, left) {
   pen.beginPath();
   route.forEach((place) => pen.lineTo(...pixel(place)));
   Object.assign(pen, { strokeStyle: colour, lineWidth: 3, lineJoin: "round" });
@@ -29,8 +29,10 @@ function drawRoute(pen, route, colour, label) {
   Object.assign(pen, { strokeStyle: "white", fillStyle: colour, font: "bold 20px sans-serif" });
   pen.stroke();
   pen.fill();
-  pen.strokeText(label, x + 9, y - 6);
-  pen.fillText(label, x + 9, y - 6);
+  const within = (value, low, high) => Math.min(Math.max(value, low), high);
+  const beside = [within(x + (left ? -27 : 13), 0, side - 14), within(y + 7, 18, side - 2)];
+  pen.strokeText(label, ...beside);
+  pen.fillText(label, ...beside);
 }
 
 function drawLinks(pen, frame, users) {
@@ -96,7 +98,8 @@ function drawMap(pen, number, frame) {
   drawUsers(pen, users, flight.followed?.colours?.[frame]);
   flight.policies.filter((_, policy) => ticked(policy)).reverse().forEach((policy) => {
     policy.routes.forEach((route, vehicle) => {
-      drawRoute(pen, route.slice(0, frame + 1), policy.colour, policy.routes.length > 1 ? vehicle + 1 : "");
+      const label = policy.routes.length > 1 ? vehicle + 1 : "";
+      drawRoute(pen, route.slice(0, frame + 1), policy.colour, label, policy !== flight.policies[0]);
     });
   });
 }
@@ -121,6 +124,12 @@ function play(on) {
   byId("play").textContent = on ? "Pause" : "Play";
 }
 
+function showWholeRoutes() {
+  play(false);
+  byId("scrub").value = flight.marks.length - 1;
+  draw();
+}
+
 Promise.all([...strips, ...buildings].map((image) => image.decode())).then(() => {
   byId("play").onclick = () => play(!timer);
   byId("scrub").oninput = () => { play(false); draw(); };
@@ -131,6 +140,11 @@ Promise.all([...strips, ...buildings].map((image) => image.decode())).then(() =>
   };
   byId("player").hidden = false;
   rows.forEach((row) => { row.onchange = draw; });
-  draw();
-  play(!matchMedia("(prefers-reduced-motion: reduce)").matches);
+  addEventListener("beforeprint", showWholeRoutes);
+  if (matchMedia("(prefers-reduced-motion: reduce)").matches) {
+    showWholeRoutes();
+  } else {
+    draw();
+    play(true);
+  }
 });

@@ -1,4 +1,4 @@
-"""Figures of a site: its radio map, the signal along a logged flight, and a mission."""
+"""Figures of a site: its radio map, and the signal along a logged flight."""
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,7 +9,7 @@ from wd_lightning.field.radio_map.site_model import SiteModel
 from wd_lightning.field.survey.soundings import USER_PLACE
 from wd_lightning.reports.maps import draw_area, extent
 from wd_lightning.reports.site.coverage import best_server_map, coverage_map, coverage_of, signal_on_grid
-from wd_lightning.reports.style import COLOURS, canvas
+from wd_lightning.reports.style import COLOURS, WIDE_IN, canvas
 
 MOST_DRAWN = 8
 """At most this many users, and this many flights, get a figure."""
@@ -36,7 +36,7 @@ def radio_map(model: SiteModel, link: pd.Series, height_m: float, scored: pd.Dat
     with canvas(5.4) as figure:
         figure.set_layout_engine("compressed")
         panels = figure.subplots(2)
-        kinds = ("expected signal (dB)", "viridis"), ("deviation of a measurement (dB)", "Oranges")
+        kinds = ("expected signal (dB)", "viridis"), ("deviation of a measurement (dB)", "Blues")
         for axes, values, (label, colours) in zip(panels, maps, kinds, strict=True):
             shown = axes.imshow(values, colours, origin="lower", extent=limits, alpha=0.85)
             figure.colorbar(shown, label=label, shrink=0.9)
@@ -44,7 +44,7 @@ def radio_map(model: SiteModel, link: pd.Series, height_m: float, scored: pd.Dat
             if scored is not None:
                 for i, (_, flight) in enumerate(scored.groupby("flight")):
                     name = "" if i else "flights scored"
-                    axes.plot(flight["x"], flight["y"], color=COLOURS[3], linewidth=0.8, label=name)
+                    axes.plot(flight["x"], flight["y"], color=COLOURS[1], linewidth=0.8, label=name)
             axes.plot(link["user_x"], link["user_y"], "*", color="white", markeredgecolor="black", markersize=9)
             draw_area(axes, model.scenario)
         panels[0].set_title(f"{link['user'] or 'the transmitter'} (★), from {height_m:.0f} m up")
@@ -55,7 +55,7 @@ def radio_map(model: SiteModel, link: pd.Series, height_m: float, scored: pd.Dat
 def signal_figure(mapped: pd.DataFrame, forecast: pd.DataFrame) -> Figure:
     """Draw one user's measured, mapped and forecast signal along one flight, from those rows of `LogResults`."""
     began_s = mapped["time_s"].min()
-    with canvas(3.0) as figure:
+    with canvas(2.6, WIDE_IN) as figure:
         axes, elapsed_s = figure.subplots(), mapped["time_s"] - began_s
         # The 90% interval of a Gaussian: mean ± 1.645 σ
         low, high = mapped["model"] - Z_90 * mapped["std_db"], mapped["model"] + Z_90 * mapped["std_db"]
@@ -66,7 +66,7 @@ def signal_figure(mapped: pd.DataFrame, forecast: pd.DataFrame) -> Figure:
         axes.plot(forecast["time_s"] - began_s, forecast["model"], "o", color=COLOURS[1], markersize=2.5, label=label)
         title = ", ".join(filter(None, (mapped["file"].iloc[0], mapped["user"].iloc[0])))
         axes.set(xlabel="time in the air (s)", ylabel="signal (dB)", title=title)
-        figure.legend(loc="outside lower center", ncols=2)
+        figure.legend(loc="outside lower center", ncols=4)
     return figure
 
 

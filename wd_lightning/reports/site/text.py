@@ -1,4 +1,4 @@
-"""A site and its scores, for the terminal."""
+"""A site and its scores, in words and as a table."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,6 +33,20 @@ def describe_site(site: Site, scenario: Scenario) -> str:
     if site.crowd:
         lines.append(f"Other users: {len(site.crowd)} in the last flight, whom a mission serves unless you give others")
     return "\n".join(lines)
+
+
+def log_headline(summary: Mapping[str, Any]) -> str:
+    """Return the model's errors in `LogResults.summary` as a sentence or two, each beside the best baseline's."""
+    sentences = []
+    for task, words in (("map", "From the place alone"), ("forecast", f"In flight, {summary['ahead_s']:g} s ahead")):
+        if summary[task]:
+            errors_db = dict(summary[task]["rmse_db"])
+            text = f"{words}, the model's RMS error is {errors_db.pop('model'):.2f} dB"
+            if errors_db:
+                best = min(errors_db, key=errors_db.__getitem__)
+                text += f", and that of the best baseline, {best}, is {errors_db[best]:.2f} dB"
+            sentences.append(f"{text}.")
+    return " ".join(sentences)
 
 
 def log_scores(summary: Mapping[str, Any]) -> Cells:

@@ -70,8 +70,9 @@ class Validation(RoundCallback):
             from wd_lightning.reports.evaluation.dream import dream_still
             from wd_lightning.reports.evaluation.flight_figures import episode_figures
             from wd_lightning.reports.evaluation.own_figures import learned_map
+            from wd_lightning.reports.evaluation.scene import Scene
 
-            figures = episode_figures(results) | {"dream": dream_still(results)}
+            figures = episode_figures(results) | {"dream": dream_still(Scene(results)) if results.simulated else None}
             if learned := learned_map(results):
                 figures["learned_map"] = learned.figure()
             for name, figure in figures.items():
