@@ -90,6 +90,12 @@ def digest(paths: Sequence[Path]) -> str:
     return each[0] if len(each) == 1 else hashlib.sha256("".join(each).encode()).hexdigest()
 
 
+def version_of(path: Path) -> tuple[int, int, int]:
+    """Return what changes whenever a file is written or replaced, as the key of a cache of its contents."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
 def command_line(*words: str | Path) -> str:
     """Join words into a command for this system's shell. A path that begins with a dash gets ./ before it."""
     texts = [f".{os.sep}{word}" if isinstance(word, Path) and str(word)[0] == "-" else str(word) for word in words]

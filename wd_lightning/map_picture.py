@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from wd_lightning.errors import UserError
-from wd_lightning.files import matching
+from wd_lightning.files import matching, version_of
 
 SETTING = "scenario.buildings.file"
 MAX_SIDE = 512
@@ -37,8 +37,7 @@ def read_picture(file: str) -> MapPicture:
     path, *others = matching(file, SETTING)
     if others:
         raise UserError(f"{SETTING}: should be one picture, and {file} is {1 + len(others)}")
-    status = path.stat()
-    return _read(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return _read(path, version_of(path))
 
 
 @lru_cache(maxsize=2)

@@ -7,7 +7,7 @@ import pytest
 
 from wd_lightning import WeatherAwareUAVEnv
 from wd_lightning.evaluation.baselines import BASELINES
-from wd_lightning.evaluation.baselines.visits.reach import Reach
+from wd_lightning.evaluation.baselines.visits.shadowing_filter import ShadowingFilter
 from wd_lightning.evaluation.baselines.visits.spots import link_maps
 from wd_lightning.evaluation.episode_set import EpisodeSet, draw
 from wd_lightning.sim.flight import Flight
@@ -30,9 +30,9 @@ def truly_in_reach(reach, flight):
 
 def test_with_no_shadowing_it_knows_each_reach_and_does_as_well_as_its_twin():
     world = little({"channel.shadowing": False})
-    reach, flight = Reach(world), Flight(world, draw(world, range(3)))
+    reach, flight = ShadowingFilter(world), Flight(world, draw(world, range(3)))
     reach.update(flight)
-    assert ((reach.chance > 0.5) == truly_in_reach(reach, flight)).all()
+    assert ((reach.success_probability > 0.5) == truly_in_reach(reach, flight)).all()
     ours, twin = (flown(name, world, range(3)).returns.mean() for name in ("estimated_round", "tsp_round"))
     assert ours > 1.03 * twin
 
@@ -49,11 +49,11 @@ def test_it_does_not_see_the_shadowing_before_it_has_heard_it():
 
 def test_what_it_hears_and_its_polls_sharpen_the_estimate():
     world = little({"fleet.count": 2})
-    reach, flight = Reach(world), Flight(world, draw(world, range(8)))
+    reach, flight = ShadowingFilter(world), Flight(world, draw(world, range(8)))
     pilot, chances = BASELINES["max_weight"].controller(world, range(8)), []
     while flight.live.any():
         reach.update(flight)
-        chances.append(reach.chance)
+        chances.append(reach.success_probability)
         flight.advance(pilot(flight))
     truth, polled = truly_in_reach(reach, flight), reach.polled != 0
     assert np.square(chances[-1] - truth).mean() < 0.9 * np.square(chances[0] - truth).mean()

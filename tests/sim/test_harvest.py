@@ -13,8 +13,8 @@ from wd_lightning.config.scenario import RewardSettings
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.baselines.visits import search
 from wd_lightning.evaluation.baselines.visits.rounds import rounds, shortest_round
-from wd_lightning.evaluation.baselines.visits.tours import Trial
-from wd_lightning.evaluation.baselines.visits.ways import NO_WAY, Ways
+from wd_lightning.evaluation.baselines.visits.tours import TourSimulator
+from wd_lightning.evaluation.baselines.ways import NO_WAY, Ways
 from wd_lightning.evaluation.episode_set import EpisodeSet
 from wd_lightning.evaluation.measures import episode_measures
 from wd_lightning.objectives import array_namespace, objective_of
@@ -106,7 +106,7 @@ def test_a_tried_tour_earns_what_the_simulator_pays_and_the_search_improves_on_t
     monkeypatch.setattr(search, "GENERATIONS", 3)
     episodes = EpisodeSet(WeatherAwareUAVEnv([*LITTLE, changes]).world, range(2))
     records = episodes.baselines()
-    trial = Trial(episodes.world, episodes.draw([1]).select(0))
+    trial = TourSimulator(episodes.world, episodes.draw([1]).select(0))
     assert records["tsp_round"].returns[1] == pytest.approx(trial.fly(rounds(trial))[0].max(), rel=1e-5)
     assert all(episode_measures(record)["landed"].all() for record in records.values())
     reference = records.pop("best_response").returns
@@ -124,7 +124,7 @@ def test_the_round_is_nearly_the_shortest():
 
 
 def test_ways_go_round_the_roofs_even_when_their_table_is_begun_anew(monkeypatch):
-    monkeypatch.setattr("wd_lightning.evaluation.baselines.visits.ways.KEPT_VALUES", 2 * 32**2)
+    monkeypatch.setattr("wd_lightning.evaluation.baselines.ways.KEPT_VALUES", 2 * 32**2)
     air = WeatherAwareUAVEnv("harvest").world.airspace
     ways, places = Ways(air), np.flatnonzero(air.free)
     for goal in places[[0, 300, 600, 0]]:

@@ -59,7 +59,17 @@ def dreams(
     seed: int = 0,
     with_coverage: bool = False,
 ) -> list[Dream]:
-    """One for each of the `moments`, which index an episode's flat observations."""
+    """Return the believed weather, and flights that the policy imagines, at each of some moments of an episode.
+
+    Args:
+        policy: One that keeps a radio map.
+        observations: (steps, values), flat, from the episode's start.
+        moments: Indices of those.
+        flights: How many are imagined from each moment.
+        steps: The length of each.
+        seed: Of the weather that is drawn for them.
+        with_coverage: Whether to map the expected reward too.
+    """
     radio_map, states = policy.radio_map, _states_at(policy, observations, moments)
     assert radio_map
     starts, generator = [state for state in states for _ in range(flights)], torch.Generator().manual_seed(seed)
@@ -79,7 +89,7 @@ def dreams(
 
 @torch.inference_mode()
 def believed_maps(policy: Policy, observations: np.ndarray, moments: Sequence[int]) -> list[BelievedMap]:
-    """One for each of the `moments`, which index an episode's flat observations."""
+    """Return the expected rewards and gains at the `moments`, which index the `observations`, (steps, values)."""
     assert policy.radio_map
     return [_believed_map(policy.radio_map, state) for state in _states_at(policy, observations, moments)]
 

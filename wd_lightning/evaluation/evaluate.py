@@ -118,10 +118,11 @@ class Evaluation:
         )
 
     def _count(self, episodes: int | None) -> int:
-        world = None if self.settings.uav else simulator_in(self.make_env)
-        scenario = world.scenario if world else None
-        if self.settings.uav:
-            scenario = self.settings.scenario
+        """Return the number of episodes: the usual one, or one that was given and is within the limit."""
+        scenario: Scenario | None = self.settings.scenario
+        if not self.settings.uav:
+            world = simulator_in(self.make_env)
+            scenario = world.scenario if world else None
         if episodes is None:
             episodes = _usual_episodes(scenario)
         most = MAX_SCORED_STEPS // scenario.steps if scenario else MAX_SCORED_EPISODES
@@ -141,7 +142,7 @@ class Evaluation:
         if not patience_s > 0:
             raise UserError(f"patience_s: should be above 0 (given: {patience_s})")
         policies: dict[str, Scorable] = {}
-        misfits = {}
+        failures = {}
         for name, policy in given.items():
             if not isinstance(policy, Checkpoint | Policy):
                 policies[name] = policy if kind_of(policy) == "baseline" else External(name, policy, patience_s)
@@ -151,10 +152,10 @@ class Evaluation:
             except UserError as error:
                 if not policies:
                     raise
-                misfits[name] = str(error)
+                failures[name] = str(error)
         with computing(self.settings.trainer.threads):
             results = Scorer(self.settings, self.make_env, self.seeds).score(policies, baselines, forecast, progress)
-        results.failures |= misfits
+        results.failures |= failures
         first = given.get(results.policies[0])
         warn_of_poor_forecasts(results, first.steps if isinstance(first, Checkpoint) else inf)
         world = "scenario" if self.settings.uav else "env"

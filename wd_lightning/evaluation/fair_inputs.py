@@ -21,6 +21,8 @@ TURN_CHANCE = 0.15
 
 
 class Inputs(NamedTuple):
+    """Makes the inputs that `FairInputs` describes, before they are scaled."""
+
     structure: Structure
     steps: int
     moves: int
@@ -59,6 +61,8 @@ def _mean(values: np.ndarray) -> np.ndarray:
 
 
 class Scales(NamedTuple):
+    """The inputs' means and standard deviations, (inputs,) each, and the reward's. A missing input becomes 0."""
+
     mean: np.ndarray
     deviation: np.ndarray
     reward_mean: float
@@ -141,6 +145,8 @@ class FairInputs(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 
 class FairPolicy:
+    """Turns the plain environment's observations into the inputs that a model has learned on."""
+
     def __init__(self, model: Any, inputs: Inputs, scales: Scales) -> None:
         self.model, self.inputs, self.scales = model, inputs, scales
         self.normalise = normaliser(model, "FairInputs.policy's model")

@@ -21,6 +21,8 @@ MAX_IMAGINED_STEPS = 1_000_000
 
 
 class LoadedModel:
+    """Forecasts signals along a route, and imagines flights."""
+
     def __init__(self, saved: Checkpoint, overrides: dict[str, Any]) -> None:
         given = stack([in_full(overrides)])
         saved.name_plugins(given)
@@ -33,6 +35,7 @@ class LoadedModel:
 
     @cached_property
     def on_earth(self) -> SiteModel:
+        """The model in latitudes and longitudes, which needs the area to have an origin."""
         return SiteModel.of(self.saved, settings_for_field(self.saved, [], self.overrides, READING))
 
     def forecast(self, route: Any, history: Any = None) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,8 @@ from wd_lightning.sim.world import World
 
 
 class StepMeasure(NamedTuple):
+    """How a measure is read off a flight after each step, and in which worlds."""
+
     read: Callable[[Flight], np.ndarray]
     """(episodes,), or (episodes, UAVs), and for a position (episodes, UAVs, 3)."""
     applies: Callable[[World], object] = lambda world: True

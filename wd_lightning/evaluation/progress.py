@@ -11,11 +11,13 @@ Tick = Callable[[str, float], None]
 
 
 def silent(name: str, done: float) -> None:
+    """Show no progress."""
     pass
 
 
 @contextmanager
 def progress_bar(total: int, shown: bool) -> Iterator[Tick]:
+    """Yield the function that moves a bar on towards `total`."""
     form, every_s = "{percentage:3.0f}% |{bar}| {elapsed} so far, {desc}", 0.2 if sys.stderr.isatty() else 3
     with tqdm(total=total, bar_format=form, mininterval=every_s, miniters=0, leave=False, disable=not shown) as bar:
 

@@ -31,6 +31,8 @@ class Experience(NamedTuple):
 
 @dataclass
 class Results:
+    """What `evaluate` returns: each policy's record of the same episodes, and the scores that follow from them."""
+
     seeds: Sequence[int]
     policies: list[str]
     """The names of those that were asked for. The others are compared with the first."""

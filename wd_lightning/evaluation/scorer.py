@@ -94,7 +94,8 @@ class Scorer:
         forecast: bool = False,
         progress: bool = False,
     ) -> Results:
-        """
+        """Play every episode with each policy and baseline.
+
         Args:
             policies: by name. The others are compared with the first.
             baselines: those to add, besides the simulator's that are always there. None asks for all.
@@ -106,29 +107,46 @@ class Scorer:
         results = Results(self.seeds, list(policies), {}, self.make_env, chosen=chosen)
         with progress_bar(len({*policies, *names}) * len(self.seeds), progress) as tick:
             rollouts = self._roll_out(policies, results, forecast, tick)
-            simulated = {name: each.with_info(each.simulated) for name, each in rollouts.items() if each.simulated}
-            if self.episodes and len(simulated) == len(rollouts):
-                results.simulated, records = self.episodes, simulated | self.episodes.baselines(names, tick)
-                first = rollouts.get(results.policies[0])
-                if first and first.record.live.sum() != records[results.policies[0]].live.sum():
-                    results.forecasts = None  # a wrapper's step is several of the simulator's
-                may_add_info = any(each.info for each in rollouts.values()) or not (rollouts or self.plain_simulator)
-                if may_add_info and (baselines is None or chosen):
-                    again = self._through_wrappers({name: records[name] for name in names if name in records}, tick)
-                    records |= {name: each.with_info(records[name]) for name, each in again.items()}
-                    rollouts |= again
+            if self.episodes and all(each.simulated for each in rollouts.values()):
+                asked = baselines is None or bool(chosen)
+                records = self._beside_baselines(rollouts, names, asked, results, tick)
             else:
-                if self.episodes:
-                    warn_of_other_rewards()
-                if "random" in names:
-                    rollouts["random"] = self._random(tick)
-                records = {name: each.record for name, each in rollouts.items()}
-                results.whole_returns = {name: each.returns for name, each in rollouts.items()}
-                results.codec = next((each.codec for each in rollouts.values()), None)
+                records = self._beside_random(rollouts, "random" in names, results, tick)
         results.info = {name: each.info for name, each in rollouts.items() if each.info}
         results.tracks = {name: each.track for name, each in rollouts.items() if each.track}
         results.records = {name: records[name] for name in policies if name in records} | records
         return results
+
+    def _beside_baselines(
+        self, rollouts: dict[str, Rollouts], names: Sequence[str], asked: bool, results: Results, tick: Tick
+    ) -> dict[str, Record]:
+        """Return the simulator's records of the `rollouts` and of the baselines with these `names`.
+
+        If the user `asked` for baselines, and wrappers may add to `info`, theirs join the `rollouts` too.
+        """
+        assert self.episodes
+        records = {name: each.with_info(each.simulated) for name, each in rollouts.items() if each.simulated}
+        results.simulated, records = self.episodes, records | self.episodes.baselines(names, tick)
+        first = rollouts.get(results.policies[0])
+        if first and first.record.live.sum() != records[results.policies[0]].live.sum():
+            results.forecasts = None  # a wrapper's step is several of the simulator's
+        if asked and (any(each.info for each in rollouts.values()) or not (rollouts or self.plain_simulator)):
+            again = self._through_wrappers({name: records[name] for name in names if name in records}, tick)
+            records |= {name: each.with_info(records[name]) for name, each in again.items()}
+            rollouts |= again
+        return records
+
+    def _beside_random(
+        self, rollouts: dict[str, Rollouts], add_random: bool, results: Results, tick: Tick
+    ) -> dict[str, Record]:
+        """Return the records of `rollouts` whose rewards are not the simulator's. Only a random one can join them."""
+        if self.episodes:
+            warn_of_other_rewards()
+        if add_random:
+            rollouts["random"] = self._random(tick)
+        results.whole_returns = {name: each.returns for name, each in rollouts.items()}
+        results.codec = next((each.codec for each in rollouts.values()), None)
+        return {name: each.record for name, each in rollouts.items()}
 
     def _baseline_names(self, chosen: Sequence[str], every: bool) -> list[str]:
         if self.episodes:

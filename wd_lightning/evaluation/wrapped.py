@@ -60,6 +60,7 @@ def episodes_within(make_env: Factory, world: World, seeds: Sequence[int], max_s
 
 
 def warn_of_other_rewards() -> None:
+    """Say why a wrapped simulator is scored as any other environment."""
     warnings.warn(
         "a wrapper changes the simulator's rewards, ignores reset's seed, or cuts short an episode that has a battery "
         "or a landing site; so there is no gap closed, and no baseline but random",

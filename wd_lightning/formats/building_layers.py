@@ -45,6 +45,8 @@ Bounds = tuple[float, float, float, float]
 
 
 class Layer(NamedTuple):
+    """The buildings of a file: their outlines, and a row of its columns for each."""
+
     outlines: np.ndarray
     """(buildings,): shapes in degrees, as they were drawn, so perhaps broken."""
     rows: pd.DataFrame

@@ -11,7 +11,7 @@ import shapely
 
 from wd_lightning.config.buildings import BuildingSettings
 from wd_lightning.errors import UserError, first_of
-from wd_lightning.files import matching
+from wd_lightning.files import matching, version_of
 from wd_lightning.formats import shapes
 from wd_lightning.formats.building_heights import SECTION, stated_heights
 from wd_lightning.formats.building_layers import read_layer
@@ -58,7 +58,7 @@ def read_buildings(
     paths = [path for path in matching(settings.file or (), f"{SECTION}.file") if not is_sidecar(path)]
     if len(paths) != 1:
         raise UserError(f"{SECTION}.file: should be one file of buildings, and {settings.file} is not")
-    version = tuple((part.st_ino, part.st_size, part.st_ctime_ns) for part in map(Path.stat, with_sidecars(paths)))
+    version = tuple(map(version_of, with_sidecars(paths)))
     about_file = settings.model_copy(update={"known": "nothing"})
     return _read(paths[0], about_file, origin_deg and (*origin_deg,), side_m, nearby_m, version)
 
@@ -117,9 +117,7 @@ def _corners(path: Path, outlines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _footprints(path: Path, outlines: np.ndarray, ground: LocalMap) -> tuple[np.ndarray, np.ndarray]:
     """Return the valid polygons that the outlines enclose, and the number of the outline that each is from."""
-    parts, owners = shapes.single_parts(outlines)
-    loops = shapely.is_closed(parts) & (shapely.get_num_coordinates(parts) > 3)  # a building that was drawn as a path
-    parts[loops] = [shapely.Polygon(loop.coords) for loop in parts[loops]]
+    parts, owners = shapes.outlined_parts(outlines)
     broken = ~shapely.is_valid(parts)
     parts[broken] = shapes.mended(parts[broken])
     polygons, within = shapes.single_parts(parts)

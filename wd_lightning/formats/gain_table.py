@@ -14,7 +14,7 @@ from wd_lightning import npz
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.table_area import TABLE_FILE, stated_settings
 from wd_lightning.errors import UserError
-from wd_lightning.files import matching
+from wd_lightning.files import matching, version_of
 
 WEAKEST_DB = -300.0
 """A gain below this is a hole, as NaN and −∞ are."""
@@ -45,12 +45,11 @@ def read_gain_table(scenario: Scenario) -> GainTable:
     path, *others = matching(scenario.channel.file or (), TABLE_FILE)
     if others:
         raise UserError(f"{TABLE_FILE}: should be one .npz file, and {scenario.channel.file} is not")
-    status = path.stat()
-    table = _read(path, scenario.cell_m, (status.st_ino, status.st_size, status.st_ctime_ns))
+    table = _read(path, scenario.cell_m, version_of(path))
     for name, stated in table.stated.items():
-        given = attrgetter(name.removeprefix("scenario."))(scenario)
-        if name.startswith("scenario.flight."):
+        if name.startswith("scenario.flight."):  # `levels_in` checks these
             continue
+        given = attrgetter(name.removeprefix("scenario."))(scenario)
         if given is None or not np.allclose(given, stated, rtol=1e-7, atol=0):
             raise UserError(f"{name} is {given}, but {path} is a table for {stated}; leave it out, or trace again")
     levels_in(table, scenario)

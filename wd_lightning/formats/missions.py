@@ -62,7 +62,6 @@ def _items(mission: Itinerary) -> list[Item]:
     """List the mission's commands, from take-off to landing.
 
     ArduCopter climbs wherever it stands, and before late 2023 it ignored a speed that came right after the take-off.
-
     So a waypoint at the start comes between the two, and the first leg begins where it was planned to.
     """
     yaw = 0 if mission.firmware == "ardupilot" else None  # PX4 takes 0 for north, and some ArduPilots refuse NaN

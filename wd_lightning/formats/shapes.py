@@ -71,6 +71,14 @@ def single_parts(shapes: Any) -> tuple[np.ndarray, np.ndarray]:
     return parts, owners
 
 
+def outlined_parts(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Do as `single_parts` does, with a path that was drawn back to its start as the polygon that it encloses."""
+    parts, owners = single_parts(shapes)
+    loops = shapely.is_closed(parts) & (shapely.get_num_coordinates(parts) > 3)
+    parts[loops] = [shapely.Polygon(loop.coords) for loop in parts[loops]]
+    return parts, owners
+
+
 def polygons_in(shapes: Any) -> np.ndarray:
     """Return the single polygons in a shape or an array of them, without the points and lines that cutting leaves."""
     parts, _ = single_parts(shapes)

@@ -14,6 +14,8 @@ from wd_lightning.errors import UserError, first_of
 from wd_lightning.formats.circle import unwrap
 
 DAY_S = 86_400.0
+LEAP_S = 18
+"""GPS time has been this far ahead of UTC since 2017."""
 UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "days": DAY_S}
 SUFFIXES = {
     "ns": "ns|nanos(econds?)?",

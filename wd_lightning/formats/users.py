@@ -9,6 +9,7 @@ import numpy as np
 
 from wd_lightning.config.scenario import MAX_USERS, Scenario, Users
 from wd_lightning.errors import UserError, first_of
+from wd_lightning.files import version_of
 from wd_lightning.formats.buildings import Buildings, read_buildings
 from wd_lightning.formats.circle import unwrap
 from wd_lightning.formats.fixes import SETTING, Fixes, read_fixes
@@ -58,8 +59,7 @@ def read_users(scenario: Scenario) -> Placed:
     """
     version = None
     with suppress(OSError):
-        status = Path(scenario.users.file or "").stat()
-        version = status.st_ino, status.st_size, status.st_ctime_ns
+        version = version_of(Path(scenario.users.file or ""))
     timing = scenario.steps, scenario.step_s
     return _read(scenario.users, *timing, scenario.origin_deg, scenario.grid_size, scenario.cell_m, version)
 

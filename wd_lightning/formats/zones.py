@@ -25,8 +25,8 @@ from wd_lightning.formats.shapes import (
     in_degrees,
     in_metres,
     mended,
+    outlined_parts,
     polygons_in,
-    single_parts,
     stated_projection,
 )
 from wd_lightning.formats.table import read_text
@@ -141,9 +141,7 @@ def _outlines(path: Path, shapes: np.ndarray) -> np.ndarray:
         raise UserError(f"{path}: shape {missing[0] + 1} has no coordinates; draw it or remove it")
     check_on_earth(path, shapes)
 
-    parts, _ = single_parts(shapes)
-    loops = shapely.is_closed(parts) & (shapely.get_num_coordinates(parts) > 3)  # a zone that was drawn as a path
-    parts[loops] = [shapely.Polygon(loop.coords) for loop in parts[loops]]
+    parts, _ = outlined_parts(shapes)
     encloses = (shapely.get_dimensions(parts) == 2) & (shapely.area(shapely.convex_hull(parts)) > 0)
     polygons, marks = parts[encloses], parts[~encloses]
     if not len(polygons) and not len(marks):

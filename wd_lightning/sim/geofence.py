@@ -17,7 +17,7 @@ from scipy import ndimage
 from wd_lightning.config.scenario import MAX_CLEARANCE_M, Scenario
 from wd_lightning.config.sources import AREA_FILE, ZONE_FILE
 from wd_lightning.errors import UserError
-from wd_lightning.files import matching
+from wd_lightning.files import matching, version_of
 from wd_lightning.formats.projection import Degrees, LocalMap
 from wd_lightning.formats.users import origin_of
 from wd_lightning.formats.zones import polygons_in, read_polygons
@@ -72,8 +72,7 @@ def geofence_of(scenario: Scenario) -> Geofence:
     zone_files = tuple(matching(flight.no_fly_file or (), ZONE_FILE))
     area_files = tuple(matching(flight.area_file or (), AREA_FILE))
     origin_deg = origin_of(scenario) if zone_files or area_files else scenario.origin_deg
-    statuses = [path.stat() for path in with_sidecars(zone_files + area_files)]
-    versions = tuple((status.st_ino, status.st_size, status.st_ctime_ns) for status in statuses)
+    versions = tuple(map(version_of, with_sidecars(zone_files + area_files)))
     sources = flight.no_fly_m, zone_files, area_files, picture_of(scenario)
     return _geofence(*sources, origin_deg, scenario.grid_size, scenario.cell_m, versions)
 

@@ -20,6 +20,8 @@ FLAT_M = 5.0
 
 
 class Ground(NamedTuple):
+    """What vertical rays have shown of a scene's area."""
+
     level_m: float
     """The scene's z that altitudes and roofs are measured from: the median of the open ground."""
     heights_m: np.ndarray

@@ -51,6 +51,7 @@ class Baseline(NamedTuple):
 
 
 def anywhere(world: World) -> bool:
+    """True in every world."""
     return True
 
 
@@ -60,18 +61,22 @@ def alone(world: World) -> bool:
 
 
 def serves_all(world: World) -> bool:
+    """Whether all users are served at once, and not one at a time."""
     return world.serves_all
 
 
 def under(objective: str) -> Callable[[World], bool]:
+    """The test of whether a world has this objective."""
     return lambda world: world.scenario.reward.objective == objective
 
 
 def tsp_round(world: World, seeds: Sequence[int]) -> Controller:
+    """Flies each episode's best travelling salesman's round."""
     return simple.planned(partial(best_round, world), retrace)
 
 
 def memoryless(controller: Controller) -> MakeController:
+    """For a controller that keeps nothing, so that one serves every batch."""
     return lambda world, seeds: controller
 
 

@@ -50,10 +50,15 @@ def plan(world: World, drawn: Realisation) -> list[int]:
         rates_mbps = (world.allocation.rates_mbps(gains[strata, users, None], present) for strata in made_up)
         return np.mean([world.reward(rates, present)[0] for rates in rates_mbps], axis=0)
 
-    unshadowed = drawn._replace(shadow_waves=drawn.shadow_waves[:, :0])
+    unshadowed = without_shadow_waves(drawn)
     dtype = np.float32 if takes_float32(world.scenario) else np.float64
     rewards = over_box(blind_world(world), unshadowed, reachable_box(air, start), expected_reward, dtype)
     return Hindsight(air, start, rewards.astype(float)).actions()
+
+
+def without_shadow_waves(drawn: Realisation) -> Realisation:
+    """The same episode, without the shadowing that varies from place to place."""
+    return drawn._replace(shadow_waves=drawn.shadow_waves[:, :0])
 
 
 @lru_cache(maxsize=1)

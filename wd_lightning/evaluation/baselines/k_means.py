@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from wd_lightning.evaluation.baselines.detours import Detours
-from wd_lightning.evaluation.baselines.simple import best_allowed, centroid
+from wd_lightning.evaluation.baselines.simple import best_allowed, centroid, held_again
+from wd_lightning.evaluation.baselines.ways import Detours
 from wd_lightning.evaluation.rollout import Controller
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.world import World
@@ -48,9 +48,7 @@ class KMeans:
         elif self.world.crowd.moving:
             self._follow(flight)
         there = self.world.formation.destinations(flight.place)
-        # One that was held back tries another way.
-        onto_another = (there[:, :, None] == flight.place).any(axis=2) & (there != flight.place)
-        costs = self.detours.costs(there, *self.goals.T) + COLLISION_COST * (onto_another & flight.held)
+        costs = self.detours.costs(there, *self.goals.T) + COLLISION_COST * held_again(flight, there)
         return best_allowed(flight, -costs)
 
     def _match(self, flight: Flight) -> None:

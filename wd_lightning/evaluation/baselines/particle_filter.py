@@ -35,6 +35,7 @@ def has_one_trackable_storm(world: World) -> bool:
 
 
 def particle_filter(world: World, seeds: Sequence[int]) -> Controller:
+    """At each step it filters the storm, and takes the first move of the best plan."""
     belief = ParticleFilter(world, len(seeds))
 
     def controller(flight: Flight) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wd_lightning.evaluation.baselines.detours import Detours
+from wd_lightning.evaluation.baselines.ways import Detours
 from wd_lightning.evaluation.rollout import Controller
 from wd_lightning.sim.airspace import HOVER
 from wd_lightning.sim.flight import Flight
@@ -21,6 +21,14 @@ def best_allowed(flight: Flight, scores: np.ndarray) -> np.ndarray:
     if flight.allowed is not None:
         scores = np.where(flight.allowed, scores, -np.inf)
     return scores.argmax(axis=0).T
+
+
+def held_again(flight: Flight, there: np.ndarray) -> np.ndarray:
+    """(actions, UAVs, episodes): whether a UAV that was just held back would again move onto another's place.
+
+    `there` has the place that each move leads to, in the same shape.
+    """
+    return (there[:, :, None] == flight.place).any(axis=2) & (there != flight.place) & flight.held
 
 
 def towards(flight: Flight, x: np.ndarray, y: np.ndarray, level: np.ndarray | None = None) -> np.ndarray:
@@ -51,6 +59,7 @@ def random_moves(world: World, seeds: Sequence[int]) -> Controller:
 
 
 def hover(flight: Flight) -> np.ndarray:
+    """(episodes, UAVs): hovering, or the first allowed move where the way home forbids that."""
     scores = np.zeros((len(flight.airspace.moves), *flight.place.shape))
     scores[HOVER] = 1
     return best_allowed(flight, scores)
@@ -87,7 +96,7 @@ class Circle:
         """A way round a zone may turn back, so the aim stays where it is until the UAV has got there."""
         for index in np.ndindex(place.shape):
             for _ in range(int(2 * np.pi / lead)):
-                if self.detours.steps_to(*self._point(self.angle[index]))[place[index]]:
+                if self.detours.steps(place[index], *self._point(self.angle[index])):
                     break
                 self.angle[index] += lead
 

@@ -32,6 +32,8 @@ class Survivors(NamedTuple):
 
 
 class SurvivorSearch:
+    """Searches one UAV's flights in one episode, with any others' flights fixed."""
+
     def __init__(self, air: Airspace, earn: Earn, taken: np.ndarray, passes: Passes = PASSES) -> None:
         """
         Args:

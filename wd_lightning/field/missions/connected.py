@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from wd_lightning.config.run import Settings
-from wd_lightning.field.missions.link_map import AT_RISK, LOST, LinkMap, Outage
+from wd_lightning.field.missions.link_map import AT_RISK, LOST, LinkMap, Outage, at_height
 from wd_lightning.field.missions.route import Limits, Route, Router, points_along
 from wd_lightning.formats.projection import Degrees
 
@@ -29,6 +29,7 @@ class Way(NamedTuple):
     """In the middle of each step."""
 
     def summary(self) -> dict[str, float]:
+        """Its length, its expected outage as a share and in seconds, and how much of it the logs do not cover."""
         chance = self.outage.chance
         return {
             "length_m": self.step_m * len(chance),
@@ -59,6 +60,7 @@ class LinkForecast:
 
     @property
     def verdict(self) -> str:
+        """One of "kept", "at risk" and "lost", by the worst place on the route."""
         if self.flown.outage.chance.max() >= LOST:
             return "lost"
         return "at risk" if self.flown.stretches_at_risk() else "kept"
@@ -113,7 +115,7 @@ class LinkKeeper:
 
     def at(self, height_m: float) -> np.ndarray:
         """(1, x, y): each cell's reward at this height above the home of the logs, which is −P(outage)."""
-        outage, risks = self.links.outage(_at_height(self.cells_m[self.needed], height_m)), np.zeros(self.needed.shape)
+        outage, risks = self.links.outage(at_height(self.cells_m[self.needed], height_m)), np.zeros(self.needed.shape)
         # Where nothing was measured, a good forecast is not trusted to choose the way.
         risks[self.needed] = np.maximum(outage.chance, AT_RISK * outage.unmeasured)
         risks[~self.needed] = 1
@@ -131,9 +133,5 @@ class LinkKeeper:
         length_m = shapely.LineString(corners).length
         steps = int(np.clip(length_m / STEP_M, 1, MOST_STEPS))
         points = points_along(corners, np.linspace(0, 1, 2 * steps + 1))
-        outage = self.links.outage(_at_height(points[1::2], height_m))
+        outage = self.links.outage(at_height(points[1::2], height_m))
         return Way(points[::2], length_m / steps, length_m / steps / speed_mps, outage)
-
-
-def _at_height(points: np.ndarray, height_m: float) -> np.ndarray:
-    return np.pad(points, ((0, 0), (0, 1)), constant_values=height_m)

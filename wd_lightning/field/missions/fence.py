@@ -23,16 +23,20 @@ SMOOTH_CORNERS = 1000
 
 
 class Fence(NamedTuple):
+    """Polygons without holes, in metres on the site's map."""
+
     inclusion: shapely.Polygon
     exclusions: list[shapely.Polygon]
 
     def obstacles(self, field: Field) -> list[Obstacle]:
+        """All that is outside the inclusion or inside an exclusion, with the field's clearance."""
         refusal = f"is within {field.clearance} of the mission's geofence"
         shapes = [field.geofence.surroundings - self.inclusion, *self.exclusions]
         return [Obstacle(shape, field.margin_m, refusal) for shape in shapes]
 
     @property
     def corners(self) -> int:
+        """How many the autopilot must store."""
         return sum(len(polygon.exterior.coords) - 1 for polygon in (self.inclusion, *self.exclusions))
 
 

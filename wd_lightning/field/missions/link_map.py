@@ -14,16 +14,25 @@ from wd_lightning.errors import UserError
 from wd_lightning.field.radio_map.site_model import SiteModel
 from wd_lightning.field.survey.holes import usual_hole_db
 from wd_lightning.field.survey.site import Site
-from wd_lightning.field.survey.soundings import PLACE, USER_PLACE, VELOCITY
+from wd_lightning.field.survey.soundings import PLACE
 
 AT_RISK, LOST = 0.1, 0.5
 """With these chances of outage, a place is at risk, and the link there is expected to be lost."""
 COVERED_M = 30.0
-"""Airspace within this of a logged flight, or within two cells, counts as covered by the logs."""
 NEIGHBOURS, FADING_M = 16, 10.0
 """The share of silence at a place is the mean of so many logged places', whose weights fall by e in this distance."""
 FAR_UNDER_DB = 30.0
 OBJECTIVE = "scenario.reward.objective"
+
+
+def covered_within_m(cell_m: float) -> float:
+    """Return the distance from a logged flight within which airspace counts as covered by the logs."""
+    return max(COVERED_M, 2 * cell_m)
+
+
+def at_height(points_m: np.ndarray, height_m: float) -> np.ndarray:
+    """Return (n, 3) places, from their x and y, (n, 2), and one height."""
+    return np.pad(points_m, ((0, 0), (0, 1)), constant_values=height_m)
 
 
 class Outage(NamedTuple):
@@ -38,6 +47,7 @@ class Outage(NamedTuple):
 
     @property
     def at_risk(self) -> np.ndarray:
+        """Where an outage is likely enough to matter, or nothing was measured."""
         return (self.chance >= AT_RISK) | self.unmeasured
 
 
@@ -54,7 +64,7 @@ class LinkMap:
         threshold_db = settings.logs.hole_db if self.threshold_given else usual_hole_db(site)
         self.threshold_db = _checked(threshold_db, heard["level_db"], self.signal)
         self.measured_db = float(heard["level_db"].min()), float(heard["level_db"].max())
-        self.reach_m = max(COVERED_M, 2 * settings.scenario.cell_m)
+        self.reach_m = covered_within_m(settings.scenario.cell_m)
         self.heard_at = {int(number): KDTree(links[PLACE[:2]]) for number, links in heard.groupby("station")}
         self.knows_silence = site.listened is not None
         """False for a run that is older than the record of where the logs heard nothing."""
@@ -62,7 +72,7 @@ class LinkMap:
         self.listened_at, self.silent = KDTree(listened[PLACE]), listened["silent"].to_numpy()
 
     def outage(self, places_m: np.ndarray) -> Outage:
-        """At (places, 3)."""
+        """Return the outage at each of some places, (places, 3)."""
         apart_m, nearest = self.listened_at.query(places_m, range(1, 1 + min(NEIGHBOURS, len(self.silent))))
         weights = np.exp((apart_m[:, :1] - apart_m) / FADING_M)
         silent = np.average(self.silent[nearest], axis=1, weights=weights)
@@ -82,20 +92,14 @@ class LinkMap:
         for number, here in zip(self.heard_at, serves, strict=True):
             if here.any():
                 # P(all signals < threshold) ≤ min over stations of P(signal < threshold)
-                chance = chance_under(self.threshold_db, *self._signal(number, places_m[here]))
+                signal_db = self.model.expected_signal(number, self.stations[number], places_m[here])
+                chance = chance_under(self.threshold_db, *signal_db)
                 weak[here] = np.minimum(weak[here], chance)
         return weak
 
-    def _signal(self, station: int, places_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the deviation of a measurement of one station at each place, in dB."""
-        user = {"station": station, **dict(zip(USER_PLACE, self.stations[station], strict=True))}
-        unknown = dict.fromkeys([*VELOCITY, "level_db"], np.nan)
-        asked = pd.DataFrame(places_m, columns=PLACE).assign(flight=0, time_s=0.0, **user, **unknown)
-        return self.model.predict(asked, asked[:0], np.zeros(len(asked)))
-
 
 def chance_under(threshold_db: float, mean_db: np.ndarray, std_db: np.ndarray) -> np.ndarray:
-    """That a signal is under a threshold, given its mean and its deviation, which holds the doubt and the fading.
+    """Return P(signal < threshold), in the shape of the mean. `std_db` holds both the map's error and the fading.
 
     Fades are deeper than peaks are high, so the signal has the shape of Rayleigh fading in dB, which is Gumbel's law.
     """

@@ -1,7 +1,7 @@
 """A mission that has been planned: what it says of itself, and its files."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from wd_lightning.errors import UserError
 from wd_lightning.field.missions.connected import LinkForecast
 from wd_lightning.field.missions.fence import Fence
-from wd_lightning.field.missions.link_map import COVERED_M
+from wd_lightning.field.missions.link_map import at_height, covered_within_m
 from wd_lightning.field.missions.route import Route
 from wd_lightning.field.safety.field import Field
 from wd_lightning.field.survey.site import Site
@@ -30,6 +30,8 @@ LEAST_HEADROOM_M = 5.0
 
 @dataclass
 class Mission:
+    """One UAV's route at one altitude, with its geofence and the map that it was planned on."""
+
     field: Field
     fence: Fence
     route: Route
@@ -63,6 +65,8 @@ class Mission:
         return self.altitude_m + self.field.terrain_at(self.route.points[0])
 
     def itinerary(self) -> Itinerary:
+        """What its file holds, in degrees."""
+
         def corners(polygon: shapely.Polygon) -> list[Degrees]:
             clockwise = shapely.orient_polygons(polygon, exterior_cw=True)
             return [self.field.degrees(corner) for corner in shapely.get_coordinates(clockwise)[:-1]]
@@ -81,8 +85,8 @@ class Mission:
         height_m, legs = self.height_m, []
         for start, end in pairwise(self.route.points):
             points = np.linspace(start, end, 2 + min(10_000, int(np.hypot(*(end - start)))))
-            apart_m, _ = flown.query(np.pad(points, ((0, 0), (0, 1)), constant_values=height_m))
-            legs.append(np.where(apart_m[:, None] > max(COVERED_M, 2 * self.field.cell_m), points, np.nan))
+            apart_m, _ = flown.query(at_height(points, height_m))
+            legs.append(np.where(apart_m[:, None] > covered_within_m(self.field.cell_m), points, np.nan))
         return legs
 
     def summary(self) -> dict[str, Any]:
@@ -137,6 +141,7 @@ class Missions(list[Mission]):
     """A fleet's: one for each UAV."""
 
     def summary(self) -> dict[str, Any]:
+        """What `plan --json` prints."""
         return {"missions": [mission.summary() for mission in self]}
 
     def save(self, path: str | Path) -> list[Path]:
@@ -154,7 +159,8 @@ def _save(missions: Sequence[Mission], path: Path) -> list[Path]:
     return [path.parent / name for name in files]
 
 
-def writer_for(path: str | Path) -> Any:
+def writer_for(path: str | Path) -> Callable[[Itinerary], str]:
+    """Return the function that writes a mission in the format of a file's suffix."""
     if not (writer := WRITERS.get(Path(path).suffix.lower())):
         raise UserError(f"out: {path} should end in {', '.join(WRITERS)}")
     return writer

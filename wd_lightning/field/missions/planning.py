@@ -20,7 +20,7 @@ from wd_lightning.field.missions.connected import LinkKeeper
 from wd_lightning.field.missions.fence import fence_around
 from wd_lightning.field.missions.link_map import LinkMap
 from wd_lightning.field.missions.mission import Mission, Missions
-from wd_lightning.field.missions.reward_maps import RewardMaps
+from wd_lightning.field.missions.reward_maps import ExpectedRewards
 from wd_lightning.field.missions.route import Limits, Router
 from wd_lightning.field.missions.text import verdict_on_link
 from wd_lightning.field.safety.energy import climb_j, descent_j, reserve_j
@@ -160,11 +160,11 @@ class Planner:
         self.pads = np.stack([self._pads(point, open_cells) for point in ends], axis=1)
         """(UAVs, 2, 2): each one's start and end."""
         self.fence = fence_around(field, ends[0])
-        self.aim: LinkKeeper | RewardMaps
+        self.objective: LinkKeeper | ExpectedRewards
         if links:
-            self.aim = LinkKeeper(links, settings, self.fence.inclusion)
+            self.objective = LinkKeeper(links, settings, self.fence.inclusion)
         else:
-            self.aim = RewardMaps(saved, settings, field, self.pads[:, 0], open_cells)
+            self.objective = ExpectedRewards(saved, settings, field, self.pads[:, 0], open_cells)
 
     def _require_clear_to_ground(self, **points: np.ndarray) -> None:
         """The climb and the descent pass the masts and the buildings that the route flies over."""
@@ -193,7 +193,7 @@ class Planner:
         field, missions = self.field, Missions()
         field.require_flown_so_low(height_m, self.lowest_level_m)
         usable_j = field.scenario.flight.full_j - reserve_j(self.settings)
-        for number, (rewards, ends) in enumerate(zip(self.aim.at(height_m), self.pads, strict=True)):
+        for number, (rewards, ends) in enumerate(zip(self.objective.at(height_m), self.pads, strict=True)):
             take_off_m = field.terrain_at(ends[0])
             altitude_m = round(height_m + STACKED_M * number - take_off_m, 1)  # as the mission's file has it
             own_m = take_off_m + altitude_m
@@ -203,11 +203,11 @@ class Planner:
             climb_m, descent_m = (own_m - field.terrain_at(point) for point in ends)
             limits = Limits(speed_mps, time_s, usable_j, climb_j(climb_m) + descent_j(descent_m))
             router = Router(rewards, field.cell_m, obstacles, self.fence.inclusion, ends)
-            if isinstance(self.aim, LinkKeeper):
-                route, link = self.aim.route(router, own_m, limits)
+            if isinstance(self.objective, LinkKeeper):
+                route, link = self.objective.route(router, own_m, limits)
             else:
                 route, link = router.best(limits), None
-            firmware, shown = self.settings.mission.firmware, (rewards, self.aim.users_m[0])
+            firmware, shown = self.settings.mission.firmware, (rewards, self.objective.users_m[0])
             missions.append(
                 Mission(field, self.fence, route, altitude_m, speed_mps, firmware, *shown, self.inputs, link)
             )

@@ -20,7 +20,9 @@ MOMENTS = 5
 LEARNED_WITHIN_M = 5
 
 
-class RewardMaps:
+class ExpectedRewards:
+    """Maps them at any height, for the users of the scenario or of the logs."""
+
     def __init__(
         self, saved: Checkpoint, settings: Settings, field: Field, starts_m: np.ndarray, open_cells: np.ndarray
     ) -> None:

@@ -37,6 +37,8 @@ Shortcut = Callable[[np.ndarray, float], bool]
 
 
 class Route(NamedTuple):
+    """Straight legs at one altitude, with a wait at each waypoint."""
+
     points: np.ndarray
     """(waypoints, 2), in metres."""
     holds_s: np.ndarray
@@ -50,6 +52,8 @@ class Route(NamedTuple):
 
 
 class Limits(NamedTuple):
+    """The speed of a mission, and the time and the energy that it may take."""
+
     speed_mps: float
     time_s: float
     usable_j: float
@@ -58,6 +62,7 @@ class Limits(NamedTuple):
     """What the climb and the descent take."""
 
     def energy_j(self, length_m: Array, hold_s: Array) -> Array:
+        """Of a mission with legs of this length, that waits for so long. Both broadcast."""
         return self.vertical_j + length_m / self.speed_mps * power_w(self.speed_mps) + hold_s * power_w(0)
 
     def hold_s(self, length_m: Array) -> Array:

@@ -90,6 +90,7 @@ def describe_link(link: Mapping[str, Any]) -> str:
 
 
 def verdict_on_link(link: Mapping[str, Any]) -> str:
+    """Return a sentence on whether the route keeps the link, from a summary's `link`."""
     if link["verdict"] == "kept":
         return f"The link is expected to hold: the chance of outage is under {AT_RISK:.0%} all the way."
     if link["verdict"] == "at risk":

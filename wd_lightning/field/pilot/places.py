@@ -42,6 +42,7 @@ class Places:
         self.zones = Obstacles(zone._replace(margin_m=0.0) for zone in zones)
 
     def centre(self, place: int) -> np.ndarray:
+        """(2,): the x and y in metres of the waypoint for a place."""
         return np.array([self.air.x[place], self.air.y[place]]).clip(min=INSET) * self.cell_m
 
     def own(self, point: np.ndarray, level: int) -> int | None:

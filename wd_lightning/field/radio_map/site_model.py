@@ -1,6 +1,7 @@
 """A checkpoint's world model, asked about the signal along a route on Earth."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from wd_lightning.devices import computing
 from wd_lightning.errors import UserError, first_of
 from wd_lightning.field.survey import heights
 from wd_lightning.field.survey.episodes import on_lattice, stepped
+from wd_lightning.field.survey.local_frame import on_map
 from wd_lightning.field.survey.mapping import as_soundings
 from wd_lightning.field.survey.site import Site
 from wd_lightning.field.survey.soundings import (
@@ -24,7 +26,6 @@ from wd_lightning.field.survey.soundings import (
     USER_PLACE,
     VELOCITY,
     in_order,
-    on_map,
     renamed,
     ticks_of,
     with_velocity,
@@ -45,12 +46,15 @@ HISTORY_SOUNDINGS = 600
 
 
 class SiteModel:
+    """Reads routes and logs onto the site's map, and predicts their signals in the logs' own dB."""
+
     def __init__(self, model: RadioMap, site: Site, settings: Settings) -> None:
         self.model, self.site, self.settings, self.scenario = model, site, settings, settings.scenario
         self.processes: dict[int, Process] = {}
 
     @classmethod
     def of(cls, saved: Checkpoint, settings: Settings) -> "SiteModel":
+        """That of a lone UAV's checkpoint, whose logs are read by these settings."""
         model = saved.radio_map_of(saved.policy())
         if saved.task.vehicles > 1:
             raise UserError(f"{saved.path}: the model forecasts one UAV's flight, and not a fleet's")
@@ -63,9 +67,11 @@ class SiteModel:
         return cls(model, saved.site_of(settings), settings)
 
     def users(self, route: Any, history: Any = None) -> list[str]:
+        """The users that `forecast` has columns for, in their order."""
         return self._users(*self._read(route, history))
 
     def forecast(self, route: Any, history: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation in dB, (rows, users) each. `LoadedModel.forecast` has the details."""
         planned, flown = self._read(route, history)
         users, track = self._users(planned, flown), planned.drop_duplicates("row")
         if len(flown) and track["time_s"].isna().any():
@@ -195,9 +201,26 @@ class SiteModel:
             links[axis] = links[axis].fillna(pd.Series(between, links.index))
         return links
 
+    def expected_signal(
+        self, station: int, user_m: Sequence[float] | np.ndarray, places_m: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the standard deviation of a measurement before a flight, (places,) each, in dB.
+
+        Args:
+            station: The user's number among the stations, or −1 if it is none of them.
+            user_m: Its x, y and height.
+            places_m: (places, 3), the vehicle's x, y and height above home.
+        """
+        user = {"station": station, **dict(zip(USER_PLACE, user_m, strict=True))}
+        unknown = dict.fromkeys([*VELOCITY, "level_db"], np.nan)
+        asked = pd.DataFrame(places_m, columns=PLACE).assign(flight=0, time_s=0.0, **user, **unknown)
+        return self.predict(asked, asked[:0], np.zeros(len(asked)))
+
     @torch.no_grad()
     def predict(self, asked: pd.DataFrame, flown: pd.DataFrame, until_s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the deviation of each link, given one flight's soundings until a time for each.
+        """Return the mean and the standard deviation of a measurement of each `asked` link, (links,) each, in dB.
+
+        Each is given the `flown` soundings of one flight, up to its own time in `until_s`, (links,).
 
         A link to a station is forecast by that station's own map alone, which has learned all that its logs show. The
         other `model.terms`, a plug-in's among them, enter only the links to users who are not stations.

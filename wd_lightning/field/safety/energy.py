@@ -14,6 +14,7 @@ LANDING_MPS, LANDING_M = 0.5, 10.0
 
 
 def climb_j(height_m: float) -> float:
+    """From the ground to this height."""
     return float(energy_j(0, height_m, height_m / CLIMB_MPS)) if height_m > 0 else 0.0
 
 

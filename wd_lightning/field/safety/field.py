@@ -100,6 +100,7 @@ class Field:
         return point
 
     def degrees(self, point: np.ndarray) -> Degrees:
+        """The latitude and longitude of an (x, y) in metres."""
         lat, lon = self.map.degrees(*point).round(8).tolist()
         return lat, lon
 

@@ -20,6 +20,8 @@ LIFT_LIMIT = "If you know that it is clear, set mission.near_logs_m to null"
 
 
 class FlownGround:
+    """The places that the logs flew over, with their lowest heights and any terrain."""
+
     def __init__(self, places: pd.DataFrame, near_m: float | None) -> None:
         """`places` is a site's `flown`. `near_m` is how far a route may stray from them, or None for any distance."""
         self.near_m, self.xy = near_m, places[["x", "y"]].to_numpy()
@@ -29,6 +31,7 @@ class FlownGround:
 
     @property
     def knows_terrain(self) -> bool:
+        """Whether any log gave the height of the ground."""
         return not np.isnan(self.terrain_z).all()
 
     def terrain_at(self, points: np.ndarray) -> np.ndarray:

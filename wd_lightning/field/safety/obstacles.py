@@ -8,6 +8,8 @@ import shapely
 
 
 class Obstacle(NamedTuple):
+    """A zone, a building, a mast or a piece of ground, seen from above."""
+
     shape: shapely.Geometry
     margin_m: float
     """The least distance to keep from it."""
@@ -16,6 +18,8 @@ class Obstacle(NamedTuple):
 
 
 class Obstacles:
+    """Tests points and straight legs against many at once."""
+
     def __init__(self, obstacles: Iterable[Obstacle]) -> None:
         self.each = [obstacle for obstacle in obstacles if not obstacle.shape.is_empty]
         # Shapes that are alike are joined and indexed, so that a test costs little however many vertices they have.

@@ -31,6 +31,7 @@ def as_soundings(links: pd.DataFrame, began_s: float | None = None, width_s: int
 
 
 def map_stations(stations: Stations, survey: Survey, scenario: Scenario) -> None:
+    """Fit each station's Gaussian process to its links in the survey, or to an even sample of a long one's."""
     most, seconds, kept = most_soundings(len(survey.site.stations)), [], []
     heard = survey.soundings.dropna(subset="level_db").fillna(dict.fromkeys(VELOCITY, 0.0))
     for _, links in heard[heard["station"] >= 0].groupby("station"):

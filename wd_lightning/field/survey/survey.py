@@ -17,9 +17,11 @@ from wd_lightning.errors import UserError
 from wd_lightning.field.survey import heights, soundings
 from wd_lightning.field.survey.ground import flown_places
 from wd_lightning.field.survey.hearing import listened_places
+from wd_lightning.field.survey.local_frame import WIDEST_M, on_map
 from wd_lightning.field.survey.masts import find_masts
-from wd_lightning.field.survey.site import MAX_STATIONS, Site, find_stations
-from wd_lightning.field.survey.soundings import PLACE, USER_PLACE, WIDEST_M
+from wd_lightning.field.survey.site import Site
+from wd_lightning.field.survey.soundings import PLACE, USER_PLACE
+from wd_lightning.field.survey.stations import MAX_STATIONS, find_stations
 from wd_lightning.files import digest
 from wd_lightning.formats.logs import Log, read_logs
 from wd_lightning.formats.logs.log import Columns
@@ -125,7 +127,7 @@ def _survey(reads: list[Read], settings: Logs, scenario: Scenario) -> Survey:
     home = heights.home_of([read.take_off for read in reads], settings.ground_m, ground)
     for log, number, take_off, _ in reads:
         datum = heights.datum_of(log, take_off, settings.ground_m, home, ground)
-        part = soundings.on_map(log, ground, datum, scenario)
+        part = on_map(log, ground, datum, scenario)
         _require_one_site(log, part, ground, first_fix)
         parts.append(part.assign(file=number, flight=part["flight"] * len(paths) + number))
         doubts.append(datum.doubt)

@@ -14,12 +14,10 @@ import pandas as pd
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.formats.circle import unwrap
 from wd_lightning.formats.logs.log import Above, Log
-from wd_lightning.formats.times import DAY_S
+from wd_lightning.formats.times import DAY_S, LEAP_S
 
 GPS_EPOCH_S = 315_964_800
 """6 January 1980, as a Unix time."""
-LEAP_S = 18
-"""GPS time has been this far ahead of UTC since 2017."""
 
 
 def _telemetry(path: Path) -> tuple[pd.DataFrame, Above]:

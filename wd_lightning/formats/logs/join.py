@@ -9,7 +9,7 @@ import pandas as pd
 from wd_lightning.errors import UserError
 from wd_lightning.formats.logs.log import HEIGHTS, Log, metres_apart
 from wd_lightning.formats.logs.track import FIX_GAP_S, interpolated
-from wd_lightning.formats.times import DAY_S, UNIX_S
+from wd_lightning.formats.times import DAY_S, LEAP_S, UNIX_S
 
 SAME_FLIGHT_M = 50.0
 """Two logs of one flight place the vehicle at most this far apart, at most times."""
@@ -111,10 +111,10 @@ def _with_track(radio: Log, track: Log, fixes: pd.DataFrame) -> Log:
 
 
 def _gps_or_utc(radio: Log, track: Log) -> UserError:
-    gps, other, offset_s = (radio, track, -18) if radio.clock == "gps" else (track, radio, 18)
+    gps, other, offset_s = (radio, track, -LEAP_S) if radio.clock == "gps" else (track, radio, LEAP_S)
     return UserError(
-        f"{gps.source}: its times may be GPS time, which is 18 s ahead of UTC, and those of {other.source} may not. "
-        f"Set logs.clock_offset_s to {offset_s} if so, or to 0 if both are on one clock"
+        f"{gps.source}: its times may be GPS time, which is {LEAP_S} s ahead of UTC, and those of {other.source} "
+        f"may not. Set logs.clock_offset_s to {offset_s} if so, or to 0 if both are on one clock"
     )
 
 

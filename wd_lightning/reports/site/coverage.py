@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
@@ -14,7 +13,6 @@ from scipy.spatial import KDTree
 
 from wd_lightning.field.radio_map.site_model import SiteModel
 from wd_lightning.field.survey.holes import usual_hole_db
-from wd_lightning.field.survey.soundings import USER_PLACE, VELOCITY
 from wd_lightning.reports.maps import draw_area, extent
 from wd_lightning.reports.style import COLOURS, canvas, legend_below
 
@@ -56,10 +54,8 @@ def signal_on_grid(model: SiteModel, station: int, place_m: Sequence[float], hei
         (2, PIXELS, PIXELS): the mean and the standard deviation in dB, south to north and west to east.
     """
     x, y = _grid(model)
-    user = {"station": station, **dict(zip(USER_PLACE, place_m, strict=True))}
-    unknown = dict.fromkeys([*VELOCITY, "level_db"], np.nan)
-    asked = pd.DataFrame({"x": x.ravel(), "y": y.ravel(), "z": height_m, "flight": 0, "time_s": 0.0, **user, **unknown})
-    return np.reshape(model.predict(asked, asked[:0], np.zeros(len(asked))), (2, PIXELS, PIXELS))
+    places_m = np.column_stack([x.ravel(), y.ravel(), np.full(x.size, height_m)])
+    return np.reshape(model.expected_signal(station, place_m, places_m), (2, PIXELS, PIXELS))
 
 
 def coverage_of(model: SiteModel, height_m: float) -> Coverage:

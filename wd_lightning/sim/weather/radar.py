@@ -9,8 +9,8 @@ from scipy.ndimage import map_coordinates, uniform_filter1d
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
-from wd_lightning.formats.rain_grid import open_rain
-from wd_lightning.formats.rain_units import mm_per_hour
+from wd_lightning.formats.rain.read import open_rain
+from wd_lightning.formats.rain.units import mm_per_hour
 from wd_lightning.sim.arrays import Array
 
 MAX_VALUES = 100_000_000

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from wd_lightning.evaluation.baselines.visits.heuristics import fly_to
-from wd_lightning.evaluation.baselines.visits.reach import Reach, as_now
 from wd_lightning.evaluation.baselines.visits.rounds import rounds
 from wd_lightning.evaluation.baselines.visits.search import evolve
-from wd_lightning.evaluation.baselines.visits.tours import MOST_PASSED, Tours, Trial
-from wd_lightning.evaluation.baselines.visits.ways import ways_of
+from wd_lightning.evaluation.baselines.visits.shadowing_filter import ShadowingFilter, as_now
+from wd_lightning.evaluation.baselines.visits.tours import MOST_PASSED, Tours, TourSimulator
+from wd_lightning.evaluation.baselines.ways import ways_of
 from wd_lightning.sim.arrays import NEPERS_PER_DB
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.world import World
@@ -31,56 +31,56 @@ class EstimatedRound:
     """
 
     def __init__(self, world: World, seeds: Sequence[int]) -> None:
-        self.world, self.reach, self.ways = world, Reach(world), ways_of(world)
+        self.world, self.belief, self.ways = world, ShadowingFilter(world), ways_of(world)
         self.mend_every = max(MEND_EVERY, -(-world.scenario.steps // MOST_MENDS))
         shape = len(seeds), world.formation.count, 2 * world.crowd.count
         self.user, self.place = np.zeros((2, *shape), int)
         """(episodes, UAVs, visits): whom each is to poll and from where, from its next visit on."""
 
     def __call__(self, flight: Flight) -> np.ndarray:
-        self.reach.update(flight)
-        chance = self.reach.chance
-        spare_db = self.reach.margin_db - MARGIN * self.reach.deviation_db
-        spare_db = np.where(self.reach.polled, self.reach.polled * np.abs(spare_db), spare_db)
+        self.belief.update(flight)
+        success = self.belief.success_probability
+        spare_db = self.belief.margin_db - MARGIN * self.belief.deviation_db
+        spare_db = np.where(self.belief.polled, self.belief.polled * np.abs(spare_db), spare_db)
         if flight.step.any():
-            self._pass_on(flight, chance)
-            self._replace_poor_places(flight, chance, spare_db)
+            self._pass_on(flight, success)
+            self._replace_poor_places(flight, success, spare_db)
         if flight.step.max() % self.mend_every == 0:
             for episode in np.flatnonzero(flight.live).tolist():
                 self._plan(flight, episode, spare_db[episode])
         return fly_to(flight, self.place[..., 0].T)
 
-    def _pass_on(self, flight: Flight, chance: np.ndarray) -> None:
+    def _pass_on(self, flight: Flight, success: np.ndarray) -> None:
         """Move to the end of the round the next visits, if their users have just answered or are out of reach."""
-        wanted = self.world.objective.waiting(flight.user_values.T) & (chance.max(axis=-1) > HOPELESS)
+        wanted = self.world.objective.waiting(flight.user_values.T) & (success.max(axis=-1) > HOPELESS)
         for _ in range(MOST_PASSED):
             done = ~np.take_along_axis(wanted, self.user[..., 0], axis=1)
             for part in (self.user, self.place):
                 part[done] = np.roll(part[done], -1, axis=-1)
 
-    def _replace_poor_places(self, flight: Flight, chance: np.ndarray, spare_db: np.ndarray) -> None:
+    def _replace_poor_places(self, flight: Flight, success: np.ndarray, spare_db: np.ndarray) -> None:
         """For the next visit, by the spot with the least detour, with a failure counted as `MISS_STEPS`."""
         episodes = np.arange(len(flight.live))
         for own, ways in enumerate(self.ways):
             user, (goal, onward) = (episodes, self.user[:, own, 0]), self.place[:, own, :2].T[..., None]
-            spots = self.reach.place[user]
+            spots = self.belief.place[user]
             steps = ways.steps(flight.place[own][:, None], spots).clip(1) + ways.steps(onward, spots)
-            best = spots[episodes, (steps - MISS_STEPS * np.log(chance[user].clip(1e-30))).argmin(axis=1)]
+            best = spots[episodes, (steps - MISS_STEPS * np.log(success[user].clip(1e-30))).argmin(axis=1)]
             holds = ((spots == goal) & (spare_db[user] >= 0)).any(axis=1)
             self.place[:, own, 0] = np.where(holds, goal[:, 0], best)
 
     def _plan(self, flight: Flight, episode: int, spare_db: np.ndarray) -> None:
         """Improve on the `rounds` at the start, and later on the present one, by trying changes on the estimate."""
-        world, step, places = self.world, int(flight.step.max()), self.reach.place[episode]
+        world, step, places = self.world, int(flight.step.max()), self.belief.place[episode]
         gains = np.zeros((1, world.airspace.x.size, len(places)))
-        gains[0, places, np.arange(len(places))[:, None]] = np.exp(NEPERS_PER_DB * (self.reach.needed_db + spare_db))
-        trial = Trial(world, as_now(flight, episode), world.scenario.step_s * world.link_mbps(gains), step)
-        spots = trial.spots.place[0]
+        gains[0, places, np.arange(len(places))[:, None]] = np.exp(NEPERS_PER_DB * (self.belief.needed_db + spare_db))
+        simulator = TourSimulator(world, as_now(flight, episode), world.scenario.step_s * world.link_mbps(gains), step)
+        spots = simulator.spots.place[0]
         if step:
             # A place that is no longer among a user's best gives way to the best.
             spot = (spots[self.user[episode]] == self.place[episode][..., None]).argmax(axis=-1)
             tours = Tours(self.user[episode][None], spot[None])
         else:
-            tours = rounds(trial)
-        user, spot = evolve(trial, tours, GENERATIONS, seed=step)[0]
+            tours = rounds(simulator)
+        user, spot = evolve(simulator, tours, GENERATIONS, seed=step)[0]
         self.user[episode], self.place[episode] = user, spots[user, spot]

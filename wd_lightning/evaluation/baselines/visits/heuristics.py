@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wd_lightning.evaluation.baselines.simple import best_allowed
-from wd_lightning.evaluation.baselines.visits.spots import LOOK_EVERY, Spots, best_spots, changes_in_time, link_maps
-from wd_lightning.evaluation.baselines.visits.ways import NO_WAY, ways_of
+from wd_lightning.evaluation.baselines.simple import best_allowed, held_again
+from wd_lightning.evaluation.baselines.visits.spots import Spots, best_spots, link_maps, spots_are_due
+from wd_lightning.evaluation.baselines.ways import NO_WAY, ways_of
 from wd_lightning.evaluation.rollout import Controller
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.world import World
@@ -66,9 +66,7 @@ def fly_to(flight: Flight, goals: np.ndarray) -> np.ndarray:
     """(episodes, UAVs): the first moves of the quickest ways to these places, (UAVs, episodes)."""
     there = flight.world.formation.destinations(flight.place)
     steps = np.stack([ways.steps(goals[own], there[:, own]) for own, ways in enumerate(ways_of(flight.world))], axis=1)
-    # One that was held back tries another way.
-    onto_another = (there[:, :, None] == flight.place).any(axis=2) & (there != flight.place)
-    return best_allowed(flight, -steps - NO_WAY * (onto_another & flight.held))
+    return best_allowed(flight, -steps - NO_WAY * held_again(flight, there))
 
 
 class Visitor:
@@ -79,7 +77,7 @@ class Visitor:
 
     def __call__(self, flight: Flight) -> np.ndarray:
         step = int(flight.step.max())
-        if step == 0 or (step % LOOK_EVERY == 0 and changes_in_time(self.world)):
+        if spots_are_due(self.world, step):
             self.spots = self._look(flight, step)
         if self.by_distance:
             self._listen(flight)

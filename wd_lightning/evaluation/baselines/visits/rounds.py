@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from wd_lightning.evaluation.baselines.visits.tours import Tours, Trial
+from wd_lightning.evaluation.baselines.visits.tours import Tours, TourSimulator
 from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.world import World
 
@@ -18,25 +18,25 @@ NEVER = 1e4
 
 def best_round(world: World, drawn: Realisation) -> np.ndarray:
     """(steps, UAVs): the places of the best of one episode's `rounds`, on its true links."""
-    trial = Trial(world, drawn)
-    returns, places = trial.fly(rounds(trial))
+    simulator = TourSimulator(world, drawn)
+    returns, places = simulator.fly(rounds(simulator))
     return places[:, returns.argmax()]
 
 
-def rounds(trial: Trial) -> Tours:
+def rounds(simulator: TourSimulator) -> Tours:
     """The shortest round, either way and from each user, through the best spots or through the quickest.
 
     A fleet flies it spread out evenly, or with one stretch of it for each UAV.
     """
-    places, stays, fleet = trial.spots.place[0], _stays(trial), len(trial.ways)
-    steps, users = trial.ways[0].steps(places[:, :1], places[:, 0]), len(places)
-    from_start = trial.ways[0].steps(trial.drawn.start[0], places[:, 0])
+    places, stays, fleet = simulator.spots.place[0], _stays(simulator), len(simulator.ways)
+    steps, users = simulator.ways[0].steps(places[:, :1], places[:, 0]), len(places)
+    from_start = simulator.ways[0].steps(simulator.drawn.start[0], places[:, 0])
     found = []
     for kept, hardship in product(sorted({max(1, int(share * users)) for share in KEPT_SHARES}), (0, 1)):
         served = np.argsort(stays[:, 0] + hardship * from_start, kind="stable")[:kept]
         order = served[shortest_round(steps[np.ix_(served, served)])]
         entries = np.unique(np.linspace(0, kept - 1, MOST_ENTRIES).astype(int))
-        for spots, way, entry in product((0 * order, _quickest_spots(trial, order, stays)), (1, -1), entries):
+        for spots, way, entry in product((0 * order, _quickest_spots(simulator, order, stays)), (1, -1), entries):
             visits = np.roll(np.column_stack([order, spots])[::way], entry, axis=0)
             shares = [[np.roll(visits, -own * kept // fleet, axis=0) for own in range(fleet)]]
             if 1 < fleet <= kept:
@@ -45,24 +45,24 @@ def rounds(trial: Trial) -> Tours:
     return Tours(*np.moveaxis(np.array(found), -1, 0).copy())
 
 
-def _stays(trial: Trial) -> np.ndarray:
+def _stays(simulator: TourSimulator) -> np.ndarray:
     """(users, spots): the steps that it takes to serve a user from each of its spots. A plug-in's are a guess."""
-    link_mbit, reward = np.maximum(trial.spots.link_mbit[0], 1e-9), trial.world.scenario.reward
+    link_mbit, reward = np.maximum(simulator.spots.link_mbit[0], 1e-9), simulator.world.scenario.reward
     if reward.objective == "freshness":
         return np.where(link_mbit >= reward.update_mbit, 1, NEVER)
-    wanted_mbit = trial.drawn.user_values.T if reward.objective == "collect" else link_mbit.max()
+    wanted_mbit = simulator.drawn.user_values.T if reward.objective == "collect" else link_mbit.max()
     return np.minimum(wanted_mbit / link_mbit, NEVER)
 
 
-def _quickest_spots(trial: Trial, order: np.ndarray, stays: np.ndarray) -> np.ndarray:
+def _quickest_spots(simulator: TourSimulator, order: np.ndarray, stays: np.ndarray) -> np.ndarray:
     """(visits,): a spot for each user of a round, with the fewest steps of flying and staying, by Viterbi's algorithm.
 
     The round is flown twice over, so that its ends meet in the middle.
     """
     users = np.tile(order, 2)
-    places, least, best_before = trial.spots.place[0, users], stays[users[0]], []
+    places, least, best_before = simulator.spots.place[0, users], stays[users[0]], []
     for visit in range(1, len(users)):
-        total = least + trial.ways[0].steps(places[visit][:, None], places[visit - 1])
+        total = least + simulator.ways[0].steps(places[visit][:, None], places[visit - 1])
         best_before.append(total.argmin(axis=1))
         least = total.min(axis=1) + stays[users[visit]]
     spots = [least.argmin()]

@@ -10,7 +10,7 @@ import numpy as np
 
 from wd_lightning.evaluation.baselines.survivor_search import SurvivorSearch
 from wd_lightning.evaluation.baselines.visits.rounds import rounds
-from wd_lightning.evaluation.baselines.visits.tours import Tours, Trial
+from wd_lightning.evaluation.baselines.visits.tours import Tours, TourSimulator
 from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.world import World
 
@@ -24,11 +24,11 @@ PASSES = ((0.0, 0), (0.0, 4), (0.15, 8), (0.3, 2), (0.45, 0), (0.6, 4), (0.75, 0
 
 def best_visits(world: World, drawn: Realisation) -> np.ndarray:
     """(steps, UAVs): the places of the best flights that are found for one episode."""
-    trial = Trial(world, drawn)
-    _, places = evolve(trial, rounds(trial), GENERATIONS)
+    simulator = TourSimulator(world, drawn)
+    _, places = evolve(simulator, rounds(simulator), GENERATIONS)
     for own, air in enumerate(world.formation.airspaces):
         others = np.delete(places, own, axis=1)
-        search = SurvivorSearch(air, partial(_earn, trial, own, places), others.T, PASSES)
+        search = SurvivorSearch(air, partial(_earn, simulator, own, places), others.T, PASSES)
         actions = search.best_actions(
             drawn.start[own], drawn.user_values, air.actions_along(drawn.start[own], places[:, own])
         )
@@ -37,35 +37,35 @@ def best_visits(world: World, drawn: Realisation) -> np.ndarray:
 
 
 def _earn(
-    trial: Trial, own: int, places: np.ndarray, step: int, place: np.ndarray, values: np.ndarray
+    simulator: TourSimulator, own: int, places: np.ndarray, step: int, place: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """An `Earn` for one UAV, with the others at their `places`, (steps, UAVs)."""
     everyone = np.tile(places[step], (len(place), 1))
     everyone[:, own] = place
-    reward, after = trial.objective.serve(trial.links_at(step, everyone), values.T, trial.present_at(step))
+    reward, after = simulator.objective.serve(simulator.links_at(step, everyone), values.T, simulator.present_at(step))
     return reward, after.T
 
 
-def evolve(trial: Trial, tours: Tours, generations: int, seed: int = 0) -> tuple[Tours, np.ndarray]:
+def evolve(simulator: TourSimulator, tours: Tours, generations: int, seed: int = 0) -> tuple[Tours, np.ndarray]:
     """The best tour, (UAVs, visits), and its places, (steps, UAVs).
 
     A generation is the best few of the last, and changes of them.
     """
     generator = np.random.default_rng(seed)
     for _ in range(generations):
-        _, distinct = np.unique(trial.fly(tours)[0] if len(tours.user) > 1 else [0], return_index=True)
+        _, distinct = np.unique(simulator.fly(tours)[0] if len(tours.user) > 1 else [0], return_index=True)
         parents = np.resize(distinct[::-1][:PARENTS], TOURS)
         tours = Tours(tours.user[parents], tours.spot[parents])
-        children = _changed(Tours(tours.user[PARENTS:], tours.spot[PARENTS:]), trial, generator)
+        children = _changed(Tours(tours.user[PARENTS:], tours.spot[PARENTS:]), simulator, generator)
         tours.user[PARENTS:], tours.spot[PARENTS:] = children
-    returns, places = trial.fly(tours)
+    returns, places = simulator.fly(tours)
     best = returns.argmax()
     return Tours(tours.user[best], tours.spot[best]), places[:, best].copy()
 
 
-def _changed(tours: Tours, trial: Trial, generator: np.random.Generator) -> Tours:
+def _changed(tours: Tours, simulator: TourSimulator, generator: np.random.Generator) -> Tours:
     """With one of the `CHANGES` to about one UAV's list each, at its visit i or from there to its visit j."""
-    (count, fleet, visits), (users, spots) = tours.user.shape, trial.spots.place.shape[1:]
+    (count, fleet, visits), (users, spots) = tours.user.shape, simulator.spots.place.shape[1:]
     # Early visits are picked more often, as the time may be up before the late ones.
     at, (i, j) = np.arange(visits), np.sort((visits * generator.random((2, count, fleet, 1)) ** 2).astype(int), axis=0)
     change = generator.integers(len(CHANGES), size=i.shape)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wd_lightning.evaluation.baselines.distance_only import blind_world, has_own_links
-from wd_lightning.evaluation.baselines.visits.ways import NO_WAY, ways_of
+from wd_lightning.evaluation.baselines.distance_only import blind_world, has_own_links, without_shadow_waves
+from wd_lightning.evaluation.baselines.ways import NO_WAY, ways_of
 from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.reward_maps import over_box
 from wd_lightning.sim.world import World
@@ -28,6 +28,11 @@ def changes_in_time(world: World) -> bool:
     return world.crowd.moving or not world.clear_sky
 
 
+def spots_are_due(world: World, step: int) -> bool:
+    """Whether the best places are to be found before this step: at the start, and anew as the links change."""
+    return step == 0 or (step % LOOK_EVERY == 0 and changes_in_time(world))
+
+
 def link_maps(world: World, drawn: Realisation, by_distance: bool = False) -> np.ndarray:
     """(steps or 1, places, users): what each link of one episode carries in a step, in Mbit. 0 for a user who is away.
 
@@ -36,8 +41,8 @@ def link_maps(world: World, drawn: Realisation, by_distance: bool = False) -> np
     cells = range(world.scenario.grid_size)
     drawn = drawn if changes_in_time(world) else drawn.until(1)
     if by_distance and has_own_links(world):
-        unshadowed = drawn._replace(shadow_waves=drawn.shadow_waves[:, :0])
-        mbps = over_box(blind_world(world), unshadowed, (cells, cells), lambda gains, _: world.link_mbps(gains).mean(0))
+        blind = blind_world(world), without_shadow_waves(drawn)
+        mbps = over_box(*blind, (cells, cells), lambda gains, _: world.link_mbps(gains).mean(0))
     else:
         mbps = over_box(world, drawn, (cells, cells), lambda gains, _: world.link_mbps(gains).astype(np.float32))
     return np.ascontiguousarray(world.scenario.step_s * np.nan_to_num(mbps).transpose(1, 2, 0))

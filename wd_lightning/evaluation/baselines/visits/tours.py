@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wd_lightning.evaluation.baselines.visits.spots import best_spots, link_maps
-from wd_lightning.evaluation.baselines.visits.ways import ways_of
+from wd_lightning.evaluation.baselines.ways import ways_of
 from wd_lightning.objectives import Scheduled
 from wd_lightning.sim.realisation import Realisation
 from wd_lightning.sim.world import World
@@ -25,7 +25,7 @@ class Tours(NamedTuple):
     """0 for the place where that user is best heard, 1 for the next best, and so on."""
 
 
-class Trial:
+class TourSimulator:
     """Flies tours side by side in one episode. Its UAVs never hold each other back."""
 
     def __init__(self, world: World, drawn: Realisation, link_mbit: np.ndarray | None = None, step: int = 0) -> None:

@@ -1,19 +1,17 @@
-"""A gridded rain sequence, in one file or many: its axes in metres and seconds, and its values."""
+"""Rain in a NetCDF file: which variable holds it, and its axes in metres and seconds."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from wd_lightning.config.scenario import WeatherSettings
 from wd_lightning.errors import UserError, import_extra
-from wd_lightning.files import matching
 from wd_lightning.formats.circle import unwrap
 from wd_lightning.formats.projection import METRES_PER_DEGREE, LocalMap, scale_of
-from wd_lightning.formats.rain_units import period_s
+from wd_lightning.formats.rain.grid import Axis, given_spacing, reading
+from wd_lightning.formats.rain.units import period_s
 
 LENGTHS_M = {"m": 1, "meter": 1, "metre": 1, "km": 1000, "kilometer": 1000, "kilometre": 1000}
 AXES = {
@@ -25,99 +23,6 @@ AXES = {
 IN_DEGREES = r".*l(at|on).*|degree.*"
 TRUE_TO_SCALE = 0.05
 """A projection's metres are taken as the ground's, unless they differ by more than this share."""
-
-
-class Axis(NamedTuple):
-    """One axis of a grid: its `values`, ascending from 0, and in `order` each one's index in the file."""
-
-    values: np.ndarray
-    order: np.ndarray
-
-    @classmethod
-    def of(cls, values: np.ndarray) -> "Axis":
-        """Sort coordinates that are in the file's order, and shift them to begin at 0."""
-        order = values.argsort(kind="stable")
-        return cls(values[order] - values[order[0]], order)
-
-
-class RainGrid(NamedTuple):
-    """A sequence of rain maps, whose values are read on demand, in the file's `units`."""
-
-    seconds: Axis
-    y_m: Axis
-    x_m: Axis
-    units: str | None
-    summed_s: np.ndarray | None
-    """The seconds that each frame is a sum over, in the file's order, or None if it has no time bounds."""
-    read: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-    """Takes the file's indices of some frames, rows and columns, and returns their rain, NaN where missing."""
-
-
-def open_rain(settings: WeatherSettings, side_m: float) -> RainGrid:
-    """Open the NetCDF or .npy files that `settings.file` names as one sequence.
-
-    Degrees east become metres at the latitude of the middle of the area, whose side is `side_m`.
-    """
-    paths = matching(settings.file or "", "scenario.weather.file")
-    if all(path.suffix.lower() == ".npy" for path in paths):
-        return _open_npy(paths, settings)
-    parts = [_NetCDF(path, settings, settings.corner_m[1] + side_m / 2) for path in paths]
-    for part in parts:
-        same_grid = all(map(np.array_equal, (*part.y_m, *part.x_m), (*parts[0].y_m, *parts[0].x_m)))
-        if not same_grid or part.corner != parts[0].corner or part.units != parts[0].units:
-            raise UserError(f"{part.path}: its grid or units differ from those of {paths[0]}")
-    seconds = np.concatenate([part.seconds for part in parts])
-    if settings.frame_s or np.isnan(seconds).any():
-        in_order = np.arange(len(seconds)) if np.isnan(seconds).any() else seconds.argsort().argsort()
-        seconds = in_order * _spacing(settings.frame_s, "frame_s", paths[0])
-    begins, ends = np.concatenate([part.bounds_s for part in parts]).T
-    if len(np.unique(begins[ends > begins])) < len(np.unique(ends[ends > begins])):
-        raise UserError(f"{paths[0]}: the rain is a running total; save each frame's difference from the one before")
-    summed_s = ends - begins
-    first = np.cumsum([0, *(len(part.seconds) for part in parts)])
-
-    def read(frames: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        rain = np.empty((len(frames), len(rows), len(columns)), np.float32)
-        owner = first.searchsorted(frames, "right") - 1  # the file that holds each frame
-        for i in np.unique(owner):
-            rain[owner == i] = parts[i].read(frames[owner == i] - first[i], rows, columns)
-        return rain
-
-    known = summed_s if (summed_s > 0).all() else None
-    return RainGrid(Axis.of(seconds), parts[0].y_m, parts[0].x_m, parts[0].units or None, known, read)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except (OSError, ValueError, EOFError, RuntimeError) as error:
-        advice = "A pattern such as frames/*.nc leaves out a folder's other files"
-        raise UserError(f"scenario.weather.file: cannot read {path} as NetCDF or .npy: {error}. {advice}") from error
-
-
-def _spacing(given: float | None, name: str, path: Path) -> float:
-    if given is None:
-        raise UserError(f"{path}: the file does not give its spacing; set scenario.weather.{name}")
-    return given
-
-
-def _open_npy(paths: list[Path], settings: WeatherSettings) -> RainGrid:
-    frames: list[np.ndarray] = []
-    for path in paths:
-        with _reading(path):
-            rain = np.load(path, mmap_mode="r" if len(paths) == 1 else None)
-        rain = rain[None] if rain.ndim == 2 and len(paths) > 1 else rain
-        if rain.ndim != 3 or rain.dtype.kind not in "fiu" or (frames and rain.shape[1:] != frames[0].shape):
-            raise UserError(f"{path}: expected numbers by (time, y, x), not {rain.dtype} of shape {rain.shape}")
-        frames.extend(rain)
-    y_m, x_m = (Axis.of(np.arange(count) * _spacing(settings.pixel_m, "pixel_m", path)) for count in rain.shape[1:])
-    seconds = Axis.of(np.arange(len(frames)) * _spacing(settings.frame_s, "frame_s", path))
-    return RainGrid(
-        seconds, y_m, x_m, None, None, lambda t, y, x: np.array([frames[i][np.ix_(y, x)] for i in t], np.float32)
-    )
 
 
 def _labels(name: str, variable: Any) -> list[str]:
@@ -132,12 +37,12 @@ def _is(pattern: str, name: str, variable: Any) -> bool:
     return any(re.fullmatch(pattern, label) for label in _labels(name, variable))
 
 
-class _NetCDF:
+class NetCDFFile:
     """One file. netCDF4 applies the conventions for packed, filled and invalid values, and for calendars."""
 
     def __init__(self, path: Path, settings: WeatherSettings, middle_north_m: float) -> None:
         self.path, self.library = path, import_extra("netCDF4", "radar")
-        with _reading(path), self.library.Dataset(path) as data:
+        with reading(path), self.library.Dataset(path) as data:
             variables = data.variables
             self.name, self.dimensions = self._rain(variables, settings.variable)
             self.units = str(getattr(variables[self.name], "units", ""))
@@ -230,14 +135,14 @@ class _NetCDF:
                 raise UserError(f"{self.path}: its rows do not run from west to east; regrid it so that they do")
         y_m, x_m = Axis.of(y), Axis.of(x)
         if pixel_m or None in scales:
-            spacing = _spacing(pixel_m, "pixel_m", self.path)
+            spacing = given_spacing(pixel_m, "pixel_m", self.path)
             return y_m._replace(values=np.arange(len(y)) * spacing), x_m._replace(values=np.arange(len(x)) * spacing)
         return y_m._replace(values=y_m.values * scales[0]), x_m._replace(values=x_m.values * scales[1])
 
     def read(self, frames: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Read the rain at these indices as (frames, rows, columns), with NaN where it is missing."""
         wanted = {self.dimensions.get(axis): index for axis, index in zip("TYX", (frames, rows, columns), strict=True)}
-        with _reading(self.path), self.library.Dataset(self.path) as data:
+        with reading(self.path), self.library.Dataset(self.path) as data:
             rain = data.variables[self.name]
             window = tuple(slice(wanted[d].min(), wanted[d].max() + 1) if d in wanted else 0 for d in rain.dimensions)
             box = rain[window]

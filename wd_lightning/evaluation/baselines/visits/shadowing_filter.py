@@ -7,7 +7,8 @@ Of the shadowing itself it knows only what its noisy gains and its polls have sh
 import numpy as np
 from scipy import special
 
-from wd_lightning.evaluation.baselines.visits.spots import LOOK_EVERY, best_spots, changes_in_time, link_maps
+from wd_lightning.evaluation.baselines.distance_only import without_shadow_waves
+from wd_lightning.evaluation.baselines.visits.spots import best_spots, link_maps, spots_are_due
 from wd_lightning.sim.channel.shadowing import BLOCKED_CORRELATION_M, CLEAR_CORRELATION_M
 from wd_lightning.sim.flight import Flight
 from wd_lightning.sim.realisation import Realisation
@@ -18,7 +19,7 @@ SPOTS = 160
 TINY = 1e-6
 
 
-class Reach:
+class ShadowingFilter:
     """A Kalman filter of each user's shadowing at its spots. Every array is (episodes, users, spots).
 
     `mean` and `variance` are of a standard normal value, which `shadowing_db` scales.
@@ -40,14 +41,14 @@ class Reach:
         return self.unshadowed_db - self.needed_db + self.shadowing_db * self.mean
 
     @property
-    def chance(self) -> np.ndarray:
-        """That a poll succeeds."""
+    def success_probability(self) -> np.ndarray:
+        """Of a poll."""
         return np.where(self.polled, self.polled > 0, special.ndtr(self.margin_db / (self.deviation_db + TINY)))
 
     def update(self, flight: Flight) -> None:
         """Take in the last step. It is called once at every step."""
         step = int(flight.step.max())
-        if step == 0 or (step % LOOK_EVERY == 0 and changes_in_time(self.world)):
+        if spots_are_due(self.world, step):
             self._look(flight, step)
         heard_db = flight.observation()[..., self.world.columns.signals]
         polls = self._polls(flight) if step else np.zeros(heard_db.shape)
@@ -135,11 +136,10 @@ def as_now(flight: Flight, episode: int) -> Realisation:
     """An episode that begins where this one stands, with no shadowing, and with users and weather that stay."""
     drawn, step = flight.drawn.select(episode), int(flight.step.max())
     now = drawn.since(step)
-    return drawn._replace(
+    return without_shadow_waves(drawn)._replace(
         positions=now.positions[:1],
         weather=now.weather[[0, 0]],
         shadowing=np.zeros_like(drawn.shadowing),
-        shadow_waves=drawn.shadow_waves[:, :0],
         start=flight.place[:, episode],
         user_values=flight.user_values[..., episode],
     )

@@ -13,6 +13,8 @@ KEPT_VALUES = 50_000_000
 NO_WAY = 1e6
 LENGTH_WEIGHT = 1e-4
 """Of a way's length in cells, beside its steps, so that the straightest of equally quick ways is the least."""
+STEP_COST = 1e7
+"""In squared cells. So the way round the zones counts before the straight distance."""
 
 
 class Ways:
@@ -46,3 +48,27 @@ def ways_of(world: World) -> list[Ways]:
     """Each UAV's. They differ only where the others' pads are closed to it."""
     shared = {air: Ways(air) for air in dict.fromkeys(world.formation.airspaces)}
     return [shared[air] for air in world.formation.airspaces]
+
+
+class Detours:
+    """The ways of the baselines that aim at a point. It stands for the nearest reachable cell of the lowest level."""
+
+    def __init__(self, air: Airspace) -> None:
+        self.air = air
+        if air.fenced:
+            self.ways = Ways(air)
+            self.reachable = np.flatnonzero(np.isfinite(air.ways_to(air.starts)[0]) & (air.level == 0))
+
+    def costs(self, there: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """How far places, (actions, UAVs, episodes), are from points, (UAVs, episodes), in squared cells."""
+        costs = (self.air.x[there] - x) ** 2 + (self.air.y[there] - y) ** 2
+        if self.air.fenced:
+            for index in np.ndindex(x.shape):  # one point at a time, so that a large area's table stays small
+                costs[:, *index] += STEP_COST * self.steps(there[:, *index], x.item(index), y.item(index))
+        return costs
+
+    def steps(self, place: np.ndarray, x: float, y: float) -> np.ndarray:
+        """The whole steps from places, in any shape, to one point in cells. The airspace must be fenced."""
+        air, cells = self.air, self.reachable
+        goal = cells[((air.x[cells] - round(x)) ** 2 + (air.y[cells] - round(y)) ** 2).argmin()]
+        return np.floor(self.ways.steps(goal, place), dtype=float)

@@ -1,0 +1,1 @@
+"""Gridded rain, as from a weather radar. `read` is the way in."""
