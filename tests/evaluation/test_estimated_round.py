@@ -44,7 +44,7 @@ def test_it_does_not_see_the_shadowing_before_it_has_heard_it():
     controller, flight = BASELINES["estimated_round"].controller(world, [0, 0]), Flight(world, drawn)
     controller(flight)
     assert (controller.place[0] == controller.place[1]).all()
-    assert not np.array_equal(*truly_in_reach(controller.reach, flight))
+    assert not np.array_equal(*truly_in_reach(controller.belief, flight))
 
 
 def test_what_it_hears_and_its_polls_sharpen_the_estimate():

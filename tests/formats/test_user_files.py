@@ -164,6 +164,7 @@ def test_users_join_and_leave_and_share_the_band_meanwhile():
         assert sum(env.step(action)[1] for action in actions) == pytest.approx(best)
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_an_agent_trains_and_is_scored_among_users_who_come_and_go(cli):
     Path("users.csv").write_text("user,time,x,y\na,0,4,4\na,14,9,4\nb,5,60,60\nb,9,50,60\n")
     cli("fit", *flags(SMALL), "--scenario.users.file", "users.csv", "--episodes", 3, "--run_dir", "run")
