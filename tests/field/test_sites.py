@@ -45,10 +45,10 @@ def test_the_map_has_what_persists_and_the_history_adds_the_day(site_run):
     route, truth = new.drop(columns="rsrp_dbm")[100:], signal_db(places_of(new))[100:]
     mean, std = model.forecast(route)
     assert mean.shape == std.shape == (80, 1) and model.users(route) == [""]
-    assert rms(mean[:, 0] - truth) < 2  # the antenna's lobes alone are 5.7 dB
-    assert rms(model.forecast(route.drop(columns="time"))[0][:, 0] - truth) < 2
+    assert rms(mean[:, 0] - truth) < 1  # the antenna's lobes alone are 5.7 dB
+    assert rms(model.forecast(route.drop(columns="time"))[0][:, 0] - truth) < 1
     informed, narrower = model.forecast(route, history=new[:100])
-    assert rms(informed[:, 0] - truth - 7) < 2.5 and NOISE_DB * 0.8 < narrower.mean() < std.mean()
+    assert rms(informed[:, 0] - truth - 7) < 1 and NOISE_DB * 0.8 < narrower.mean() < std.mean()
     dated = new.set_index(pd.to_datetime(new["time"].to_numpy(), unit="s")).drop(columns="time")
     np.testing.assert_allclose(model.forecast(dated[100:], dated[:100])[0], informed, atol=1e-3)
     with pytest.raises(UserError, match="far from the run's area"):
@@ -76,7 +76,7 @@ def test_dreams_read_the_same_map(site_run):
     own = torch.tensor(model.on_earth.site.map.metres(log["lat"], log["lon"]).T / cell_m).float()
     station = model.policy.radio_map.stations.places.expand(len(own), 1, 1, 2)
     clear = gains._plain_gain(Links.of(own[:, None], station, torch.ones(len(own), 1)))[:, 0, 0]
-    assert rms(clear.numpy() - signal_db(places_of(log))) < 2
+    assert rms(clear.numpy() - signal_db(places_of(log))) < 1
 
 
 def test_eval_scores_other_flights_beside_the_baselines(cli, site_run):
@@ -127,7 +127,7 @@ def test_simulated_surveys_teach_an_agent_that_never_flew(cli):
     np.testing.assert_allclose(log.query("user == 1")["reward"][1:], steps["reward"], atol=1e-4)
     run = fit(QUIET, {"imagination.starts": 8, "q.updates_per_step": 0.1}, logs="out/survey/*[1-4].csv", steps=400)
     assert (run.settings.scenario.cell_m, run.settings.scenario.step_s, run.site.stations) == (4, 1, {})
-    assert evaluate(run.folder, "noisy", episodes=20, baselines=()).summary()["gap_closed"] > 0.45
+    assert evaluate(run.folder, "noisy", episodes=20, baselines=()).summary()["gap_closed"] > 0.65
     scores = evaluate(run.folder, logs="out/survey/flight_05.csv").summary()
     assert scores["forecast"]["rmse_db"]["model"] < scores["forecast"]["rmse_db"]["last_value"]
     assert 0.75 < scores["forecast"]["inside_90"] < 0.99

@@ -35,7 +35,8 @@ def quantity_of(world: World) -> Quantity:
         return Quantity("outage", "chance of an outage (%)", OUTAGE)
     if world.scheduled:
         return Quantity("coverage", "rate of the best link there (Mbit/s)", COVERAGE)
-    return Quantity("coverage", "reward of a UAV there", COVERAGE)
+    label = "reward with UAV 1 there" if world.formation.count > 1 else "reward of a UAV there"
+    return Quantity("coverage", label, COVERAGE)
 
 
 class Coverage(NamedTuple):
