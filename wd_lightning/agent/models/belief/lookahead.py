@@ -153,7 +153,8 @@ class Lookahead:
             now, later, continuation = now + ending, later + ending, (-self.termination(own)).sigmoid().flatten(0, 1)
         costs = window.costs(self.zones, corner.flatten(0, 1))
         if refused_at:
-            costs = costs + window.costs_of_entering(refused_at(corner[:, :, None, :2] + window.places).flatten(0, 1))
+            refused = refused_at(corner[:, :, None, :2] + window.places).flatten(0, 1)
+            costs = costs + window.costs_of_entering(refused, self.zones.sides)
         return RewardMap(
             now.flatten(0, 1), later.flatten(0, 1), LEAD, window.destinations, costs, here.flatten(), continuation
         )

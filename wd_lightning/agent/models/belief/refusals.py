@@ -5,7 +5,7 @@ from torch import Tensor
 
 from wd_lightning.agent.layout import Observation
 from wd_lightning.agent.models.belief.lattice import Lattice
-from wd_lightning.agent.models.belief.zones import MAP_CELLS, nearest_cell, tells_of_place
+from wd_lightning.agent.models.belief.zones import MAP_CELLS, nearest_cell, past_corners, tells_of_place
 
 
 class Refusals:
@@ -14,8 +14,9 @@ class Refusals:
     Its last value is a spare, to which the moves are written that say nothing of any cell.
     """
 
-    def __init__(self, lattice: Lattice) -> None:
-        self.lattice, self.low = lattice, lattice.layout.low[:2]
+    def __init__(self, lattice: Lattice, sides: Tensor) -> None:
+        """`sides` is that of `Zones`."""
+        self.lattice, self.low, self.sides = lattice, lattice.layout.low[:2], sides
         self.pitch = lattice.strides[:2].clamp(min=lattice.layout.side / (MAP_CELLS - 1))
         self.width, self.height = (min(nodes, MAP_CELLS) for nodes in lattice.nodes[:2])
         self.size = self.width * self.height + 1
@@ -33,7 +34,8 @@ class Refusals:
         cell = torch.where(self.lattice.contains(there) & planar.any(-1), self._cell(there), self.size - 1).flatten(1)
         # Where two vehicles disagree about a cell, it is open.
         is_refused = (seen.allowed <= 0.5).flatten(1)
-        closed = cell.masked_fill(~(is_refused & tells_of_place(seen, self.lattice).flatten(1)), self.size - 1)
+        telling = tells_of_place(seen, self.lattice) & ~past_corners(seen.allowed <= 0.5, self.sides)
+        closed = cell.masked_fill(~(is_refused & telling.flatten(1)), self.size - 1)
         opened = cell.masked_fill(is_refused, self.size - 1)
         return refused.scatter(1, closed, torch.ones_like(seen.allowed.flatten(1))).scatter(
             1, opened, 0 * is_refused.float()

@@ -6,7 +6,7 @@ from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
 from wd_lightning.agent.models.belief.lattice import Lattice
-from wd_lightning.agent.models.belief.zones import Zones
+from wd_lightning.agent.models.belief.zones import Zones, past_corners
 
 NODES = 33
 """Along x and y, at most."""
@@ -69,11 +69,13 @@ class Window:
         closed = zones.closed_at(corner[:, None, :2] + self.places).mT
         return self.move_costs + (BARRED * closed.float()).repeat(1, 1, self.levels)
 
-    def costs_of_entering(self, closed: Tensor) -> Tensor:
-        """(n, actions, nodes): BARRED for each move along the ground into a place that is `closed`, (n, places)."""
-        return (
-            BARRED * closed[:, self.destinations % len(self.places)] * self.lattice.steps[:, :2].any(-1, keepdim=True)
-        )
+    def costs_of_entering(self, closed: Tensor, sides: Tensor) -> Tensor:
+        """(n, actions, nodes): BARRED for each move along the ground into a place that is `closed`, (n, places).
+
+        So is a move past its corner, by `Zones.sides`.
+        """
+        enters = (closed[:, self.destinations.T % len(self.places)] > 0) & self.lattice.steps[:, :2].any(-1)
+        return BARRED * (enters | past_corners(enters, sides)).float().mT
 
 
 def _interpolation(nodes: int, most_knots: int, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -1,16 +1,24 @@
 """A map of the moves that the environment's mask has refused."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
+from scipy import ndimage
 from torch import Tensor, nn
 
 from wd_lightning.agent.layout import Layout, Observation
+from wd_lightning.agent.models.belief.footprints import sampled
 from wd_lightning.agent.models.belief.lattice import Lattice
+from wd_lightning.structure import Structure
 
 MAP_CELLS = 128
 """Along a side, at most."""
 UNKNOWN, REFUSED, ALLOWED = range(3)
+CORNER_ODDS = 20
+"""A corner cannot be cut if moves past one were refused so many times as often as allowed."""
+OPEN_SHARE = 0.1
+"""A building can be flown over if more than this share of it is in open cells, of the part whose cells are known."""
 
 
 def nearest_cell(offset: Tensor, pitch: Tensor) -> Tensor:
@@ -26,6 +34,23 @@ def tells_of_place(seen: Observation, lattice: Lattice) -> Tensor:
     unhurried = ((allowed & ~moving).any(-1) | moving.all()) & (allowed & moving).any(-1)
     apart = (there[:, :, :, None] - seen.position[:, None, None]).abs() > lattice.strides[:2] / 2
     return unhurried[..., None] & lattice.contains(there) & apart.any(-1).all(-1)
+
+
+def past_corners(closed: Tensor, sides: Tensor) -> Tensor:
+    """(..., actions): true for a move one of whose `Zones.sides` is `closed`, (..., actions)."""
+    return closed.float() @ sides > 0
+
+
+@lru_cache(maxsize=2)
+def _overlaps(structure: Structure, *pitch: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The cells of `Zones` and the map's buildings that overlap, and by how many pixels: (pairs,) each, on the CPU."""
+    patches, count = ndimage.label(sampled(structure.buildings) != 0)
+    with torch.device("cpu"):
+        building = torch.tensor(patches).long()
+        pixel_size = (torch.tensor(structure.high[:2]) - torch.tensor(structure.low[:2])) / torch.tensor(patches.shape)
+        x, y = nearest_cell((building.nonzero() + 0.5) * pixel_size, torch.tensor(pitch)).clamp(max=MAP_CELLS - 1).T
+    pairs, pixels = ((x * MAP_CELLS + y) * max(count, 1) + building[building > 0] - 1).unique(return_counts=True)
+    return pairs // max(count, 1), pairs % max(count, 1), pixels
 
 
 class Zones(nn.Module):
@@ -55,7 +80,11 @@ class Zones(nn.Module):
         self.evidence.zero_()
 
     def refresh(self, lattice: Lattice) -> None:
-        """Close the refused moves, and any move into a cell that was only ever refused. All else is open."""
+        """Close the refused moves, and any into a closed cell or past its corner. All else is open.
+
+        A cell is closed if it was only ever refused, or if it is unknown and under a building that has closed another.
+        """
+        self.sides = self._sides(lattice)
         if self.told or not self.declared:
             return
         cells, planar = torch.arange(MAP_CELLS, device=self.pitch.device), lattice.steps[:, :2]
@@ -63,8 +92,38 @@ class Zones(nn.Module):
             torch.cartesian_prod(cells, cells)[:, None] * self.pitch + planar * lattice.strides[:2]
         )
         entered = self.evidence.amax(-1).eq(ALLOWED).to(torch.uint8) * ALLOWED
-        entered.scatter_reduce_(0, destination.flatten(), self.evidence.flatten(), "amax")
-        self.closed = (self.evidence == REFUSED) | ((entered[destination] == REFUSED) & planar.any(-1))
+        refused = self.evidence == REFUSED
+        of_cell = self.evidence.masked_fill(refused & past_corners(refused, self.sides), UNKNOWN)
+        entered.scatter_reduce_(0, destination.flatten(), of_cell.flatten(), "amax")
+        entered = entered.masked_fill((entered == UNKNOWN) & self._under_towers(entered), REFUSED)
+        closed = refused | ((entered[destination] == REFUSED) & planar.any(-1))
+        self.closed = closed | past_corners(closed, self.sides)
+
+    def _under_towers(self, entered: Tensor) -> Tensor:
+        """(cells²,): true under the map's buildings that are too high to fly over, by each cell's evidence."""
+        under = torch.zeros_like(entered, dtype=torch.bool)
+        if self.layout.structure.buildings is None or not (entered == REFUSED).any():
+            return under
+        overlaps = _overlaps(self.layout.structure, *self.pitch.tolist())
+        cell, building, pixels = (part.to(entered.device) for part in overlaps)
+
+        def of_building(values: Tensor) -> Tensor:
+            return torch.zeros_like(pixels).index_add(0, building, values)[building]
+
+        refused, allowed = (pixels * (entered[cell] == kind) for kind in (REFUSED, ALLOWED))
+        # Of the buildings in a refused cell that have not been flown over, the one that covers most of it is to blame.
+        suspect = refused * (of_building(allowed) <= OPEN_SHARE * of_building(allowed + refused))
+        most = pixels.new_zeros(len(entered)).scatter_reduce(0, cell, suspect, "amax")
+        under[cell[of_building(suspect * (suspect == most[cell])) > 0]] = True
+        return under
+
+    def _sides(self, lattice: Lattice) -> Tensor:
+        """(actions, actions): 1 where the first is a side of the second, a diagonal. All 0 if corners can be cut."""
+        steps = lattice.steps
+        along = steps[:, None] == steps * torch.eye(3, dtype=steps.dtype, device=steps.device)[:2, None, None]
+        sides = (along.all(-1).any(0) & steps[:, :2].all(-1)).float()
+        beside_wall = self.evidence[past_corners(self.evidence == REFUSED, sides)]
+        return sides * ((beside_wall == REFUSED).sum() > CORNER_ODDS * (beside_wall == ALLOWED).sum())
 
     def tell(self, closed: Tensor) -> None:
         """Plan by a map that is known, (x, y, actions) by the cell, in place of the one that was learned."""

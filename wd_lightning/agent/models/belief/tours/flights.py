@@ -17,6 +17,8 @@ DISCOUNT = 0.997
 """Of two flights that earn the same, the quicker has more room for what the model has wrong."""
 KEPT_STEPS = 8
 """So many steps of the best flight are flown before the next search, if all goes as imagined."""
+NEED_LEVELS = 8
+"""A user's need is rounded to so many parts of the usual one, so that sums of costs stay exact."""
 TAKEN, IDLE, LATE = 1e4, 1e5, 2**12 * STEP
 """These put last a user whom a teammate makes for, one who is not waiting, and a move that leaves no way home."""
 
@@ -42,6 +44,10 @@ class Maps(NamedTuple):
 
     rates: Tensor
     """(n, nodes, users): what each link would give."""
+    best_rates: Tensor
+    """(n, users): the most that each could."""
+    lures: Tensor
+    """(n, nodes, users): what each is expected to be worth, in the units of `ways`, for a user whose need is usual."""
     ways: Tensor
     """(n, users + 1, nodes): the cost of the way to each user's best place, and then home, in units of 1 / STEP."""
     needed: Tensor
@@ -96,6 +102,7 @@ class Flights:
     def __init__(self, ground: Ground, reward: DeclaredReward, maps: Maps, start: Start, tactic: Tactic) -> None:
         self.ground, self.reward, self.maps, self.start, self.tactic = ground, reward, maps, start, tactic
         self.users, self.present = start.present.shape[1], start.present[:, None]
+        self.best_rates = maps.best_rates[:, None]
         self.first_row = (torch.arange(start.node.shape[0], device=start.node.device) * ground.size)[:, None, None]
         self.steps_away = (maps.ways[:, :-1] / STEP).clamp(max=TAKEN / 2).mT.contiguous()
         self.bias = tactic.bias.mT.clone(memory_format=torch.contiguous_format)
@@ -137,6 +144,19 @@ class Flights:
         index = (target[..., None] * self.ground.size + there).flatten(1)
         return self.maps.ways.flatten(1).gather(1, index).view_as(there).clamp(max=LATE / 4)
 
+    def _lure(self, now: _Flying, there: Tensor) -> Tensor:
+        """(n, k, vehicles, actions): of the nodes `there`, summed over the users, each weighted by its present need.
+
+        A link that is less likely than not earns an imagined flight nothing, but a real one may well pick it up.
+        """
+        best, present = (part.expand_as(now.waiting).flatten(0, 1) for part in (self.best_rates, self.present))
+        need = (
+            self.reward.benefits(best[..., None], now.values.flatten(0, 1), present).view_as(now.served) * now.waiting
+        )
+        usual = need.sum(-1, keepdim=True) / now.waiting.sum(-1, keepdim=True).clamp(min=1)
+        need = (NEED_LEVELS * need / usual.clamp(min=1e-20) + 0.45).floor() / NEED_LEVELS
+        return (self._at(self.maps.lures, there.flatten(2)) @ need[..., None]).view_as(there)
+
     def _step(self, now: _Flying) -> tuple[_Flying, Tensor]:
         """The flights a step later, and the actions that took them there."""
         start, tactic, ground = self.start, self.tactic, self.ground
@@ -152,7 +172,7 @@ class Flights:
         late = (needed - steps_left[..., None].clamp(min=1)).clamp(min=0)
         late = late - late.amin(-1, keepdim=True)
         ties = self.moving + self.tie + tactic.bend.gather(2, user)[..., None] * self._way(following, there)
-        action = (LATE * late + cost + ties).argmin(-1, keepdim=True)
+        action = (LATE * late + cost + ties - self._lure(now, there)).argmin(-1, keepdim=True)
         node, steps_away = there.gather(-1, action)[..., 0], cost.gather(-1, action)[..., 0] / STEP
 
         links = self._at(self.maps.rates, node) * flying[..., None]

@@ -83,7 +83,8 @@ class Landing(nn.Module):
     def has_time_to_spare(self, seen: Observation, time: Tensor, lattice: Lattice) -> Tensor:
         """(n, vehicles): whether a move that the mask refuses is surely refused for its place, and not for the time."""
         pads = self.known_pads()
-        away = ((seen.position[..., None, :] - pads) / lattice.strides[:2]).abs().sum(-1)
+        away = ((seen.position[..., None, :] - pads) / lattice.strides[:2]).abs()
+        away = away.amax(-1) if lattice.steps[:, :2].all(-1).any() else away.sum(-1)
         needed = away.amin(-1) + LONGEST_DETOUR if len(pads) else sum(lattice.nodes[:2])
         return self.steps_left(seen.own, time) > needed
 

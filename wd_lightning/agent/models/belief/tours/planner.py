@@ -16,19 +16,23 @@ from wd_lightning.agent.models.belief.tours.flights import KEPT_STEPS, STEP, Fli
 from wd_lightning.agent.models.belief.tours.ground import FAR, Ground
 from wd_lightning.agent.models.belief.tours.landing import Landing
 from wd_lightning.agent.models.belief.tours.search import PATIENT, USUAL_BEND, search
-from wd_lightning.agent.models.belief.zones import Zones
+from wd_lightning.agent.models.belief.zones import Zones, past_corners
 from wd_lightning.agent.records import each
 
 MAX_SIDE = 256
 """Over a lattice with more nodes along a side, no flights are imagined."""
-FIRST_ROUNDS = 10
-"""Of the search, at an episode's start. Later it goes on for one round at a time."""
+FIRST_ROUNDS, LATER_ROUNDS = 12, 4
+"""Of the search, at an episode's start and whenever it goes on."""
 SPARE_STEPS = 2
 """A vehicle that has ever crashed keeps so many in hand, for walls that it has not met and for teammates in its way."""
 QUANTILES = (-1.28, -0.52, 0.0, 0.52, 1.28)
 """The middles of a normal distribution's fifths, at which an uncertain gain is tried."""
+MARGIN = 0.25
+"""Gains are taken so many deviations low, since a search picks out the links that the belief has too high."""
 RATE_WEIGHT = 0.1
 """Among places that would bring a user the same, one with a better rate is preferred by so much."""
+LURE = 64
+"""To pass the best place of a user whose need is the usual one is worth so much of a way's cost: a whole step."""
 MAPPED_LINKS = 500_000
 """Episodes are planned in parts of about so many nodes × users."""
 
@@ -178,7 +182,8 @@ class Tours:
         def returns(tried: Tactic) -> Tensor:
             return Flights(ground, self.reward, maps, start, tried).returns()
 
-        best = search(tactic, returns, places, known.time, torch.where(is_first, FIRST_ROUNDS, 1), flights, ground.side)
+        rounds = torch.where(is_first, FIRST_ROUNDS, LATER_ROUNDS)
+        best = search(tactic, returns, places, known.time, rounds, flights, ground.side)
         track = Flights(ground, self.reward, maps, start, each(lambda part: part[:, None], best)).track()
         return Plan(best.bias, best.leave_early, best.bend, *Track(*(part[:, 0] for part in track)), known.time)
 
@@ -189,13 +194,14 @@ class Tours:
         if self.zones.declared:
             closed = closed | self.zones.closed_at(places)
         if not self.zones.told:
-            closed = closed | (self.refusals.at(known.refused, places[:, None])[:, 0] > 0)[:, ground.destinations]
+            enters = (self.refusals.at(known.refused, places[:, None])[:, 0] > 0)[:, ground.destinations]
+            closed = closed | enters | past_corners(enters, self.zones.sides)
         stays = ~self.lattice.steps.any(-1) & ~self.landing.lands
         barred = FAR * (closed & ~stays).float()
 
         starts = (ground.marked(start.node) & (start.steps_left > 0)[..., None]).any(1, keepdim=True)
         reached = ground.costs_to(starts, places.new_ones(()), barred, backwards=True) < FAR / 2
-        rates, share = self._links(known, start, places, reached)
+        rates, expected, share = self._links(known, start, places, reached)
 
         # A step on the way to a user costs the share of the most that it could give there, and does not.
         missed = ((STEP - 1) * (1 - share) + 0.5).floor()
@@ -206,15 +212,19 @@ class Tours:
         goals = torch.cat([(missed == 0) | ~start.present[..., None], pads | ~pads.any(-1, keepdim=True)], 1)
         ways = ground.costs_to(goals, torch.cat([missed + 1, torch.full_like(missed[:, :1], STEP)], 1), barred)
         needed = 1 + self.last_steps + (ways[:, -1] / STEP)[:, ground.destinations]
-        return Maps(rates.mT.contiguous(), ways, needed + barred)
+        lures = (LURE * expected + 0.5).floor()
+        return Maps(rates.mT.contiguous(), (rates * reached).amax(-1), lures.mT.contiguous(), ways, needed + barred)
 
-    def _links(self, known: Known, start: Start, places: Tensor, reached: Tensor) -> tuple[Tensor, Tensor]:
-        """Each link's median rate, and its expected benefit as a share of the user's best, both (n, users, nodes)."""
+    def _links(self, known: Known, start: Start, places: Tensor, reached: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each link's likely rate, its expected benefit, and its merit as the end of a way: (n, users, nodes) each.
+
+        The last two are shares of the user's best.
+        """
         seen, nodes = known.seen, self.ground.size
         own = torch.cat([places, seen.own[:, :1, 2:].expand(-1, nodes, -1)], -1)
         links = Links.of(own, seen.users[:, :1].expand(-1, nodes, -1, -1), known.time)  # each node as a vehicle
         mean_db, deviation_db = each(lambda part: part.mT, self.gains.moments(links, known.terms))
-        gains_db = [mean_db] if deviation_db is None else [mean_db + z * deviation_db for z in QUANTILES]
+        gains_db = [mean_db] if deviation_db is None else [mean_db + (z - MARGIN) * deviation_db for z in QUANTILES]
         likely = [self.reward.link_rates(gain_db, start.present) for gain_db in gains_db]
         benefits = torch.stack([self.reward.benefits(rates, start.values, start.present) for rates in likely]).sum(0)
 
@@ -222,8 +232,9 @@ class Tours:
             return values * reached / (values * reached).amax(-1, keepdim=True).clamp(min=1e-20)
 
         rates = likely[len(likely) // 2]
-        finishes = self.reward.finishes(rates, start.values, start.present) & reached
-        return rates, of_best(of_best(benefits) + RATE_WEIGHT * of_best(rates)).masked_fill(finishes, 1)
+        finishes = self.reward.finishes(likely[0], start.values, start.present) & reached
+        expected = of_best(benefits)
+        return rates, expected, of_best(expected + RATE_WEIGHT * of_best(rates)).masked_fill(finishes, 1)
 
 
 def _at_step(track: Tensor, step: Tensor) -> Tensor:

@@ -1,0 +1,147 @@
+"""The map's roofs, and how far each stands over a link that passes it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+
+from wd_lightning.agent import runtime
+from wd_lightning.agent.layout import Layout
+from wd_lightning.agent.models.belief.footprints import sampled
+from wd_lightning.agent.models.belief.links import Links
+from wd_lightning.agent.models.belief.terms.buildings.heights import Passes, log_factors
+
+UNKNOWN_HEIGHT = 0.3
+"""Where no height is known, roofs are first taken to be at this share of the vehicle's altitude."""
+POINTS = 48
+"""The map is read at so many points along a link. They are closer together near the user, where the link is low."""
+LINKS_AT_ONCE = 2048
+"""So many links' points stay in the cache."""
+LEAST_RATIO = 1e-4
+
+
+class _Rays(NamedTuple):
+    """Links along the ground, in pixels. Each part is (links, 1)."""
+
+    x: Tensor
+    """This and `y` are the user's."""
+    y: Tensor
+    east: Tensor
+    """This and `north` are the way from there to the vehicle."""
+    north: Tensor
+
+
+class Roofs(nn.Module):
+    """A building of unknown height is a patch of the map's NaN. Its height is a first guess × e^(its log factor).
+
+    Call `refresh` after any change. The tensors that are as long as the map has pixels are flat over [x, y].
+    """
+
+    log_factors: Tensor
+    """(1 + buildings,). The first is of all else on the map, and stays 0."""
+    building: Tensor
+    """Each pixel's index into them."""
+    guessed: Tensor
+    """Each pixel's height before any was learned, in the vehicle's altitudes."""
+    outdoors: Tensor
+    """(pixels, 2): the way from each pixel to the nearest open one."""
+    pixels: Tensor
+    """(2,): the map's size."""
+    along: Tensor
+    """(POINTS,): each point's share of the way from the user."""
+
+    def __init__(self, layout: Layout, altitude: float) -> None:
+        super().__init__()
+        self.layout = layout
+        declared = layout.structure.buildings
+        given = np.zeros((2, 2), np.float32) if declared is None else sampled(declared)
+        known = given[given > 0]
+        guessed = np.nan_to_num(given, nan=np.median(known) if known.size else UNKNOWN_HEIGHT * altitude) / altitude
+        building, count = ndimage.label(np.isnan(given))
+        nearest = pixel = np.indices(given.shape)
+        if not guessed.all():
+            nearest = ndimage.distance_transform_edt(guessed > 0, return_distances=False, return_indices=True)
+        self.register_buffer("log_factors", torch.zeros(1 + count))
+        self.register_buffer("building", torch.tensor(building.ravel()).long(), persistent=False)
+        fixed = {
+            "guessed": guessed.ravel(),
+            "outdoors": (nearest - pixel).reshape(2, -1).T.copy(),
+            "pixels": given.shape,
+            "along": ((np.arange(POINTS) + 0.5) / POINTS) ** 1.25,
+        }
+        for name, values in fixed.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+        self.register_load_state_dict_pre_hook(Roofs._blank_if_map_differs)
+        self.refresh()
+
+    def _blank_if_map_differs(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        name = f"{prefix}log_factors"
+        if len(weights.get(name, ())) != len(self.log_factors):
+            weights[name] = torch.zeros_like(self.log_factors)
+
+    def refresh(self) -> None:
+        self.heights = self.guessed * self.log_factors.exp()[self.building]
+        """Each pixel's, in the vehicle's altitudes."""
+
+    def forget(self) -> None:
+        """Another town has other roofs."""
+        self.log_factors.zero_()
+        self.refresh()
+
+    def _rays(self, links: Links) -> _Rays:
+        """A user who is in a building is there by an error of the map, and is moved to the nearest open place."""
+        low, high = self.layout.low[:2], self.layout.high[:2]
+        user, vehicle = (
+            ((end.nan_to_num() - low) * (self.pixels / (high - low))).clamp(min=0.01).minimum(self.pixels - 0.01)
+            for end in (links.user, links.vehicle[..., :2])
+        )
+        user = user + self.outdoors[self._pixel(*user.floor().unbind(-1)).long()]
+        way = vehicle - user
+        return _Rays(*(part.reshape(-1, 1) for end in (user.expand_as(way), way) for part in end.unbind(-1)))
+
+    def _pixel(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.addcmul(y, x, self.pixels[1]).int()
+
+    def _passed(self, rays: _Rays) -> Tensor:
+        """(links, POINTS): the pixels under the points."""
+        x, y = torch.addcmul(rays.x, rays.east, self.along), torch.addcmul(rays.y, rays.north, self.along)
+        return self._pixel(x.floor_(), y.floor_())
+
+    def _greatest_ratio(self, rays: _Rays) -> Tensor:
+        roofs = runtime.lookup(self.heights, self._passed(rays).flatten()).view(-1, POINTS)
+        return roofs.div_(self.along).amax(1)
+
+    def blockage(self, links: Links) -> Tensor:
+        """The greatest ln(roof's height / link's height) along each link, were the vehicle on its lowest level."""
+        rays = self._rays(links)
+        ratio = runtime.in_parts(self._greatest_ratio, rays, rays.x.shape[0], LINKS_AT_ONCE)
+        return ratio.clamp(min=LEAST_RATIO).log().view_as(links.squared_distance)
+
+    def fit(self, links: Links, log_climb: Tensor, log_range: Tensor, gain_db: Tensor) -> None:
+        """Learn the unknown heights. The tensors have the links' shape, (steps, vehicles, users).
+
+        Args:
+            links: those that were flown.
+            log_climb: the log of the vehicle's height, in altitudes.
+            log_range: from 0 to 1.
+            gain_db: the gains, or what is left of them after any curve of the range. NaN where there is none.
+        """
+        measured, count = ~gain_db.isnan(), len(self.log_factors)
+        rays = _Rays(*(part[measured.flatten()] for part in self._rays(links)))
+        pixel = self._passed(rays)
+        link, point = self.guessed[pixel].nonzero().T
+        pixel, along = pixel[link, point], self.along[point]
+        room = (along / self.guessed[pixel]).log() + log_climb[measured][link]
+        distance = along * rays.east.hypot(rays.north)[link, 0]
+
+        # A link passes each building once, where it has the least room.
+        pairs, pair = (link * count + self.building[pixel]).unique(return_inverse=True)
+        room, distance = (
+            part.new_zeros(len(pairs)).scatter_reduce(0, pair, part, "amin", include_self=False)
+            for part in (room, distance)
+        )
+        passes = Passes(pairs // count, pairs % count, room, distance)
+        self.log_factors.copy_(log_factors(passes, count, log_range[measured], gain_db[measured]))
+        self.refresh()
