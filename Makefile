@@ -19,8 +19,9 @@ lint: .venv-dev/ready
 # rl_zoo3 is needed for one data file, and mobile-env would bring a second pygame, and SheepRL video tools.
 benchmarks: .venv-dev/ready
 	.venv-dev/bin/python $(INSTALL) --no-deps rl_zoo3 mobile-env svgpath2mpl sheeprl
-	.venv-dev/bin/python $(INSTALL) hydra-core python-dotenv rich opencv-python-headless
+	.venv-dev/bin/python $(INSTALL) mujoco imageio hydra-core python-dotenv rich opencv-python-headless
 	.venv-dev/bin/python benchmarks/speed.py
+	.venv-dev/bin/python benchmarks/release.py
 	.venv-dev/bin/python benchmarks/scaling.py
 	.venv-dev/bin/python benchmarks/limits.py
 	.venv-dev/bin/python benchmarks/learning.py --workers 2

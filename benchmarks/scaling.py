@@ -5,6 +5,7 @@ Start-up, which would flatter the ratios, is not counted: the time
 is that of the call alone, and the memory is how far the call raises the process's peak.
 """
 
+import json
 import multiprocessing
 import os
 import resource
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import shapely
 from gymnasium.wrappers import TimeLimit
 from powers_task import Powers
 from tabulate import tabulate
@@ -35,16 +37,30 @@ def stepping(batch=1024, **scenario):
     return lambda: [envs.step(actions)[1][0] for _ in range(202)]
 
 
-def training(**settings):
-    return lambda: wd.fit(QUIET, settings, episodes=2)
+def training(preset="default", **settings):
+    return lambda: wd.fit(preset, QUIET, settings, episodes=2)
 
 
 def controlling(powers):
     return lambda: wd.fit(QUIET, {"validation.episodes": 0}, env=lambda: TimeLimit(Powers(powers), 50), steps=1000)
 
 
-def scoring(episodes=20, **settings):
-    return lambda: wd.evaluate("default", episodes=episodes, **settings).summary()
+def scoring(episodes=20, policy="default", **settings):
+    return lambda: wd.evaluate(policy, episodes=episodes, **settings).summary()
+
+
+def with_buildings(count):
+    """The settings of `town` with so many square buildings, which cover about a quarter of it."""
+    generator, side_m = np.random.default_rng(0), 240 / count**0.5
+    corners_m = generator.uniform(0, 480 - side_m, (count, 1, 2)) + side_m * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    outlines = shapely.polygons([7, 45] + corners_m / [78_847, 111_132])
+    features = [
+        {"type": "Feature", "geometry": outline.__geo_interface__, "properties": {"height": generator.uniform(8, 45)}}
+        for outline in outlines
+    ]
+    Path("town.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    drawn = {"scenario.buildings.surroundings": None, "scenario.buildings.seed": None}
+    return drawn | {"scenario.buildings.file": "town.geojson", "scenario.origin_deg": [45, 7]}
 
 
 def resuming(size):
@@ -135,6 +151,10 @@ CASES = {
     "read a CSV: users": (1000, reading),
     "fit: users": (10, lambda n: training(**{"scenario.users.count": n})),
     "fit: episode length": (100, lambda n: training(**{"scenario.steps": n})),
+    "fit in town: users": (10, lambda n: training("town", **{"scenario.users.count": n})),
+    "fit in town: buildings": (100, lambda n: training("town", **with_buildings(n))),
+    "eval in town: users": (10, lambda n: scoring(20, "town", **{"scenario.users.count": n})),
+    "eval in town: buildings": (100, lambda n: scoring(20, "town", **with_buildings(n))),
     "fit: continuous values in an action": (25, controlling),
     "fit --logs: hours at 30 rows a second": (1, learning_from_logs),
     "eval --logs: hours": (1, scoring_logs),

@@ -1,4 +1,4 @@
-"""Long checks of a run's robustness: `python benchmarks/soak.py [kills|memory] [PRESET|logs]`."""
+"""Long checks of a run's robustness: `python benchmarks/soak.py [kills|memory] [PRESET|logs|pendulum]`."""
 
 import random
 import subprocess
@@ -23,7 +23,9 @@ QUIET = {"logging.progress": False, "logging.images": False}
 
 
 def sources(name, scratch):
-    """A preset, or the logs of five simulated survey flights."""
+    """A preset, a task with continuous actions, or the logs of five simulated survey flights."""
+    if name == "pendulum":
+        return {"env.id": "Pendulum-v1"}, QUIET
     if name != "logs":
         return name, QUIET
     world = World(load_scenario("noisy"))

@@ -47,16 +47,17 @@ def peer_rate():
     return 2000 / seconds(lambda: model.learn(2000, reset_num_timesteps=False), 3)
 
 
-def single_rate():
-    env = gym.make(ID)
+def single_rate(scenario="default", steps=10_000):
+    """Steps a second, with the resets between episodes."""
+    env = gym.make(ID, scenario=scenario)
 
     def episodes():
-        for _ in range(100):
-            env.reset()
-            for step in range(100):
-                env.step(step % 9)
+        env.reset()
+        for step in range(steps):
+            if any(env.step(step % 9)[2:4]):
+                env.reset()
 
-    return 10_000 / seconds(episodes, 5)
+    return steps / seconds(episodes, 5)
 
 
 def vector_rate():
@@ -66,16 +67,16 @@ def vector_rate():
     return 102_400 / seconds(lambda: [envs.step(actions)[1] for _ in range(101)], 5)  # one step resets
 
 
-def decision_times(folder, name="default"):
+def decision_times(folder):
     """Microseconds for one observation: through `load_policy`, and through onnxruntime."""
-    wd_lightning.export(name, folder / "policy.onnx")
+    wd_lightning.export("default", folder / "policy.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session, policy = (
         onnxruntime.InferenceSession(folder / "policy.onnx", options),
-        wd_lightning.load_policy(name),
+        wd_lightning.load_policy("default"),
     )
-    observation, _ = wd_lightning.WeatherAwareUAVEnv(name).reset(seed=0)
+    observation, _ = wd_lightning.WeatherAwareUAVEnv().reset(seed=0)
     _, state = policy.predict(observation)
     feed = {"observation": observation[None], "state": np.asarray(state)}
     calls = ((lambda: policy.predict(observation, state, deterministic=True)), (lambda: session.run(None, feed)))
@@ -138,6 +139,9 @@ def measure(folder):
     yield "SB3 DQN, steps/s", peer, 1, "itself"
     for name, rate in (rates | {"single environment": single}).items():
         yield f"{name}, steps/s", rate, rate / peer, "SB3 DQN"
+    for name in ("town", "harvest"):
+        rate = single_rate(name, 2000)
+        yield f"a simulator's step of {name}, µs", 1e6 / rate, peer / rate, "an SB3 DQN step"
     yield "1,024 environments, steps/s", vector, vector / single, "the single one"
     torch_s = seconds(python("-c", "import torch"), 3)
     yield "import torch, s", torch_s, 1, "itself"
@@ -154,8 +158,6 @@ def measure(folder):
     eager, exported = decision_times(folder)
     yield "predict, µs", eager, eager / (1e6 / peer), "an SB3 DQN step"
     yield "ONNX decision, µs", exported, exported / (1e6 / peer), "an SB3 DQN step"
-    for interface, took in zip(("predict", "ONNX decision"), decision_times(folder, "town"), strict=True):
-        yield f"{interface} in town, µs", took, took / eager, "predict on default"
     for name in ("noisy", "city"):
         took = pilot_time(name)
         yield f"pilot.step in {name}, µs", took, took / (1e6 / peer), "an SB3 DQN step"

@@ -5,6 +5,7 @@ q:
   gamma: 0.4
   trace: 0
   batch_size: 64
+  updates_per_step: 1
   target_every: 25
   averaging: 0.9
 model:

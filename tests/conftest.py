@@ -76,8 +76,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def short_export_check(monkeypatch):
-    monkeypatch.setattr("wd_lightning.deployment.export.SAMPLE_STEPS", 600)
-    monkeypatch.setattr("torch.fx.config.do_not_emit_stack_traces", True)  # one test checks that an export drops them
+    monkeypatch.setattr("wd_lightning.deployment.export.FLAWLESS_STEPS", 600)
 
 
 @pytest.fixture

@@ -20,6 +20,12 @@ def rare_collections() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+def collect_for_the_last_time() -> None:
+    """For a process that is about to exit, which would otherwise scan those lasting objects for a second or two."""
+    gc.collect()
+    gc.freeze()
+
+
 @contextmanager
 def log_level(level: int, *libraries: str) -> Iterator[None]:
     """Set the level of the named libraries' loggers within the block."""

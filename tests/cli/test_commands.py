@@ -160,11 +160,10 @@ def test_fine_tuning_starts_from_the_weights(cli):
 
 
 @pytest.mark.parametrize("source", ["city", "structured", "paper", "matching"])
-def test_export_agrees(cli, source, monkeypatch):
+def test_export_agrees(cli, source):
     import onnx
     import onnxruntime
 
-    monkeypatch.setattr("torch.fx.config.do_not_emit_stack_traces", source != "paper")
     named = ["--env.id", "tasks:Matching-v0", "--env.kwargs.multi", "true"] * (source == "matching")
     if source != "city":
         cli("fit", *(named or ["--config", source]), "--steps", 100, "--run_dir", source, *flags(QUIET))

@@ -3,9 +3,11 @@
 import logging
 import warnings
 from typing import cast
+from unittest.mock import patch
 
 import numpy as np
 import torch
+import torch.fx.config
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -80,7 +82,11 @@ def to_onnx(policy: Policy, observation_size: int) -> bytes:
     optimizer, passes = (import_extra(name, "export") for name in ("onnxscript.optimizer", "onnx_ir.passes.common"))
     example = torch.zeros(3, observation_size), torch.zeros(3, max(1, policy.memory_size(observation_size)))
     batch = {0: torch.export.Dim("batch")}
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.no_grad(),
+        patch.object(torch.fx.config, "do_not_emit_stack_traces", True),
+    ):
         program = torch.onnx.export(
             Graph(policy).eval(),
             example,

@@ -26,6 +26,9 @@ from wd_lightning.structure import Structure
 AREA_MARGIN = 0.2
 """Users may stand this share further out than in training, before the area is taken to be a larger one."""
 
+REMEMBERED_AT_ONCE = 2_000_000
+"""`predict` takes a batch in parts whose memories hold about so many values."""
+
 
 class Policy:
     """The one policy that trains, is scored, is loaded and is exported."""
@@ -240,14 +243,26 @@ class Policy:
         """
         policy, observations, batched = self.fitted_to(observation, action_masks)
         memory = policy._memory_from(state, episode_start, observations)
-        if deterministic:
-            actions, known = policy.act(observations, memory)
-        else:
-            exploration = self.settings.exploration.model_copy(update={"hold_steps": 1})
-            explorer = Explorer(policy.task, len(memory), exploration, self.generator)
-            actions, known = policy.act(observations, memory, explorer.draw(observations, exploration.floor))
-            actions = explorer.vary(actions)
-        return self.task.decode(actions if batched else actions[0]), policy.model.remember(known).cpu().numpy()
+        exploration = self.settings.exploration.model_copy(update={"hold_steps": 1})
+        explorer = None if deterministic else Explorer(policy.task, len(memory), exploration, self.generator)
+        forced = explorer.draw(observations, exploration.floor) if explorer else None
+        actions, state = policy._act_in_parts(observations, memory, forced)
+        actions = explorer.vary(actions) if explorer else actions
+        return self.task.decode(actions if batched else actions[0]), state
+
+    def _act_in_parts(
+        self, observations: np.ndarray, memory: Tensor, forced: list[int] | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The actions and the next memory, for a batch of any size. A part at a time stays in the CPU's cache."""
+        size, vehicles = max(1, REMEMBERED_AT_ONCE // max(1, memory.shape[1])), self.task.vehicles
+        actions, states = [], np.empty((len(memory), self.memory_size(observations.shape[1])), np.float32)
+        for first in range(0, len(memory), size):
+            rows = slice(first, first + size)
+            own = forced[first * vehicles : (first + size) * vehicles] if forced else (GREEDY,)
+            chosen, known = self.act(observations[rows], memory[rows], own)
+            actions.append(chosen)
+            states[rows] = self.model.remember(known).cpu().numpy()
+        return np.concatenate(actions), states
 
     def _memory_from(self, state: Any, episode_start: Any, observations: np.ndarray) -> Tensor:
         """(n, memory_size), from what `predict` was given beside flat observations, (n, values)."""

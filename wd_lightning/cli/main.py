@@ -11,7 +11,7 @@ from functools import cache
 from wd_lightning.cli import commands
 from wd_lightning.cli.parser import parse
 from wd_lightning.errors import Interrupted, UserError
-from wd_lightning.process import rare_collections
+from wd_lightning.process import collect_for_the_last_time, rare_collections
 
 
 def run(argv: Sequence[str]) -> int:
@@ -50,4 +50,6 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # not every console has ρ
     warnings.showwarning = lambda message, *_, **__: _warn_once(str(message))
     with rare_collections():
-        sys.exit(run(sys.argv[1:]))
+        status = run(sys.argv[1:])
+        collect_for_the_last_time()
+    sys.exit(status)

@@ -33,7 +33,7 @@ class Q(Section):
     learning_rate: Positive = setting(1e-3, "Adam's rate", le=1)
     clip_norm: Positive = setting(1.0, "largest gradient norm")
     batch_size: Batch = setting(384, "real transitions in a batch; with a belief, imagined ones too")
-    updates_per_step: NonNegative = setting(1.0, "updates for each real step", le=100)
+    updates_per_step: NonNegative = setting(0.5, "updates for each real step", le=100)
     target_every: Count = setting(100, "time between copies to the target network, in loop.unit")
     untrusted_pace: Fraction = setting(
         1.0, "share of the way that a copy goes with no trust; more where episodes terminate", gt=0
@@ -101,7 +101,7 @@ class ModelSettings(Section):
 
 class Imagination(Section):
     share: Fraction = setting(0.95, "ρ: the chance that a Q batch is imagined")
-    starts: Batch = setting(128, "rollouts in an imagined batch; belief: episodes dreamt for each 100 updates of Q")
+    starts: Batch = setting(128, "rollouts in an imagined batch; belief: episodes dreamt for each 400 updates of Q")
     horizon: Count = setting(100, "steps imagined from each", le=100)
     random_actions: Fraction = setting(0.25, "share of random actions in a rollout; the rest are greedy")
     all_actions: bool = setting(False, "imagine every action from each state of a rollout")

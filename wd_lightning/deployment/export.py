@@ -19,7 +19,7 @@ from wd_lightning.errors import UserError, import_extra
 from wd_lightning.evaluation.agent import Agent
 from wd_lightning.evaluation.conditions import evaluation_settings, warn_of_unsensed_changes
 from wd_lightning.evaluation.evaluate import task_for
-from wd_lightning.evaluation.gym_batch import ENVS_AT_ONCE, GymBatch
+from wd_lightning.evaluation.gym_batch import GymBatch
 from wd_lightning.evaluation.progress import Tick, progress_bar
 from wd_lightning.evaluation.rollout import Observing, rollout
 from wd_lightning.files import expand
@@ -29,7 +29,10 @@ from wd_lightning.outputs import check_outputs, write_outputs
 REQUIRED_AGREEMENT = 0.999
 CONTROL_TOLERANCE = 1e-3
 """Two values of a Box agree if they differ by less than this share of its range."""
-SAMPLE_STEPS = 10_000
+FLAWLESS_STEPS, SAMPLE_STEPS = 1000, 10_000
+"""The check ends after the first number of steps if all have agreed, and otherwise goes on to the second."""
+CHECKED_AT_ONCE, CHECKED_STEPS = 10, 500
+"""So many episodes are flown side by side, each for at most so many steps."""
 RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 """The names of ONNX's operators that draw random numbers begin with these."""
 
@@ -56,12 +59,12 @@ class OnnxCheck:
 def agreement(model: bytes, policy: Policy, make_env: Factory, tick: Tick) -> float:
     """The share of real steps at which the ONNX model picks the policy's action."""
     session = import_extra("onnxruntime", "export").InferenceSession(model)
-    envs, matches = [FlatEnv(make_env()) for _ in range(ENVS_AT_ONCE)], np.zeros(0, bool)
-    while len(matches) < SAMPLE_STEPS:
+    envs, matches = [FlatEnv(make_env()) for _ in range(CHECKED_AT_ONCE)], np.zeros(0, bool)
+    while len(matches) < (FLAWLESS_STEPS if matches.all() else SAMPLE_STEPS):
         check = OnnxCheck(session, policy, len(envs))
         seeds = episode_seeds(len(matches), Stream.EVALUATION, len(envs))
         on_step = partial(tick, "checking the file")
-        record = rollout(GymBatch(envs, seeds), Observing(check), SAMPLE_STEPS // len(envs), on_step=on_step)
+        record = rollout(GymBatch(envs, seeds), Observing(check), CHECKED_STEPS, on_step=on_step)
         matches = np.append(matches, np.array(check.same)[record.live])
     for env in envs:
         env.close()
@@ -108,7 +111,7 @@ def export(
     policy = policy.in_area_of(task)
     with computing(settings.trainer.threads):
         model = _traced(policy, task.observation_size)
-        with progress_bar(SAMPLE_STEPS, progress) as tick:
+        with progress_bar(FLAWLESS_STEPS, progress) as tick:
             share = agreement(model, policy, make_env, tick)
     if share < REQUIRED_AGREEMENT:
         raise UserError(

@@ -1,21 +1,22 @@
 """Batches for the two learners: real ones for the model, and a mix of real and imagined ones for Q."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 import torch
 
 from wd_lightning.agent.imagination import imagine
 from wd_lightning.agent.layers import full_precision, inference
 from wd_lightning.agent.policy import Policy
-from wd_lightning.agent.records import AnyRecord, Episodes, Targets, each
+from wd_lightning.agent.records import AnyRecord, Episodes, Targets, Transitions, each
 from wd_lightning.config.agent import Imagination
 from wd_lightning.training.meters import Meters
 from wd_lightning.training.replay import Replay
 
 MAX_VALUES_AT_ONCE = 2_000_000
 """Batches are prepared many at a time, which saves calls, up to about this many observed values."""
-DREAM_UPDATES = 100
+DREAM_UPDATES = 400
 """A recurrent model dreams `imagination.starts` episodes for this many of Q's updates, which share them."""
 FITTED_STEPS, LEAST_FITTED_STEPS, FITTED_VALUES = 4000, 200, 300_000
 """Closed-form parts are fitted to the newest steps. A large crowd's are thinned, since a reward is of all users."""
@@ -41,40 +42,44 @@ class Batches:
 
     def for_model(self, updates: int) -> Iterator[Episodes]:
         size = self.settings.model.batch_size
-        for count in _in_parts(updates, self._at_once(size)):
+        for count in _in_parts([updates], self._at_once(size)):
             yield from _split(self._sample(count * size), count)
 
-    def for_q(self, updates: int) -> Iterator[Targets]:
+    def for_q(self, stretches: Sequence[int]) -> Iterator[Targets]:
+        """For stretches of so many updates. The target network may change between two, and is read only when due."""
+        dream = self.settings.imagination
+        at_once = self._at_once(max(self.settings.q.batch_size, dream.starts * dream.horizon))
+        for count in _in_parts(stretches, at_once):
+            yield from self._mixed(count, self._q_batches)
+
+    def _mixed(self, count: int, make: Callable[[bool, int], Iterator[Targets]]) -> Iterator[Targets]:
         """Each is imagined with probability ρ, scaled by the model's trust if gated; otherwise it is real."""
         dream = self.settings.imagination
         share = dream.share * (self.world_model.trust.value if dream.gated and dream.share else 1.0)
-        for count in _in_parts(updates, self._q_batches_at_once()):
-            imagined = (torch.rand(count, generator=self.generator, device="cpu") < share).tolist()
-            self.meters.add("imagined_share", sum(imagined) / count, count)
-            batches = {kind: self._q_batches(kind, imagined.count(kind)) for kind in (False, True)}
-            yield from (next(batches[kind]) for kind in imagined)
-
-    def _q_batches_at_once(self) -> int:
-        dream = self.settings.imagination
-        return self._at_once(max(self.settings.q.batch_size, dream.starts * dream.horizon))
+        imagined = (torch.rand(count, generator=self.generator, device="cpu") < share).tolist()
+        self.meters.add("imagined_share", sum(imagined) / count, count)
+        batches = {kind: make(kind, imagined.count(kind)) for kind in (False, True)}
+        return (next(batches[kind]) for kind in imagined)
 
     def _q_batches(self, imagined: bool, count: int) -> Iterator[Targets]:
         dream = self.settings.imagination
         # Symmetries stretch scarce real transitions. Imagination has no such need, and starts where flights were.
         batch = self._sample(count * (dream.starts if imagined else self.settings.q.batch_size), reflected=not imagined)
-        targets = self._targets(batch, dream if imagined else None)
+        targets = self._targets(self._transitions(batch, dream if imagined else None))
         if targets.weight is not None and targets.weight.shape[1] == 1 and (targets.weight == 1).all():
             targets = targets._replace(weight=None)  # the same loss in fewer operations
         yield from _split(targets, count)
 
-    def _targets(self, batch: Episodes, dream: Imagination | None) -> Targets:
+    def _transitions(self, batch: Episodes, dream: Imagination | None) -> Transitions:
+        """Those that are imagined from the runs, or with no `dream` the runs' own."""
         with inference(self.q.unit):
-            if dream:
-                transitions = imagine(
-                    self.model, self.q, self.world_model.dream_start(batch, self.generator), dream, self.generator
-                )
-            else:
-                transitions = self.model.real_transitions(batch, self.settings.q.gamma)
+            if not dream:
+                return self.model.real_transitions(batch, self.settings.q.gamma)
+            start = self.world_model.dream_start(batch, self.generator)
+            return imagine(self.model, self.q, start, dream, self.generator)
+
+    def _targets(self, transitions: Transitions) -> Targets:
+        with inference(self.q.unit):
             targets = self.q.targets(transitions)
         return each(torch.clone, targets)  # autograd cannot keep the tensors of inference mode, but it can keep copies
 
@@ -100,20 +105,31 @@ class EpisodeBatches(Batches):
         most = max(LEAST_FITTED_STEPS, FITTED_VALUES // self.observation_size)
         return self.replay.newest(FITTED_STEPS, 2, self.q.device, most)
 
-    def _q_batches_at_once(self) -> int:
-        return DREAM_UPDATES
+    def for_q(self, stretches: Sequence[int]) -> Iterator[Targets]:
+        """Dreaming and filtering cost far more than a target does, so several stretches share their transitions."""
+        due, shared = sum(stretches), 0
+        for count in _in_parts(stretches, DREAM_UPDATES):
+            if count > shared:
+                shared = min(due, DREAM_UPDATES) if self.settings.imagination.share else count
+                transitions = cache(partial(self._transitions_for, shared))
+            yield from self._mixed(count, partial(self._drawn_from, transitions))
+            due, shared = due - count, shared - count
 
-    def _q_batches(self, imagined: bool, count: int) -> Iterator[Targets]:
-        size, dream = self.settings.q.batch_size, self.settings.imagination
-        runs = (
-            dream.starts * count / DREAM_UPDATES if imagined else min(count * size / self.model.window, REPLAYED_RUNS)
-        )
-        batch = self._sample(math.ceil(runs))
+    def _transitions_for(self, updates: int, imagined: bool) -> Transitions:
+        """Of whole episodes, real or imagined, for so many updates."""
+        dream = self.settings.imagination
+        if not imagined:
+            runs = math.ceil(updates * self.settings.q.batch_size / self.model.window)
+            return self._transitions(self._sample(min(runs, REPLAYED_RUNS)), None)
+        batch = self._sample(math.ceil(dream.starts * updates / DREAM_UPDATES))
         if (longest := batch.valid.shape[1]) < min(dream.horizon, self.model.window):
             dream = dream.model_copy(update={"horizon": longest})  # a dream lasts no longer than real episodes do
-        targets = self._targets(batch, dream if imagined else None)
+        return self._transitions(batch, dream)
+
+    def _drawn_from(self, transitions: Callable[[bool], Transitions], imagined: bool, count: int) -> Iterator[Targets]:
+        targets = self._targets(transitions(imagined))
         assert targets.weight is not None
-        flown = targets.weight.amax(-1).cpu() + 1e-12
+        flown, size = targets.weight.amax(-1).cpu() + 1e-12, self.settings.q.batch_size
         rows = torch.multinomial(flown, count * size, True, generator=self.generator).to(self.q.device)
         yield from _split(each(lambda part: part[rows], targets), count)
 
@@ -121,8 +137,8 @@ class EpisodeBatches(Batches):
         return self.replay.sample_episodes(runs, self.model.window, self.q.device)
 
 
-def _in_parts(total: int, most: int) -> list[int]:
-    return [min(most, total - done) for done in range(0, total, most)]
+def _in_parts(totals: Sequence[int], most: int) -> list[int]:
+    return [min(most, total - done) for total in totals for done in range(0, total, most)]
 
 
 def _split(rows: AnyRecord, count: int) -> Iterator[AnyRecord]:

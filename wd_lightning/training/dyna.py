@@ -1,6 +1,7 @@
 """The Dyna loop: act, store, fit the model, imagine, fit Q."""
 
 import warnings
+from itertools import islice
 from typing import Any
 
 import torch
@@ -74,8 +75,10 @@ class Dyna(LightningModule):
         # A model with a memory is also the encoder, and trust may pace the target, with nothing imagined.
         if self.trains_model and (settings.uses_model or settings.uses_trust or model.memory_size):
             self._fit_model(flown.model_updates())
-        for updates, copy_due in flown.q_updates() if self.policy.uses_q else ():
-            for targets in self.batches.for_q(updates):
+        stretches = flown.q_updates() if self.policy.uses_q else []
+        batches = self.batches.for_q([updates for updates, _ in stretches])
+        for updates, copy_due in stretches:
+            for targets in islice(batches, updates):
                 self._update("q", self.q_learner.loss(targets))
             if copy_due:
                 self.q_learner.copy_to_target(self.world_model.trust.value)

@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 from wd_lightning.config.run import Settings
 
+EARLY_STEPS, BOUT_STEPS = 200, 400
+"""With a belief, Q's updates follow each round up to the first of these steps. They are then made in bouts, the second
+number apart, since one large dream costs far less than several small ones."""
+
 
 class Clock(NamedTuple):
     """How much real experience a run has gathered."""
@@ -32,11 +36,17 @@ class Round(NamedTuple):
 
     def q_updates(self) -> list[tuple[int, bool]]:
         """Return the Q updates that are due, as pairs: a count, and whether a copy to the target network follows."""
-        q, last = self.settings.q, self.now.steps
-        first = max(self.before.steps, self.settings.replay.learning_starts - 1)
+        q, last = self.settings.q, self._q_reaches(self.now.steps)
+        first = min(last, max(self._q_reaches(self.before.steps), self.settings.replay.learning_starts - 1))
         if self.settings.loop.unit == "steps":
             copies = list(range(first + q.target_every - first % q.target_every, last + 1, q.target_every))
         else:
             copies = [last] if self.passed(q.target_every, "episodes") else []
         updates = [int(step * q.updates_per_step) for step in (first, *copies, last)]
         return [(end - start, i < len(copies)) for i, (start, end) in enumerate(pairwise(updates))]
+
+    def _q_reaches(self, steps: int) -> int:
+        """Return the real step up to which Q's updates have been made, once so many have been flown."""
+        if not self.settings.model.keeps_map:
+            return steps
+        return max(min(steps, EARLY_STEPS), steps - steps % BOUT_STEPS)

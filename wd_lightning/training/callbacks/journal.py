@@ -72,7 +72,7 @@ class Journal(RoundCallback):
                 "train/epsilon": dyna.actor.epsilon,
                 "train/steps_per_second": (step - self.logged_step) / (now - self.logged_at),
                 "q/loss": meters.get("q_loss"),
-                "q/mean": self._mean_q(dyna) if dyna.policy.uses_q and len(dyna.replay) else None,
+                "q/mean": self._mean_q(dyna) if "q_loss" in meters else None,
                 "q/imagined_share": meters.get("imagined_share"),
                 "world_model/loss": meters.get("world_model_loss"),
                 "world_model/held_out_reward_error": trust.mean_reward_error,
