@@ -58,7 +58,8 @@ class Roofs(nn.Module):
         declared = layout.structure.buildings
         given = np.zeros((2, 2), np.float32) if declared is None else sampled(declared)
         known = given[given > 0]
-        guessed = np.nan_to_num(given, nan=np.median(known) if known.size else UNKNOWN_HEIGHT * altitude) / altitude
+        usual = float(np.median(known)) if known.size else UNKNOWN_HEIGHT * altitude
+        guessed = np.nan_to_num(given, nan=usual) / altitude
         building, count = ndimage.label(np.isnan(given))
         nearest = pixel = np.indices(given.shape)
         if not guessed.all():

@@ -1,6 +1,5 @@
 """What a map of the buildings says of a link before it is measured."""
 
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
