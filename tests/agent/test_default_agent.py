@@ -98,6 +98,17 @@ def test_predict_is_the_policy_that_eval_scores_whatever_the_users_order():
             policy.predict(bad)
 
 
+@pytest.mark.parametrize("name", ["default", "fleet"])
+def test_a_batch_that_is_taken_in_parts_gives_the_same(name, monkeypatch):
+    policy, env = load_policy(name), WeatherAwareUAVEnv(name)
+    observations = np.array([env.reset(seed=seed)[0] for seed in range(5)])
+    actions, state = policy.predict(observations)
+    monkeypatch.setattr("wd_lightning.agent.policy.REMEMBERED_AT_ONCE", 2 * state.shape[1])
+    in_parts = policy.predict(observations)
+    assert (in_parts[0] == actions).all() and len(np.unique(actions)) > 1
+    np.testing.assert_allclose(in_parts[1], state, atol=1e-3)
+
+
 def test_a_user_who_is_away_is_as_none_and_silence_is_survived():
     policy, env = load_policy("default"), WeatherAwareUAVEnv({"steps": 25})
     plain = flown(policy, env, 0)

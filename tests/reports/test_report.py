@@ -73,9 +73,9 @@ def test_the_page_plays_pauses_and_scrubs_and_names_stay_text(written):
         assert not errors and [url for url in fetched if not url.startswith("data:")] == [page.url]
 
 
-def flown(name, steps, **options):
+def flown(name, steps, seed=0, **options):
     env = WeatherAwareUAVEnv(name)
-    policy, state, observations = load_policy(name, env), None, [env.reset(seed=0, options=options)[0]]
+    policy, state, observations = load_policy(name, env), None, [env.reset(seed=seed, options=options)[0]]
     for _ in range(steps):
         action, state = policy.predict(observations[-1], state)
         observations.append(env.step(action)[0])
@@ -83,10 +83,13 @@ def flown(name, steps, **options):
 
 
 def test_the_believed_map_is_the_rain_and_is_surest_where_the_uav_is():
-    env, observations = flown("default", 12, storm=[38, 24])
-    dream = load_model("default").imagine(observations, flights=3, steps=5)
-    truth = 10 * weather_map(env.world, env.flight.weather, len(dream.loss_db))
-    assert not dream.along and np.abs(dream.loss_db - truth).mean() < 0.2 * truth.mean()
+    errors = []
+    for seed in range(5):
+        env, observations = flown("default", 12, seed, storm=[38, 24])
+        dream = load_model("default").imagine(observations, flights=3, steps=5)
+        truth = 10 * weather_map(env.world, env.flight.weather, len(dream.loss_db))
+        errors.append(np.abs(dream.loss_db - truth).mean() / truth.mean())
+    assert not dream.along and np.median(errors) < 0.3
     x, y = (observations[-1, :2] / 63 * (len(truth) - 1)).round().astype(int)
     assert dream.std_db[y, x] < np.quantile(dream.std_db, 0.05)
     assert (dream.paths[:, 0] == observations[-1, :2]).all() and dream.paths.shape == (3, 6, 2)

@@ -23,7 +23,8 @@ def kept(source, run):
 def test_the_terms_that_both_have_are_kept_and_the_others_start_afresh():
     run = fit(UNCHECKED, {"model.terms": "own_parts:Antenna,weather"}, init_from="default", steps=1)
     same, fresh = kept("default", run)
-    assert {name for name in fresh if ".weather." not in name} == {f"{MODEL}gains.terms.Antenna.weights_db"}
+    fresh = {name for name in fresh if ".weather." not in name} - {f"{MODEL}reward.rounds"}  # which counts the step
+    assert fresh == {f"{MODEL}gains.terms.Antenna.weights_db"}
     assert f"{MODEL}gains.terms.weather.scale_db" in same and not any(".path_loss." in name for name in same)
 
 

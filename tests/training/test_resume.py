@@ -37,6 +37,21 @@ def test_resumes_equal_one_run(cli, preset):
     assert logged_steps("parts")["train/return"] == list(range(14, 99, 14))
 
 
+def test_updates_that_wait_for_a_bout_are_made_after_a_resume(monkeypatch):
+    monkeypatch.setattr("wd_lightning.training.schedule.EARLY_STEPS", 24)
+    monkeypatch.setattr("wd_lightning.training.schedule.BOUT_STEPS", 50)
+    fit(SMALL, episodes=4, run_dir="whole")
+    fit(SMALL, episodes=2, run_dir="parts")
+    q_weights = []
+    for episodes in (3, 4):
+        q_weights.append(load("parts")["state_dict"])
+        fit(ckpt_path="parts", episodes=episodes)
+    assert_same_run("whole", "parts")
+    name = next(name for name in q_weights[0] if name.startswith("q_learner") and name.endswith("weight"))
+    early, waiting, after = (weights[name] for weights in (*q_weights, load("parts")["state_dict"]))
+    assert early.equal(waiting) and not waiting.equal(after)
+
+
 def test_an_earlier_checkpoint_or_a_lone_one_goes_on_exactly_and_replaces_nothing(cli):
     fit("paper_dqn", SMALL, episodes=2, run_dir="whole")
     shutil.copy("whole/last.ckpt", "whole/early.ckpt")
