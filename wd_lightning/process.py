@@ -13,7 +13,7 @@ def rare_collections() -> Iterator[None]:
     torch and its like make millions of lasting objects, which it would scan again and again.
     """
     before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], 50_000))
+    gc.set_threshold(before[0] and max(before[0], 50_000), max(before[1], 40))
     try:
         yield
     finally:

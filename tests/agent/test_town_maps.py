@@ -8,7 +8,7 @@ import torch
 
 from wd_lightning.agent.layout import Layout, Observation
 from wd_lightning.agent.models.belief.lattice import Lattice
-from wd_lightning.agent.models.belief.links import Links
+from wd_lightning.agent.models.belief.links import Links, ProbeLinks, Probes
 from wd_lightning.agent.models.belief.refusals import Refusals
 from wd_lightning.agent.models.belief.terms.buildings.term import SPANS, Buildings
 from wd_lightning.agent.models.belief.zones import Zones
@@ -26,8 +26,8 @@ ROOFS = TOWN.roofs_m(32, 128)
 FOOTPRINTS = np.where(ROOFS, np.nan, 0)
 
 
-def term_for(buildings):
-    structure = Structure((0, 0), (32, 32), altitude=ALTITUDE, buildings=buildings)
+def term_for(buildings, altitude=ALTITUDE):
+    structure = Structure((0, 0), (32, 32), altitude=altitude, buildings=buildings)
     return Buildings(Task(gym.spaces.Box(-1, 1, (20,)), gym.spaces.Discrete(9), structure), ModelSettings())
 
 
@@ -81,6 +81,21 @@ def test_learned_heights_are_saved_and_do_not_move_to_another_town():
     assert not other.roofs.log_factors.any()
     same.roofs.forget()
     assert misjudged(same) == misjudged(term_for(FOOTPRINTS))
+
+
+def test_learned_heights_hold_at_another_altitude():
+    low, high = fitted(FOOTPRINTS), term_for(FOOTPRINTS, 2 * ALTITUDE)
+    high.load_state_dict(low.state_dict())
+    high.roofs.refresh()
+    torch.testing.assert_close(2 * high.roofs.heights, low.roofs.heights)
+
+
+def test_a_grid_of_places_is_read_as_each_place_is():
+    roofs, users = term_for(ROOFS).roofs, torch.tensor([[[[1.0, 1], [17, 25]]]])
+    offsets, own = torch.cartesian_prod(torch.arange(7.0) * 4, torch.arange(5.0) * 6), torch.ones(1, 1, 2)
+    here, there = Links.of(own, users, torch.ones(1, 1)), own[:, :, None] + offsets
+    grid, each = (ProbeLinks(here, Probes.at(offsets, torch.ones(35), shape), there) for shape in ((7, 5), (1, 1)))
+    assert roofs.blockage(grid).equal(roofs.blockage(each)) and 0.1 < (roofs.blockage(grid) > 0).float().mean() < 0.9
 
 
 def test_a_huge_map_is_read_as_a_small_one_is():

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import QUIET, SMALL, flags, load, logged_steps, process
+from conftest import QUIET, SMALL, UNCHECKED, flags, load, logged_steps, process
 from PIL import Image
 from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from wd_lightning import WeatherAwareUAVEnv, evaluate, export, fit
 from wd_lightning.cli.main import _warn_once
+from wd_lightning.deployment.export import OnnxCheck
 from wd_lightning.environments import Stream, episode_seeds
 from wd_lightning.evaluation.agent import Forecasts
 from wd_lightning.evaluation.baselines import BASELINES
@@ -193,6 +194,20 @@ def test_export_refuses_a_file_that_disagrees(monkeypatch):
     with pytest.raises(ValueError, match="nothing was written"), pytest.warns(UserWarning, match="runs on the CPU"):
         export("fixed", "p.onnx", **{"trainer.accelerator": "gpu"})
     assert not Path("p.onnx").exists()
+
+
+def test_one_disagreement_lengthens_the_check_of_an_export(monkeypatch):
+    class OnceWrong(OnnxCheck):
+        def __call__(self, observations):
+            actions = super().__call__(observations)
+            self.same[-1][0] &= bool(checked)
+            checked.append(len(actions))
+            return actions
+
+    checked = []
+    monkeypatch.setattr("wd_lightning.deployment.export.OnnxCheck", OnceWrong)
+    run = fit("paper_dqn", UNCHECKED, steps=100)
+    assert export(run.folder, "p.onnx") == pytest.approx(0.9999) and sum(checked) == 10_000
 
 
 def test_gymnasiums_warnings_lose_their_colours(capsys):

@@ -10,6 +10,8 @@ from conftest import QUIET, SMALL, assert_same_run, flags, load, logged_steps
 from lightning.pytorch import Callback
 
 from wd_lightning import fit
+from wd_lightning.training.new_run import new_settings
+from wd_lightning.training.schedule import Clock, Round
 
 
 @pytest.mark.usefixtures("unrendered")
@@ -40,8 +42,9 @@ def test_resumes_equal_one_run(cli, preset):
 def test_updates_that_wait_for_a_bout_are_made_after_a_resume(monkeypatch):
     monkeypatch.setattr("wd_lightning.training.schedule.EARLY_STEPS", 24)
     monkeypatch.setattr("wd_lightning.training.schedule.BOUT_STEPS", 50)
-    fit(SMALL, episodes=4, run_dir="whole")
-    fit(SMALL, episodes=2, run_dir="parts")
+    agent = SMALL | {"replay.learning_starts": 8}
+    fit(agent, episodes=4, run_dir="whole")
+    fit(agent, episodes=2, run_dir="parts")
     q_weights = []
     for episodes in (3, 4):
         q_weights.append(load("parts")["state_dict"])
@@ -50,6 +53,13 @@ def test_updates_that_wait_for_a_bout_are_made_after_a_resume(monkeypatch):
     name = next(name for name in q_weights[0] if name.startswith("q_learner") and name.endswith("weight"))
     early, waiting, after = (weights[name] for weights in (*q_weights, load("parts")["state_dict"]))
     assert early.equal(waiting) and not waiting.equal(after)
+
+
+@pytest.mark.parametrize("late", [{"replay.learning_starts": 500}, {"q.target_every": 500}, {"loop.unit": "episodes"}])
+def test_a_q_that_starts_late_does_not_wait_for_a_bout(late):
+    settings = new_settings([late])
+    due = Round(settings, Clock(600, 6, 600), Clock(700, 7, 700)).q_updates()
+    assert sum(updates for updates, _ in due) == 100 * settings.q.updates_per_step
 
 
 def test_an_earlier_checkpoint_or_a_lone_one_goes_on_exactly_and_replaces_nothing(cli):

@@ -2,12 +2,10 @@
 
 import logging
 import warnings
-from typing import cast
-from unittest.mock import patch
+from typing import Any, cast
 
 import numpy as np
 import torch
-import torch.fx.config
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -20,6 +18,8 @@ from wd_lightning.process import log_level
 
 OPSET, IR_VERSION = 18, 8
 """Those of onnxruntime 1.14, since the runtimes of edge boards are often years old."""
+ROW = "_row"
+"""It ends the names of the inputs and outputs of one row."""
 
 
 class Decoder(nn.Module):
@@ -76,23 +76,57 @@ class Graph(nn.Module):
         return layout.join(seen._replace(users=users, signals=signals))
 
 
+class OneRow(Graph):
+    """The same, for one observation and its memory, with no axis for the batch."""
+
+    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, ...]:
+        return tuple(part[0] for part in super().forward(observation[None], state[None]))
+
+
 @log_level(logging.ERROR, "torch.onnx", "onnxscript")
 def to_onnx(policy: Policy, observation_size: int) -> bytes:
-    """An agent with no memory gets a state of one unused value, as runtimes differ on empty tensors."""
+    """An agent with no memory gets a state of one unused value, as runtimes differ on empty tensors.
+
+    A filter and its planner are thousands of operations, which torch traces three times as fast with every size fixed.
+    So an agent with a memory is traced for one row, and the file takes a batch's rows in turn.
+    """
+    memory_size = policy.memory_size(observation_size)
+    example = torch.zeros(3, observation_size), torch.zeros(3, max(1, memory_size))
+    inputs, outputs = ["observation", "state"], [*(part.name for part in policy.task.codec.parts), "next_state"]
+    if memory_size:
+        names = ([f"{name}{ROW}" for name in names] for names in (inputs, outputs))
+        model = _over_rows(_traced(OneRow(policy), tuple(part[0] for part in example), *names))
+    else:
+        model = _traced(Graph(policy), example, inputs, outputs, ({0: torch.export.Dim("batch")},) * 2)
+    return model.SerializeToString()
+
+
+def _over_rows(model: Any) -> Any:
+    """Put the graph of a model for one row inside ONNX's Scan."""
+    helper, row = import_extra("onnx.helper", "export"), model.graph
+
+    def with_batch(value: Any) -> Any:
+        tensor = value.type.tensor_type
+        shape = ["batch", *(axis.dim_value for axis in tensor.shape.dim)]
+        return helper.make_tensor_value_info(value.name.removesuffix(ROW), tensor.elem_type, shape)
+
+    inputs, outputs = [*map(with_batch, row.input)], [*map(with_batch, row.output)]
+    names = ([value.name for value in values] for values in (inputs, outputs))
+    scan = helper.make_node("Scan", *names, body=row, num_scan_inputs=len(inputs))
+    model.graph.CopyFrom(helper.make_graph([scan], "policy", inputs, outputs))
+    return model
+
+
+def _traced(graph: Graph, example: tuple[Tensor, ...], inputs: list[str], outputs: list[str], axes: Any = None) -> Any:
+    """An `onnx.ModelProto`. `axes` are those of the inputs whose sizes may vary."""
     optimizer, passes = (import_extra(name, "export") for name in ("onnxscript.optimizer", "onnx_ir.passes.common"))
-    example = torch.zeros(3, observation_size), torch.zeros(3, max(1, policy.memory_size(observation_size)))
-    batch = {0: torch.export.Dim("batch")}
-    with (
-        warnings.catch_warnings(action="ignore"),
-        torch.no_grad(),
-        patch.object(torch.fx.config, "do_not_emit_stack_traces", True),
-    ):
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
-            Graph(policy).eval(),
+            graph.eval(),
             example,
-            input_names=["observation", "state"],
-            output_names=[*(part.name for part in policy.task.codec.parts), "next_state"],
-            dynamic_shapes=(batch, batch),
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_shapes=axes,
             opset_version=OPSET,
             optimize=False,  # its rewriting takes as long as the export, and a runtime does the same on loading
             verbose=False,
@@ -109,4 +143,4 @@ def to_onnx(policy: Policy, observation_size: int) -> bytes:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
     program.model.ir_version = IR_VERSION
-    return program.model_proto.SerializeToString()
+    return program.model_proto

@@ -92,7 +92,9 @@ def value_iteration(model: Dynamics, q: QLearner, state: State, first: Tensor, s
     rows, values = state.observation.shape
     size = max(1, min(PLANNED_VALUES // values, PLANNED_DECISIONS // model.vehicles))
     planned = runtime.in_parts(plan_part, state, rows, size)
-    return (planned + settings.q_weight * q(model.features(state))).gather(1, first)
+    if settings.q_weight:
+        planned = planned + settings.q_weight * q(model.features(state))
+    return planned.gather(1, first)
 
 
 PLANNERS = {"lookahead": lookahead, "shooting": shooting, "value_iteration": value_iteration}

@@ -258,8 +258,8 @@ class Policy:
         actions, states = [], np.empty((len(memory), self.memory_size(observations.shape[1])), np.float32)
         for first in range(0, len(memory), size):
             rows = slice(first, first + size)
-            own = forced[first * vehicles : (first + size) * vehicles] if forced else (GREEDY,)
-            chosen, known = self.act(observations[rows], memory[rows], own)
+            explored = forced[first * vehicles : (first + size) * vehicles] if forced else (GREEDY,)
+            chosen, known = self.act(observations[rows], memory[rows], explored)
             actions.append(chosen)
             states[rows] = self.model.remember(known).cpu().numpy()
         return np.concatenate(actions), states

@@ -83,8 +83,8 @@ def _traced(policy: Policy, observation_size: int) -> bytes:
         raise UserError(
             f"{plugins}: ONNX takes only tensor operations, with no branch on their values: {cause:.300}"
         ) from error
-    nodes = import_extra("onnx", "export").load_from_string(model).graph.node
-    if any(node.op_type.startswith(RANDOM_OPERATORS) for node in nodes):
+    graph = import_extra("onnx_ir", "export").from_proto(import_extra("onnx", "export").load_from_string(model)).graph
+    if any(node.op_type.startswith(RANDOM_OPERATORS) for node in graph.all_nodes()):
         raise UserError(
             f"{plugins}: it draws random numbers while the agent decides, and an ONNX runtime would draw others. Make "
             "`predict`, `features` or a term's `mean` deterministic; nothing was written"

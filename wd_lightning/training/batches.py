@@ -109,7 +109,7 @@ class EpisodeBatches(Batches):
         """Dreaming and filtering cost far more than a target does, so several stretches share their transitions."""
         due, shared = sum(stretches), 0
         for count in _in_parts(stretches, DREAM_UPDATES):
-            if count > shared:
+            if count > shared:  # with no dream to share, each stretch takes new real runs
                 shared = min(due, DREAM_UPDATES) if self.settings.imagination.share else count
                 transitions = cache(partial(self._transitions_for, shared))
             yield from self._mixed(count, partial(self._drawn_from, transitions))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from wd_lightning.config.run import Settings
 
 EARLY_STEPS, BOUT_STEPS = 200, 400
-"""With a belief, Q's updates follow each round up to the first of these steps. They are then made in bouts, the second
-number apart, since one large dream costs far less than several small ones."""
+"""With a belief, Q's updates follow each round up to the first of these steps, or until Q has had time to start. They
+are then made in bouts, the second number apart, since one large dream costs far less than several small ones."""
 
 
 class Clock(NamedTuple):
@@ -47,6 +47,8 @@ class Round(NamedTuple):
 
     def _q_reaches(self, steps: int) -> int:
         """Return the real step up to which Q's updates have been made, once so many have been flown."""
-        if not self.settings.model.keeps_map:
+        settings = self.settings
+        if not settings.model.keeps_map or settings.loop.unit != "steps" or settings.logs.files:
             return steps
-        return max(min(steps, EARLY_STEPS), steps - steps % BOUT_STEPS)
+        early = max(EARLY_STEPS, 3 * settings.replay.learning_starts, 2 * settings.q.target_every)
+        return max(min(steps, early), steps - steps % BOUT_STEPS)

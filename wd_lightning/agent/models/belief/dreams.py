@@ -32,7 +32,7 @@ class Expected(NamedTuple):
     """The part of it that is due to the other vehicles' moves."""
 
 
-class Dreamer(BeliefFilter, Shaping):
+class DreamingFilter(BeliefFilter, Shaping):
     """A dream's gains go through the same filter as real ones."""
 
     def dream_start(self, batch: Episodes, generator: torch.Generator) -> State:

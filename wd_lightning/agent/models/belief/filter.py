@@ -53,12 +53,12 @@ TRAIL = "goal", "trail"
 
 
 class BeliefFilter(VehicleModel, Recurrent, Derived):
-    """The first of three layers. `Dreamer` adds imagination, and `BeliefModel` decisions and learning."""
+    """The first of three layers. `DreamingFilter` adds imagination, and `BeliefModel` decisions and learning."""
 
     window = 100
     takes_missing = True
     crowd_extent: Tensor
-    """How far users have stood from the area's low corner, in sides of it, and at least 1."""
+    """How far users have stood from the area's low corner, in flanks of it, and at least 1."""
 
     def __init__(self, task: Task, settings: ModelSettings, reward: RewardSettings) -> None:
         """`reward` names the objective, and is read only if the task's structure declares one."""
@@ -81,7 +81,7 @@ class BeliefFilter(VehicleModel, Recurrent, Derived):
         self.lattice = Lattice(self.layout, self.moves.effects)
         self.zones.refresh(self.lattice)
         meets_walls = (self.zones.declared and self.gains.sharp) or self.landing
-        self.refusals = refusals = Refusals(self.lattice, self.zones.sides) if meets_walls else None
+        self.refusals = refusals = Refusals(self.lattice, self.zones.flanks) if meets_walls else None
         if refusals:
             self.gains.also_carry(REFUSED[0], lambda _: {REFUSED[1]: (refusals.size,)})
         self.tours = self._tours()

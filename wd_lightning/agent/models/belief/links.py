@@ -39,6 +39,8 @@ class Links:
     """
 
     episode: Tensor | None = None
+    grid = (1, 1)
+    """See `Probes.grid`."""
 
     def __init__(self, vehicle: Tensor, user: Tensor, time: Tensor, measured_db: Tensor | None = None) -> None:
         self.vehicle, self.user, self.time, self.measured_db = vehicle, user, time, measured_db
@@ -109,11 +111,13 @@ class Probes:
     north: Tensor
     leads: Tensor
     """(...): in steps."""
+    grid: tuple[int, int] = (1, 1)
+    """The last axis runs through grids of so many places along x and along y, and along y first."""
 
     @staticmethod
-    def at(offsets: Tensor, leads: Tensor) -> "Probes":
+    def at(offsets: Tensor, leads: Tensor, grid: tuple[int, int] = (1, 1)) -> "Probes":
         """`offsets` is (..., 2), and `leads` (...)."""
-        return Probes(offsets[..., 0].contiguous(), offsets[..., 1].contiguous(), leads)
+        return Probes(offsets[..., 0].contiguous(), offsets[..., 1].contiguous(), leads, grid)
 
 
 class ProbeLinks(Links):
@@ -121,7 +125,7 @@ class ProbeLinks(Links):
 
     def __init__(self, origin: Links, probes: Probes, there: Tensor) -> None:
         """`origin` has no axes of places. `there`, (n, vehicles, ..., 2 + status), is the vehicle at each probe."""
-        self.origin, self.probes = origin, probes
+        self.origin, self.probes, self.grid = origin, probes, probes.grid
         self._over_places = (slice(None),) * 3 + (None,) * probes.leads.ndim
         time = origin.time[self._over_places] + probes.leads
         super().__init__(there[:, :, None], origin.user[self._over_places], time)

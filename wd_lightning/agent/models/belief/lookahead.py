@@ -97,7 +97,7 @@ class Lookahead:
         self.knot_offsets = self.window.knots.repeat(len(leads), 1)
         """Each of the window's knots after the next move, and then, if gains drift, each LEAD moves after that."""
         leads = leads.repeat_interleave(len(self.window.knots))
-        self.knots = Probes.at(self.knot_offsets[None], leads[None])  # the first axis is for the levels
+        self.knots = Probes.at(self.knot_offsets[None], leads[None], self.window.grid)  # with an axis for levels
 
     def features(self, seen: Observation, belief: Belief) -> Tensor:
         """(n, vehicles, actions, FEATURES). All is relative to the vehicle, and to the reward where it is."""
@@ -154,7 +154,7 @@ class Lookahead:
         costs = window.costs(self.zones, corner.flatten(0, 1))
         if refused_at:
             refused = refused_at(corner[:, :, None, :2] + window.places).flatten(0, 1)
-            costs = costs + window.costs_of_entering(refused, self.zones.sides)
+            costs = costs + window.costs_of_entering(refused, self.zones.flanks)
         return RewardMap(
             now.flatten(0, 1), later.flatten(0, 1), LEAD, window.destinations, costs, here.flatten(), continuation
         )

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wd_lightning.agent.layout import Observation
-from wd_lightning.agent.models.belief.dreams import Dreamer, Expected
+from wd_lightning.agent.models.belief.dreams import DreamingFilter, Expected
 from wd_lightning.agent.models.belief.filter import PLAN, REFUSED, TRAIL, start_time
 from wd_lightning.agent.models.belief.links import Links
 from wd_lightning.agent.models.belief.lookahead import Belief
@@ -29,7 +29,7 @@ SPREADING = 0.4
 """A fleet has spread out in about the time that it takes to fly this share of the area's side."""
 
 
-class BeliefModel(Dreamer, MapsRewards):
+class BeliefModel(DreamingFilter, MapsRewards):
     """The default agent's world model."""
 
     # Deciding.

@@ -14,9 +14,9 @@ class Refusals:
     Its last value is a spare, to which the moves are written that say nothing of any cell.
     """
 
-    def __init__(self, lattice: Lattice, sides: Tensor) -> None:
-        """`sides` is that of `Zones`."""
-        self.lattice, self.low, self.sides = lattice, lattice.layout.low[:2], sides
+    def __init__(self, lattice: Lattice, flanks: Tensor) -> None:
+        """`flanks` is that of `Zones`."""
+        self.lattice, self.low, self.flanks = lattice, lattice.layout.low[:2], flanks
         self.pitch = lattice.strides[:2].clamp(min=lattice.layout.side / (MAP_CELLS - 1))
         self.width, self.height = (min(nodes, MAP_CELLS) for nodes in lattice.nodes[:2])
         self.size = self.width * self.height + 1
@@ -34,7 +34,7 @@ class Refusals:
         cell = torch.where(self.lattice.contains(there) & planar.any(-1), self._cell(there), self.size - 1).flatten(1)
         # Where two vehicles disagree about a cell, it is open.
         is_refused = (seen.allowed <= 0.5).flatten(1)
-        telling = tells_of_place(seen, self.lattice) & ~past_corners(seen.allowed <= 0.5, self.sides)
+        telling = tells_of_place(seen, self.lattice) & ~past_corners(seen.allowed <= 0.5, self.flanks)
         closed = cell.masked_fill(~(is_refused & telling.flatten(1)), self.size - 1)
         opened = cell.masked_fill(is_refused, self.size - 1)
         return refused.scatter(1, closed, torch.ones_like(seen.allowed.flatten(1))).scatter(

@@ -34,6 +34,7 @@ class Window:
         self.destinations = (there * self.numbering).sum(-1) % len(nodes)
         self.knots = torch.cartesian_prod(east, north) * strides[:2]
         """(knots, 2): offsets from the window's corner."""
+        self.grid = len(east), len(north)
         self.places = nodes[: width * height, :2] * strides[:2]
         """(nodes on a level, 2), likewise."""
 
@@ -69,13 +70,13 @@ class Window:
         closed = zones.closed_at(corner[:, None, :2] + self.places).mT
         return self.move_costs + (BARRED * closed.float()).repeat(1, 1, self.levels)
 
-    def costs_of_entering(self, closed: Tensor, sides: Tensor) -> Tensor:
+    def costs_of_entering(self, closed: Tensor, flanks: Tensor) -> Tensor:
         """(n, actions, nodes): BARRED for each move along the ground into a place that is `closed`, (n, places).
 
-        So is a move past its corner, by `Zones.sides`.
+        So is a move past its corner, by `Zones.flanks`.
         """
         enters = (closed[:, self.destinations.T % len(self.places)] > 0) & self.lattice.steps[:, :2].any(-1)
-        return BARRED * (enters | past_corners(enters, sides)).float().mT
+        return BARRED * (enters | past_corners(enters, flanks)).float().mT
 
 
 def _interpolation(nodes: int, most_knots: int, device: torch.device) -> tuple[Tensor, Tensor]:

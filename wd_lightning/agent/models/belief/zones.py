@@ -36,9 +36,9 @@ def tells_of_place(seen: Observation, lattice: Lattice) -> Tensor:
     return unhurried[..., None] & lattice.contains(there) & apart.any(-1).all(-1)
 
 
-def past_corners(closed: Tensor, sides: Tensor) -> Tensor:
-    """(..., actions): true for a move one of whose `Zones.sides` is `closed`, (..., actions)."""
-    return closed.float() @ sides > 0
+def past_corners(closed: Tensor, flanks: Tensor) -> Tensor:
+    """(..., actions): true for a move one of whose `Zones.flanks` is `closed`, (..., actions)."""
+    return closed.float() @ flanks > 0
 
 
 @lru_cache(maxsize=2)
@@ -60,6 +60,8 @@ class Zones(nn.Module):
     """(cells², actions). A move that was once allowed is open, as a mask may also keep a way home."""
     pitch: Tensor
     """The size of a cell of that map."""
+    flanks: Tensor
+    """(actions, actions): 1 where the second is a diagonal, and the first one of its two straight parts."""
 
     def __init__(self, layout: Layout, actions: int) -> None:
         super().__init__()
@@ -84,7 +86,7 @@ class Zones(nn.Module):
 
         A cell is closed if it was only ever refused, or if it is unknown and under a building that has closed another.
         """
-        self.sides = self._sides(lattice)
+        self.flanks = self._flanks(lattice)
         if self.told or not self.declared:
             return
         cells, planar = torch.arange(MAP_CELLS, device=self.pitch.device), lattice.steps[:, :2]
@@ -93,11 +95,11 @@ class Zones(nn.Module):
         )
         entered = self.evidence.amax(-1).eq(ALLOWED).to(torch.uint8) * ALLOWED
         refused = self.evidence == REFUSED
-        of_cell = self.evidence.masked_fill(refused & past_corners(refused, self.sides), UNKNOWN)
+        of_cell = self.evidence.masked_fill(refused & past_corners(refused, self.flanks), UNKNOWN)
         entered.scatter_reduce_(0, destination.flatten(), of_cell.flatten(), "amax")
         entered = entered.masked_fill((entered == UNKNOWN) & self._under_towers(entered), REFUSED)
         closed = refused | ((entered[destination] == REFUSED) & planar.any(-1))
-        self.closed = closed | past_corners(closed, self.sides)
+        self.closed = closed | past_corners(closed, self.flanks)
 
     def _under_towers(self, entered: Tensor) -> Tensor:
         """(cells²,): true under the map's buildings that are too high to fly over, by each cell's evidence."""
@@ -117,13 +119,13 @@ class Zones(nn.Module):
         under[cell[of_building(suspect * (suspect == most[cell])) > 0]] = True
         return under
 
-    def _sides(self, lattice: Lattice) -> Tensor:
-        """(actions, actions): 1 where the first is a side of the second, a diagonal. All 0 if corners can be cut."""
+    def _flanks(self, lattice: Lattice) -> Tensor:
+        """All 0 if corners can be cut."""
         steps = lattice.steps
         along = steps[:, None] == steps * torch.eye(3, dtype=steps.dtype, device=steps.device)[:2, None, None]
-        sides = (along.all(-1).any(0) & steps[:, :2].all(-1)).float()
-        beside_wall = self.evidence[past_corners(self.evidence == REFUSED, sides)]
-        return sides * ((beside_wall == REFUSED).sum() > CORNER_ODDS * (beside_wall == ALLOWED).sum())
+        flanks = (along.all(-1).any(0) & steps[:, :2].all(-1)).float()
+        beside_wall = self.evidence[past_corners(self.evidence == REFUSED, flanks)]
+        return flanks * ((beside_wall == REFUSED).sum() > CORNER_ODDS * (beside_wall == ALLOWED).sum())
 
     def tell(self, closed: Tensor) -> None:
         """Plan by a map that is known, (x, y, actions) by the cell, in place of the one that was learned."""

@@ -195,7 +195,7 @@ class Tours:
             closed = closed | self.zones.closed_at(places)
         if not self.zones.told:
             enters = (self.refusals.at(known.refused, places[:, None])[:, 0] > 0)[:, ground.destinations]
-            closed = closed | enters | past_corners(enters, self.zones.sides)
+            closed = closed | enters | past_corners(enters, self.zones.flanks)
         stays = ~self.lattice.steps.any(-1) & ~self.landing.lands
         barred = FAR * (closed & ~stays).float()
 

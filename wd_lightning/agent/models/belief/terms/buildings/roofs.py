@@ -1,5 +1,6 @@
 """The map's roofs, and how far each stands over a link that passes it."""
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,19 +18,20 @@ UNKNOWN_HEIGHT = 0.3
 """Where no height is known, roofs are first taken to be at this share of the vehicle's altitude."""
 POINTS = 48
 """The map is read at so many points along a link. They are closer together near the user, where the link is low."""
-LINKS_AT_ONCE = 2048
+LINKS_AT_ONCE = 4400
 """So many links' points stay in the cache."""
 LEAST_RATIO = 1e-4
 
 
 class _Rays(NamedTuple):
-    """Links along the ground, in pixels. Each part is (links, 1)."""
+    """Links along the ground, in pixels, with a row for each user and grid of places. Their x and y stay apart, as the
+    places of a column share all their points' x, and those of a row their y."""
 
     x: Tensor
-    """This and `y` are the user's."""
+    """(rows, 1, 1, 1). This and `y` are the user's."""
     y: Tensor
     east: Tensor
-    """This and `north` are the way from there to the vehicle."""
+    """(rows, along x, 1, 1). This and `north`, (rows, 1, along y, 1), are the way from there to the vehicle."""
     north: Tensor
 
 
@@ -43,8 +45,10 @@ class Roofs(nn.Module):
     """(1 + buildings,). The first is of all else on the map, and stays 0."""
     building: Tensor
     """Each pixel's index into them."""
-    guessed: Tensor
-    """Each pixel's height before any was learned, in the vehicle's altitudes."""
+    first_guess: Tensor
+    """In the map's unit. It is saved, so that the learned heights hold at another altitude."""
+    given: Tensor
+    """Each pixel's height by the map, or NaN."""
     outdoors: Tensor
     """(pixels, 2): the way from each pixel to the nearest open one."""
     pixels: Tensor
@@ -54,20 +58,20 @@ class Roofs(nn.Module):
 
     def __init__(self, layout: Layout, altitude: float) -> None:
         super().__init__()
-        self.layout = layout
+        self.layout, self.altitude = layout, altitude
         declared = layout.structure.buildings
         given = np.zeros((2, 2), np.float32) if declared is None else sampled(declared)
         known = given[given > 0]
-        usual = float(np.median(known)) if known.size else UNKNOWN_HEIGHT * altitude
-        guessed = np.nan_to_num(given, nan=usual) / altitude
+        self.usual = float(np.median(known)) if known.size else UNKNOWN_HEIGHT * altitude
         building, count = ndimage.label(np.isnan(given))
         nearest = pixel = np.indices(given.shape)
-        if not guessed.all():
-            nearest = ndimage.distance_transform_edt(guessed > 0, return_distances=False, return_indices=True)
+        if not given.all():
+            nearest = ndimage.distance_transform_edt(given != 0, return_distances=False, return_indices=True)
         self.register_buffer("log_factors", torch.zeros(1 + count))
+        self.register_buffer("first_guess", torch.tensor(self.usual))
         self.register_buffer("building", torch.tensor(building.ravel()).long(), persistent=False)
         fixed = {
-            "guessed": guessed.ravel(),
+            "given": given.ravel(),
             "outdoors": (nearest - pixel).reshape(2, -1).T.copy(),
             "pixels": given.shape,
             "along": ((np.arange(POINTS) + 0.5) / POINTS) ** 1.25,
@@ -78,17 +82,22 @@ class Roofs(nn.Module):
         self.refresh()
 
     def _blank_if_map_differs(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-        name = f"{prefix}log_factors"
-        if len(weights.get(name, ())) != len(self.log_factors):
-            weights[name] = torch.zeros_like(self.log_factors)
+        factors, guess = f"{prefix}log_factors", f"{prefix}first_guess"
+        if len(weights.get(factors, ())) != len(self.log_factors):
+            weights |= {factors: torch.zeros_like(self.log_factors), guess: torch.tensor(self.usual)}
+
+    def _guessed(self) -> Tensor:
+        """Each pixel's height before any was learned, in the vehicle's altitudes."""
+        return torch.where(self.given.isnan(), self.first_guess, self.given) / self.altitude
 
     def refresh(self) -> None:
-        self.heights = self.guessed * self.log_factors.exp()[self.building]
+        self.heights = self._guessed() * self.log_factors.exp()[self.building]
         """Each pixel's, in the vehicle's altitudes."""
 
     def forget(self) -> None:
         """Another town has other roofs."""
         self.log_factors.zero_()
+        self.first_guess.fill_(self.usual)
         self.refresh()
 
     def _rays(self, links: Links) -> _Rays:
@@ -98,26 +107,28 @@ class Roofs(nn.Module):
             ((end.nan_to_num() - low) * (self.pixels / (high - low))).clamp(min=0.01).minimum(self.pixels - 0.01)
             for end in (links.user, links.vehicle[..., :2])
         )
-        user = user + self.outdoors[self._pixel(*user.floor().unbind(-1)).long()]
-        way = vehicle - user
-        return _Rays(*(part.reshape(-1, 1) for end in (user.expand_as(way), way) for part in end.unbind(-1)))
+        user = user + self.outdoors[self._pixel(*user.unbind(-1)).long()]
+        (x, y), vehicle = user[..., None, None, :].unbind(-1), vehicle.unflatten(-2, (-1, *links.grid))
+        east, north = vehicle[..., :1, 0] - x, vehicle[..., :1, :, 1] - y
+        parts = *(part.expand(*east.shape[:-2], 1, 1) for part in (x, y)), east, north
+        return _Rays(*(part.reshape(-1, *part.shape[-2:], 1) for part in parts))
 
     def _pixel(self, x: Tensor, y: Tensor) -> Tensor:
-        return torch.addcmul(y, x, self.pixels[1]).int()
+        return x.int() * self.pixels[1].int() + y.int()
 
     def _passed(self, rays: _Rays) -> Tensor:
-        """(links, POINTS): the pixels under the points."""
-        x, y = torch.addcmul(rays.x, rays.east, self.along), torch.addcmul(rays.y, rays.north, self.along)
-        return self._pixel(x.floor_(), y.floor_())
+        """(rows, along x, along y, POINTS): the pixels under the points."""
+        return self._pixel(torch.addcmul(rays.x, rays.east, self.along), torch.addcmul(rays.y, rays.north, self.along))
 
     def _greatest_ratio(self, rays: _Rays) -> Tensor:
-        roofs = runtime.lookup(self.heights, self._passed(rays).flatten()).view(-1, POINTS)
-        return roofs.div_(self.along).amax(1)
+        pixels = self._passed(rays)
+        roofs = runtime.lookup(self.heights, pixels.flatten()).view_as(pixels)
+        return roofs.mul_(1 / self.along).amax(-1)
 
     def blockage(self, links: Links) -> Tensor:
         """The greatest ln(roof's height / link's height) along each link, were the vehicle on its lowest level."""
         rays = self._rays(links)
-        ratio = runtime.in_parts(self._greatest_ratio, rays, rays.x.shape[0], LINKS_AT_ONCE)
+        ratio = runtime.in_parts(self._greatest_ratio, rays, rays.x.shape[0], max(1, LINKS_AT_ONCE // prod(links.grid)))
         return ratio.clamp(min=LEAST_RATIO).log().view_as(links.squared_distance)
 
     def fit(self, links: Links, log_climb: Tensor, log_range: Tensor, gain_db: Tensor) -> None:
@@ -131,11 +142,11 @@ class Roofs(nn.Module):
         """
         measured, count = ~gain_db.isnan(), len(self.log_factors)
         rays = _Rays(*(part[measured.flatten()] for part in self._rays(links)))
-        pixel = self._passed(rays)
-        link, point = self.guessed[pixel].nonzero().T
+        pixel, guessed = self._passed(rays).flatten(1), self._guessed()
+        link, point = guessed[pixel].nonzero().T
         pixel, along = pixel[link, point], self.along[point]
-        room = (along / self.guessed[pixel]).log() + log_climb[measured][link]
-        distance = along * rays.east.hypot(rays.north)[link, 0]
+        room = (along / guessed[pixel]).log() + log_climb[measured][link]
+        distance = along * rays.east.hypot(rays.north).flatten()[link]
 
         # A link passes each building once, where it has the least room.
         pairs, pair = (link * count + self.building[pixel]).unique(return_inverse=True)
