@@ -133,7 +133,7 @@ def test_corners_are_cut_only_where_the_masks_have_allowed_it(cuts_corners):
 def test_a_flight_does_not_take_a_refused_corner_for_a_closed_cell():
     seen = seen_from([(3, 4)], [(4, 4)], cuts_corners=False)
     lattice, zones = zones_after(seen)
-    refusals = Refusals(lattice, zones.sides)
+    refusals = Refusals(lattice, zones.flanks)
     refused = refusals.update(torch.zeros(1, refusals.size), seen)
     assert refusals.at(refused, torch.tensor([[[[4.0, 3], [4, 4], [4, 5]]]])).flatten().tolist() == [0, 1, 0]
 

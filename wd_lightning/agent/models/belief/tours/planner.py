@@ -31,8 +31,6 @@ MARGIN = 0.25
 """Gains are taken so many deviations low, since a search picks out the links that the belief has too high."""
 RATE_WEIGHT = 0.1
 """Among places that would bring a user the same, one with a better rate is preferred by so much."""
-LURE = 64
-"""To pass the best place of a user whose need is the usual one is worth so much of a way's cost: a whole step."""
 MAPPED_LINKS = 500_000
 """Episodes are planned in parts of about so many nodes × users."""
 
@@ -212,7 +210,8 @@ class Tours:
         goals = torch.cat([(missed == 0) | ~start.present[..., None], pads | ~pads.any(-1, keepdim=True)], 1)
         ways = ground.costs_to(goals, torch.cat([missed + 1, torch.full_like(missed[:, :1], STEP)], 1), barred)
         needed = 1 + self.last_steps + (ways[:, -1] / STEP)[:, ground.destinations]
-        lures = (LURE * expected + 0.5).floor()
+        # To pass the best place of a user whose need is the usual one is worth a whole step of a way's cost.
+        lures = (STEP * expected + 0.5).floor()
         return Maps(rates.mT.contiguous(), (rates * reached).amax(-1), lures.mT.contiguous(), ways, needed + barred)
 
     def _links(self, known: Known, start: Start, places: Tensor, reached: Tensor) -> tuple[Tensor, Tensor, Tensor]:
