@@ -39,6 +39,13 @@ def test_eval_says_that_the_map_is_of_another_town():
     assert "buildings.seed: the policy cannot sense" in said and "does not fit" in said and "all flights" in said
 
 
+def test_the_reward_of_arriving_is_forecast():
+    results = evaluate("crossing", episodes=12, baselines=())
+    record = results.records["agent"]
+    arrival = record.live.sum(0) - 1, range(12)
+    assert abs(results.forecasts.one_step[arrival] - record.reward[arrival]).mean() < 2
+
+
 def test_noise_along_a_good_route_is_no_misfit_and_a_shortfall_is(shipped):
     real = -4 + 10 * torch.randn(1000, generator=torch.Generator().manual_seed(0))
     assert not warnings_of(warn_of_misfit, shipped, -4 - real, real, "", 1000)

@@ -170,15 +170,17 @@ class BeliefModel(DreamingFilter, MapsRewards):
             links = Links.measured(each(lambda part: part[heard], after), time, episode)
             self.gains.fit(links, after.present[heard])
             self.refresh()
-        self._fit_reward(batch, runs, moves)
+        steps = each(lambda part: part[:, 1:].flatten(0, 1), runs)
+        gain_db = self.gains.denoised(Links.measured(steps, batch.age.reshape(-1, 1) + 2.0)).unflatten(0, (-1, 2))
+        self._fit_reward(batch, runs, moves, gain_db)
         if self.goal:
             self.goal.fit()
+        if self.vehicles == 1:  # a fleet's episode ends with its last vehicle's flight, and so at no one place
+            self._fit_termination(batch, runs, gain_db[:, -1])
 
-    def _fit_reward(self, batch: Episodes, runs: Observation, moves: Tensor) -> None:
-        """`runs` are the batch's observations, (n, 3, vehicles, ...), and `moves` those between them."""
+    def _fit_reward(self, batch: Episodes, runs: Observation, moves: Tensor, gain_db: Tensor) -> None:
+        """`runs` are the batch's observations, (n, 3, vehicles, ...). The `moves` between them led to `gain_db`."""
         after = each(lambda part: part[:, 1:], runs)
-        links = Links.measured(each(lambda part: part.flatten(0, 1), after), batch.age.reshape(-1, 1) + 2.0)
-        gain_db = self.gains.denoised(links).view_as(after.signals)
         # An episode's last reward may hold a bonus or a penalty that the gains do not explain.
         heard = (~runs.measured.isnan()).any(-1)
         usable = heard[:, 1:].all(-1)
@@ -192,11 +194,18 @@ class BeliefModel(DreamingFilter, MapsRewards):
         present, episode = after.present.float(), batch.episode[:, -1]
         own = None if self.goal and self.goal.plans_route else after.own  # the goal's map then has the places' rewards
         self.reward.fit(RewardSteps(gain_db, present, moves, batch.reward, usable, episode, values, own))
-        if self.vehicles == 1:  # a fleet's episode ends with its last vehicle's flight, and so at no one place
-            last = each(lambda part: part[:, -1], runs)
-            last = last._replace(values=None if runs.values is None else runs.values[:, -2])
-            unexplained = batch.reward[:, -1] - self.reward(gain_db[:, -1], last, None)[:, 0]
-            self.termination.fit(unexplained, batch.terminated[:, -1], batch.age[:, -1])
+
+    def _fit_termination(self, batch: Episodes, runs: Observation, gain_db: Tensor) -> None:
+        """To what each run's last step, which had these gains, earned beyond its usual reward."""
+        last = each(lambda part: part[:, -1], runs)
+        if self.goal and self.goal.plans_route:
+            move = self.goal.move_reward(runs.own[:, -2], last.own, self._actions(batch)[:, -1])
+            usual = self.goal.place_reward(last.own) + move
+        else:
+            usual = self.reward(
+                gain_db, last._replace(values=None if runs.values is None else runs.values[:, -2]), None
+            )
+        self.termination.fit(batch.reward[:, -1] - usual[:, 0], batch.terminated[:, -1], batch.age[:, -1])
 
     def _measured_links(self, batch: Episodes, generator: torch.Generator) -> Links:
         """(n, vehicles, users, steps): after each step of the runs, to at most `model.batch_users` users."""
