@@ -239,7 +239,18 @@ def test_the_window_stays_in_the_area_and_interpolates(own, corner):
     found, here = window.place(torch.tensor([own]).float())
     assert found[0, :2].tolist() == list(corner) and (found[0, :2] + window.places[here[0]]).tolist() == list(own)
     knots, places = (points[:, 0] ** 2 - 3 * points[:, 1] for points in (window.knots, window.places))
-    torch.testing.assert_close(window.interpolate(knots[None, None])[0], places, atol=1e-2, rtol=0)
+    torch.testing.assert_close(window.interpolate(knots[None, None], here)[0], places, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("own", [(50, 50), (3, 98), (99, 10)])
+def test_a_sharp_window_is_exact_near_the_vehicle_and_keeps_the_trend_farther_off(own):
+    window = Window(Lattice(Layout(Structure((0, 0), (99, 99)), 9, False), MOVES), torch.zeros(9), sharp=True)
+    corner, here = window.place(torch.tensor([own]).float())
+    knots, places = (corner + window.to_knots[here])[:, :2] + window.knots, corner[:, :2] + window.places
+    away = (places - torch.tensor(own)).abs().amax(-1)
+    for reward, reach in [(lambda x, y: (x * y).sin(), 5), (lambda x, y: 2 * x - 3 * y, 20)]:
+        found = window.interpolate(reward(*knots.T)[None, None], here)[0]
+        torch.testing.assert_close(found[away <= reach], reward(*places.T)[away <= reach], atol=1e-3, rtol=0)
 
 
 def test_an_offset_in_each_episode_does_not_flatten_the_reward():

@@ -136,15 +136,16 @@ class Lookahead:
         """
         window = self.window
         corner, here = window.place(seen.own)
-        origin = Links.of(torch.cat([corner[..., :2], seen.own[..., 2:]], -1), seen.users, belief.time)
-        links = ProbeLinks(origin, self.knots, window.at(seen.own, corner, self.knot_offsets))
+        first = corner + window.to_knots[here]
+        origin = Links.of(torch.cat([first[..., :2], seen.own[..., 2:]], -1), seen.users, belief.time)
+        links = ProbeLinks(origin, self.knots, window.at(seen.own, first, self.knot_offsets))
         rewards, deviations = self._rewards(links, seen, belief)
         if deviations is not None:
             # A doubtful place may turn out better, which is worth the more the longer there is left to stay there.
             time_left = ((self.episode_steps - belief.time) / self.fading_steps).clamp(0, 1)
             rewards = rewards + self.optimism * time_left[..., None, None] * deviations
         at_knots = (rewards - belief.reward_here[..., None, None]).split(len(window.knots), -1)
-        at_nodes = [window.interpolate(part) for part in at_knots]
+        at_nodes = [window.interpolate(part, here) for part in at_knots]
         now, later = at_nodes[0], at_nodes[-1]
         continuation = None
         if self.termination:

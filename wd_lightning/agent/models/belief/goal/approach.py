@@ -69,7 +69,7 @@ class Approach:
 
     def __init__(self, lattice: Lattice, routes: Routes) -> None:
         self.lattice, self.routes, like = lattice, routes, lattice.effects
-        self.window = Window(lattice, torch.zeros_like(routes.moves.scales), sharp=True)
+        self.window = Window(lattice, torch.zeros_like(routes.moves.scales))
         self.charges, self.spans = (
             like.new_tensor(STEP_CHARGES[: routes.tables.shape[1]]),
             spans(lattice, lattice.strides),
