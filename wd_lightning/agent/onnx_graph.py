@@ -117,6 +117,11 @@ def _over_rows(model: Any) -> Any:
     return model
 
 
+def _gather(values: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any:
+    """torch's own translation first widens each index to 64 bits, which takes as long as the gathering."""
+    return import_extra("onnxscript", "export").opset18.GatherElements(values, index, axis=dim)
+
+
 def _traced(graph: Graph, example: tuple[Tensor, ...], inputs: list[str], outputs: list[str], axes: Any = None) -> Any:
     """An `onnx.ModelProto`. `axes` are those of the inputs whose sizes may vary."""
     optimizer, passes = (import_extra(name, "export") for name in ("onnxscript.optimizer", "onnx_ir.passes.common"))
@@ -128,6 +133,7 @@ def _traced(graph: Graph, example: tuple[Tensor, ...], inputs: list[str], output
             output_names=outputs,
             dynamic_shapes=axes,
             opset_version=OPSET,
+            custom_translation_table={torch.ops.aten.gather.default: _gather},
             optimize=False,  # its rewriting takes as long as the export, and a runtime does the same on loading
             verbose=False,
         )

@@ -16,7 +16,7 @@ from wd_lightning.agent.models.belief.terms.buildings.heights import Passes, log
 
 UNKNOWN_HEIGHT = 0.3
 """Where no height is known, roofs are first taken to be at this share of the vehicle's altitude."""
-POINTS = 32
+POINTS = 48
 """The map is read at so many points along a link. They are closer together near the user, where the link is low."""
 LINKS_AT_ONCE = 4400
 """So many links' points stay in the cache."""
@@ -107,14 +107,14 @@ class Roofs(nn.Module):
             ((end.nan_to_num() - low) * (self.pixels / (high - low))).clamp(min=0.01).minimum(self.pixels - 0.01)
             for end in (links.user, links.vehicle[..., :2])
         )
-        user = user + self.outdoors[self._pixel(*user.unbind(-1))]
+        user = user + self.outdoors[self._pixel(*user.unbind(-1)).long()]
         (x, y), vehicle = user[..., None, None, :].unbind(-1), vehicle.unflatten(-2, (-1, *links.grid))
         east, north = vehicle[..., :1, 0] - x, vehicle[..., :1, :, 1] - y
         parts = *(part.expand(*east.shape[:-2], 1, 1) for part in (x, y)), east, north
         return _Rays(*(part.reshape(-1, *part.shape[-2:], 1) for part in parts))
 
     def _pixel(self, x: Tensor, y: Tensor) -> Tensor:
-        return x.long() * self.pixels[1].long() + y.long()
+        return x.int() * self.pixels[1].int() + y.int()
 
     def _passed(self, rays: _Rays) -> Tensor:
         """(rows, along x, along y, POINTS): the pixels under the points."""
