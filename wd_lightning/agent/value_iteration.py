@@ -33,16 +33,16 @@ def action_values(rewards: RewardMap, horizon: int, gamma: float) -> Tensor:
     now, change = moves.arranged(rewards.now), moves.arranged(rewards.later - rewards.now)
     continuation = None if rewards.continuation is None else moves.arranged(rewards.continuation)
 
-    if rewards.final is None:
-        # V_H(s) = r_H(s) / (1 − γ)
-        value = (now + min(1, horizon / rewards.lead) * change) / (1 - gamma)
-    else:
-        value = moves.arranged(rewards.final)
+    def reward_at(move: int) -> Tensor:
+        return now if rewards.later is rewards.now else now.add(change, alpha=min(1, move / rewards.lead))
+
+    # V_H(s) = r_H(s) / (1 − γ), unless it is given
+    value = reward_at(horizon) / (1 - gamma) if rewards.final is None else moves.arranged(rewards.final)
     for move in reversed(range(horizon)):
         # Arriving at s with move t is worth W_t(s) = r_t(s) + γ continuation(s) V_t+1(s).
         if continuation is not None:
             value = value * continuation
-        arrival = now.add(change, alpha=min(1, move / rewards.lead)).add(value, alpha=gamma)
+        arrival = reward_at(move).add(value, alpha=gamma)
         # V_t(s) = max over a of cost(s, a) + W_t(destination(s, a))
         if move > 0:
             value = moves.best(arrival)

@@ -146,19 +146,20 @@ class Lookahead:
             rewards = rewards + self.optimism * time_left[..., None, None] * deviations
         at_knots = (rewards - belief.reward_here[..., None, None]).split(len(window.knots), -1)
         at_nodes = [window.interpolate(part, here) for part in at_knots]
-        now, later = at_nodes[0], at_nodes[-1]
         continuation = None
         if self.termination:
             own = window.at(seen.own, corner, window.places).flatten(2, 3)
             ending = self._value_of_ending(own, belief, gamma)
-            now, later, continuation = now + ending, later + ending, (-self.termination(own)).sigmoid().flatten(0, 1)
+            at_nodes, continuation = (
+                [part + ending for part in at_nodes],
+                (-self.termination(own)).sigmoid().flatten(0, 1),
+            )
         costs = window.costs(self.zones, corner.flatten(0, 1))
         if refused_at:
             refused = refused_at(corner[:, :, None, :2] + window.places).flatten(0, 1)
             costs = costs + window.costs_of_entering(refused, self.zones.flanks)
-        return RewardMap(
-            now.flatten(0, 1), later.flatten(0, 1), LEAD, window.destinations, costs, here.flatten(), continuation
-        )
+        maps = [part.flatten(0, 1) for part in at_nodes]
+        return RewardMap(maps[0], maps[-1], LEAD, window.destinations, costs, here.flatten(), continuation)
 
     def _rewards(self, links: Links, seen: Observation, belief: Belief) -> tuple[Tensor, Tensor | None]:
         """(n, vehicles, ...): the expected reward at each of the links' places, and its deviation if it has one."""

@@ -52,7 +52,7 @@ def kernel(a: Tensor, b: Tensor) -> Tensor:
     # |a − b|² = |a|² + |b|² − 2 a · b, as one product
     left = torch.cat([-2 * a, SHORTENING * a.square().sum(2, keepdim=True), torch.ones_like(a[..., :1])], 2)
     right = torch.cat([b, torch.ones_like(b[:, :1]), SHORTENING * b.square().sum(1, keepdim=True)], 1)
-    return (left @ right).clamp_(min=0).sqrt_().add_(1).reciprocal_()
+    return (left @ right).relu_().sqrt_().add_(1).reciprocal_()
 
 
 def add(known: Readings, point: Tensor, value: Tensor, noise: Tensor, measured: Tensor) -> Readings:
