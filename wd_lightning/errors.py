@@ -1,5 +1,7 @@
 """Errors that the command line shows as a message, without a traceback."""
 
+import shlex
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -39,6 +41,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise UserError(
-            f"this needs {error.name}: run `pip install '.[{extra}]'` in the wd_lightning checkout"
-        ) from error
+        command = shlex.join([sys.executable, "-m", "pip", "install", f"wd_lightning[{extra}]"])
+        raise UserError(f"this needs {error.name}: run `{command}`") from error

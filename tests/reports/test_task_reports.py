@@ -1,12 +1,15 @@
 """The tables, the figures and the player of the tasks in which the users' rates do not count."""
 
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from wd_lightning import evaluate
+from wd_lightning.config.loading import load_scenario
+from wd_lightning.config.scenario import RewardSettings
 from wd_lightning.evaluation.baselines import BASELINES
 from wd_lightning.evaluation.dream import BelievedMap
 from wd_lightning.reports.evaluation.coverage import believed_coverage, true_coverage
@@ -14,7 +17,7 @@ from wd_lightning.reports.evaluation.files import write_evaluation
 from wd_lightning.reports.evaluation.flight_figures import flight_map, progress_figure
 from wd_lightning.reports.evaluation.player import player_data
 from wd_lightning.reports.evaluation.scene import Scene
-from wd_lightning.reports.evaluation.text import headline, tables
+from wd_lightning.reports.evaluation.text import REWARDS, headline, reward_in_words, tables
 from wd_lightning.reports.glossary import ROWS
 
 HARVEST = {"scenario.grid_size": 12, "scenario.steps": 10, "scenario.users.count": 3}
@@ -33,6 +36,17 @@ def crossing():
 
 def test_every_baseline_is_explained():
     assert BASELINES.keys() <= ROWS.keys()
+
+
+def test_a_page_says_what_each_objective_pays_and_what_is_charged():
+    assert set(REWARDS) == set(get_args(RewardSettings.model_fields["objective"].annotation))
+    assert "less 40 times the chance" in reward_in_words(load_scenario("crossing"))
+    city = reward_in_words(load_scenario("city"))
+    assert (
+        "mean rate, in Mbit/s" in city
+        and "less 1,000 for a UAV that fails to land" in city
+        and "above 20 Mbit/s" in city
+    )
 
 
 @pytest.mark.usefixtures("unrendered")

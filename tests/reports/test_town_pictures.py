@@ -63,7 +63,7 @@ def _links(figure):
 
 def test_the_dream_is_of_coverage_and_is_surest_where_the_uav_has_been(run, results):
     true, believed, _ = dream_still(Scene(results)).axes[:3]
-    assert true.get_title() == "the true coverage" and true.images[0].get_clim() == believed.images[0].get_clim()
+    assert true.get_title() == "the true reward" and true.images[0].get_clim() == believed.images[0].get_clim()
     assert [patch.get_label() for patch in believed.patches] == ["building"]
     observations = results.experience.observations
     dream = load_model(run).imagine(observations, flights=1, steps=1)

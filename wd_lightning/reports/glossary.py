@@ -33,7 +33,7 @@ ROWS = {
     "one step ahead": "the model has seen all until that step",
     f"open loop, {OPEN_LOOP_STEPS} steps": f"it sees a real step once in {OPEN_LOOP_STEPS}, and imagines the rest",
     "random": "takes any allowed action",
-    "hover": "stays where it is",
+    "hover": "stays where it is, unless it must leave to land",
     "centroid": "flies to the mean of the users' places",
     "circle": "circles the middle of the area",
     "k_means": "flies each UAV to a centre of the users",

@@ -51,8 +51,8 @@ TASKS = {
         "arrived",
         "flights that arrived (%)",
         ".0%",
-        "the share of flights that reached the goal in time. The return of one that did not is charged for the "
-        "quickest way on, with the link always out",
+        "the share of flights that reached the goal in time. A late flight is scored as if it then took the "
+        "quickest way to the goal, with its link out all that way",
     ),
     "outage": Measure(
         "outage", "outage (%)", ".1%", "the chance that the link is out, as a mean over a flight's steps"
@@ -72,7 +72,7 @@ SERVICE = {
         "the mean rate, in Mbit/s, that one user in twenty stays below",
     ),
     "coverage": Measure(
-        "coverage", "coverage (%)", ".0%", "the share of users whose rate is above scenario.reward.coverage_mbps"
+        "coverage", "coverage (%)", ".0%", "the share of users whose rate is above the threshold, coverage_mbps"
     ),
     "fairness": Measure(
         "Jain", "Jain's index", ".3f", "Jain's index of fairness, which is 1 if all users have one rate"

@@ -36,7 +36,7 @@ def quantity_of(world: World) -> Quantity:
     if world.scheduled:
         return Quantity("coverage", "rate of the best link there (Mbit/s)", COVERAGE)
     label = "reward with UAV 1 there" if world.formation.count > 1 else "reward of a UAV there"
-    return Quantity("coverage", label, COVERAGE)
+    return Quantity("reward", label, COVERAGE)
 
 
 class Coverage(NamedTuple):

@@ -23,7 +23,7 @@ from wd_lightning.reports.evaluation.own_figures import learned_map
 from wd_lightning.reports.evaluation.player import player_data
 from wd_lightning.reports.evaluation.scene import Scene
 from wd_lightning.reports.evaluation.sheets import as_csv, episode_table, flight_logs, log_table, rate_table, step_table
-from wd_lightning.reports.evaluation.text import headline, tables, world_in_words
+from wd_lightning.reports.evaluation.text import headline, reward_in_words, tables, world_in_words
 from wd_lightning.reports.glossary import explained, explained_logs
 from wd_lightning.reports.markup import as_latex
 from wd_lightning.reports.page import embedded, page
@@ -81,9 +81,10 @@ def _heading(results: Results, summary: dict[str, Any]) -> dict[str, str]:
     """Return what a page says first: what was scored, in which world, and with what result."""
     setup = summary["setup"]
     if results.simulated:
-        world = f"The simulator: {world_in_words(results.simulated.world.scenario)}"
+        scenario = results.simulated.world.scenario
+        world = f"The simulator: {world_in_words(scenario)}. {reward_in_words(scenario)}"
     else:
-        world = "Your environment"
+        world = "Your environment."
     if setup.get("env", {}).get("id", FACTORY_ID) != FACTORY_ID:
         world = f"{setup['env']['id']}. {world}"
     scored = results.policies[0]
@@ -106,7 +107,7 @@ def _of_logs(results: LogResults, summary: dict[str, Any]) -> Contents:
     listed = ", ".join(logs[:MOST_NAMED]) + (f" and {len(logs) - MOST_NAMED} more" if logs[MOST_NAMED:] else "")
     return files, {
         "scored": f"{_run_name(results.checkpoint)} on flight logs",
-        "world": f"The radio map in {results.checkpoint.name} predicts the signals that were measured in {listed}",
+        "world": f"The radio map in {results.checkpoint.name} predicts the signals that were measured in {listed}.",
         "headline": log_headline(summary),
         "tables": explained_logs(tables(summary)),
     }

@@ -94,9 +94,10 @@ def _columns(scene: Scene, name: str, steps: np.ndarray) -> dict[str, list[str]]
     columns, ending = {}, _ending(scene, name)
     for key in measures.keys() & {"rate_mbps", "collected", "mean_age", "outage"}:
         texts = np.array(["-", *(cell(value, SERVICE[key].form) for value in measures[key])], object)[reached]
-        if key in ("rate_mbps", "outage"):  # a UAV that is down has none
+        momentary = key in ("rate_mbps", "outage")
+        if momentary:  # a UAV that is down has none
             texts[steps > last] = "-"
-        columns[SERVICE[key].header] = texts.tolist()
+        columns[SERVICE[key].header + " now" * momentary] = texts.tolist()
     columns["return so far"] = [f"{total:.2f}" for total in np.r_[0, flight.reward.cumsum()][reached]]
     if settings.timed or scene.scenario.connected:
         columns["state"] = [ending if step >= last else "flying" for step in steps]

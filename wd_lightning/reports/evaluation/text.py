@@ -26,7 +26,16 @@ OUTCOMES = {
     "collected": "It collected {} of the data.",
     "mean_age": "The users' mean age was {} steps.",
     "arrived": "It arrived in {} of its flights.",
-    "outage": "Its link was out for {} of the time.",
+    "outage": "In the average flight, its link was out for {} of the time.",
+}
+REWARDS = {
+    "mean_rate": "the users' mean rate, in Mbit/s",
+    "proportional_fair": "the mean of the natural logarithms of the users' rates, in Mbit/s",
+    "worst_rate": "the lowest of the users' rates, in Mbit/s",
+    "coverage": "the share of the users that are covered",
+    "collect": "the data that was collected in it, in Mbit",
+    "freshness": "minus the mean age of the users' updates, in steps",
+    "connected": "−1, less {outage_weight:g} times the chance of an outage",
 }
 ERROR_COLUMNS = {
     "mean": ("mean", ".4f"),
@@ -83,6 +92,22 @@ def world_in_words(scenario: Scenario) -> str:
     parts += ["continuous actions"] * scenario.flight.continuous
     parts += ["a town"] * scenario.buildings.present + [f"{scenario.steps:,} steps of {scenario.step_s:g} s"]
     return ", ".join([*parts, f"the objective {reward.plugin or reward.objective}"])
+
+
+def reward_in_words(scenario: Scenario) -> str:
+    """Return a sentence on what a step earns and is charged, and one on who counts as covered."""
+    reward = scenario.reward
+    earned = f"what {reward.plugin} gives" if reward.plugin else REWARDS[reward.objective].format(**dict(reward))
+    charges = {
+        f"{reward.move_penalty:g} times the square of the cells moved": reward.move_penalty,
+        f"{reward.energy_price_per_kj:g} for each kJ of propulsion": reward.energy_price_per_kj,
+        f"{reward.stranding_penalty:,g} for a UAV that fails to land": scenario.flight.timed
+        and reward.stranding_penalty,
+    }
+    text = ", less ".join([f"A step's reward is {earned}", *(words for words, size in charges.items() if size)]) + "."
+    if reward.scheduled or scenario.connected:
+        return text
+    return f"{text} A user counts as covered above {reward.coverage_mbps:g} Mbit/s."
 
 
 def for_terminal(table: Cells) -> str:
