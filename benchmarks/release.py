@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tabulate import tabulate
+import pandas as pd
 
 RELEASE = "b6aac53"
 HERE = Path(__file__).parents[1]
@@ -34,16 +34,26 @@ def python(tree, *words):
     return time.perf_counter() - began, done.stdout
 
 
-def measure(tree, folder, deciding):
-    """The times of one version, whose decisions are those of the pretrained policy `deciding`."""
-    folder.mkdir()
-    times = {"bare fit, s": python(tree, "-m", "wd_lightning", "fit", "--run_dir", folder / "run")[0]}
-    for name in dict.fromkeys(("default", "fleet", deciding)):
-        export = "export", "--ckpt_path", name, "--out", folder / f"{name}.onnx"
-        times[f"export of {name}, s"] = python(tree, "-m", "wd_lightning", *export)[0]
-    _, printed = python(tree, "-c", DECISIONS, deciding, folder / f"{deciding}.onnx")
+def command(name, *words):
+    """A job: given a version's tree and a new folder, it returns its figures by name."""
+    return lambda tree, folder: {name: python(tree, "-m", "wd_lightning", *(w.format(folder) for w in words))[0]}
+
+
+def export(policy):
+    return command(f"export of {policy}, s", "export", "--ckpt_path", policy, "--out", "{}/policy.onnx")
+
+
+def decisions(tree, folder):
+    """In `town`, but in `default` for the release, which has no towns."""
+    policy, file = "town" if tree == HERE else "default", folder.parent / "decider.onnx"
+    if not file.exists():
+        python(tree, "-m", "wd_lightning", "export", "--ckpt_path", policy, "--out", file)
     names = (f"{interface} in town, against the release's on default, ms" for interface in ("predict", "ONNX"))
-    return times | dict(zip(names, map(float, printed.split()), strict=True))
+    return dict(zip(names, map(float, python(tree, "-c", DECISIONS, policy, file)[1].split()), strict=True))
+
+
+JOBS = [command("bare fit, s", "fit", "--run_dir", "{}"), export("fleet"), *[export("default"), decisions] * 3]
+"""The versions take turns at each, as a machine's speed drifts. Of a job that is repeated, the median counts."""
 
 
 if __name__ == "__main__":
@@ -52,6 +62,10 @@ if __name__ == "__main__":
         subprocess.run(["git", "clone", "--quiet", "--no-checkout", HERE, tree], check=True)
         subprocess.run(["git", "-C", tree, "checkout", "--quiet", RELEASE], check=True)
         subprocess.run([sys.executable, "-m", "compileall", "-q", tree / "wd_lightning"], check=True)
-        then, now = measure(tree, Path(scratch, "then"), "default"), measure(HERE, Path(scratch, "now"), "town")
-    rows = [[name, then[name], now[name], now[name] / then[name]] for name in then]
-    print(tabulate(rows, ["", "0.2.0", "now", "ratio"], "github", floatfmt=".2f"))
+        versions = {"0.2.0": tree, "now": HERE}
+        rows = [
+            {version: job(source, Path(scratch, version, str(number))) for version, source in versions.items()}
+            for number, job in enumerate(JOBS)
+        ]
+    table = pd.concat(map(pd.DataFrame, rows)).groupby(level=0, sort=False).median()
+    print(table.assign(ratio=table["now"] / table["0.2.0"]).to_markdown(floatfmt=".2f"))

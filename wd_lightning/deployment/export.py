@@ -1,6 +1,7 @@
 """Exporting a policy, and checking that the file flies as the checkpoint does."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,8 +47,10 @@ class OnnxCheck:
         self.same: list[np.ndarray] = []
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
-        actions = self.agent(observations)
-        *exported, self.state = self.session.run(None, {"observation": observations, "state": self.state})
+        with ThreadPoolExecutor(1) as other_core:
+            running = other_core.submit(self.session.run, None, {"observation": observations, "state": self.state})
+            actions = self.agent(observations)
+        *exported, self.state = running.result()
         same, codec = np.ones(len(actions), bool), self.task.codec
         for part, theirs, ours in zip(codec.parts, exported, codec.decode_parts(actions), strict=True):
             slack = CONTROL_TOLERANCE * (part.space.high - part.space.low) if part.continuous else 0
@@ -58,7 +61,10 @@ class OnnxCheck:
 
 def agreement(model: bytes, policy: Policy, make_env: Factory, tick: Tick) -> float:
     """The share of real steps at which the ONNX model picks the policy's action."""
-    session = import_extra("onnxruntime", "export").InferenceSession(model)
+    runtime = import_extra("onnxruntime", "export")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1  # the operations are too small to share, and idle threads would spin
+    session = runtime.InferenceSession(model, options)
     envs, matches = [FlatEnv(make_env()) for _ in range(CHECKED_AT_ONCE)], np.zeros(0, bool)
     while len(matches) < (FLAWLESS_STEPS if matches.all() else SAMPLE_STEPS):
         check = OnnxCheck(session, policy, len(envs))
