@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from wd_lightning.agent import runtime
 from wd_lightning.agent.layout import Layout
 from wd_lightning.agent.models.belief.footprints import sampled
-from wd_lightning.agent.models.belief.links import Links, ProbeLinks
+from wd_lightning.agent.models.belief.links import Links
 from wd_lightning.agent.models.belief.terms.buildings.heights import Passes, log_factors
 
 UNKNOWN_HEIGHT = 0.3
 """Where no height is known, roofs are first taken to be at this share of the vehicle's altitude."""
-POINTS, PROBE_POINTS = 48, 32
-"""The map is read at so many points along a link, and along each of the thousands that a decision looks ahead at.
+POINTS = 48
+"""The map is read at so many points along a link. They are closer together near the user, where the link is low.
 
-They are closer together near the user, where the link is low.
+Links that are planned for need the same points as those that were flown: a link's belief corrects that very reading.
 """
 LINKS_AT_ONCE = 4400
 """So many links' points stay in the cache."""
@@ -58,7 +58,6 @@ class Roofs(nn.Module):
     """(2,): the map's size."""
     along: Tensor
     """(POINTS,): each point's share of the way from the user."""
-    along_probes: Tensor
 
     def __init__(self, layout: Layout, altitude: float) -> None:
         super().__init__()
@@ -79,7 +78,6 @@ class Roofs(nn.Module):
             "outdoors": (nearest - pixel).reshape(2, -1).T.copy(),
             "pixels": given.shape,
             "along": ((np.arange(POINTS) + 0.5) / POINTS) ** 1.25,
-            "along_probes": ((np.arange(PROBE_POINTS) + 0.5) / PROBE_POINTS) ** 1.25,
         }
         for name, values in fixed.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
@@ -121,19 +119,19 @@ class Roofs(nn.Module):
     def _pixel(self, x: Tensor, y: Tensor) -> Tensor:
         return x.int() * self.pixels[1].int() + y.int()
 
-    def _passed(self, rays: _Rays, along: Tensor) -> Tensor:
-        """(rows, along x, along y, points): the pixels under the points."""
-        return self._pixel(torch.addcmul(rays.x, rays.east, along), torch.addcmul(rays.y, rays.north, along))
+    def _passed(self, rays: _Rays) -> Tensor:
+        """(rows, along x, along y, POINTS): the pixels under the points."""
+        return self._pixel(torch.addcmul(rays.x, rays.east, self.along), torch.addcmul(rays.y, rays.north, self.along))
+
+    def _greatest_ratio(self, rays: _Rays) -> Tensor:
+        pixels = self._passed(rays)
+        roofs = runtime.lookup(self.heights, pixels.flatten()).view_as(pixels)
+        return roofs.mul_(1 / self.along).amax(-1)
 
     def blockage(self, links: Links) -> Tensor:
         """The greatest ln(roof's height / link's height) along each link, were the vehicle on its lowest level."""
-        rays, along = self._rays(links), self.along_probes if isinstance(links, ProbeLinks) else self.along
-
-        def greatest_ratio(part: _Rays) -> Tensor:
-            pixels = self._passed(part, along)
-            return runtime.lookup(self.heights, pixels.flatten()).view_as(pixels).mul_(1 / along).amax(-1)
-
-        ratio = runtime.in_parts(greatest_ratio, rays, rays.x.shape[0], max(1, LINKS_AT_ONCE // prod(links.grid)))
+        rays = self._rays(links)
+        ratio = runtime.in_parts(self._greatest_ratio, rays, rays.x.shape[0], max(1, LINKS_AT_ONCE // prod(links.grid)))
         return ratio.clamp(min=LEAST_RATIO).log().view_as(links.squared_distance)
 
     def fit(self, links: Links, log_climb: Tensor, log_range: Tensor, gain_db: Tensor) -> None:
@@ -147,7 +145,7 @@ class Roofs(nn.Module):
         """
         measured, count = ~gain_db.isnan(), len(self.log_factors)
         rays = _Rays(*(part[measured.flatten()] for part in self._rays(links)))
-        pixel, guessed = self._passed(rays, self.along).flatten(1), self._guessed()
+        pixel, guessed = self._passed(rays).flatten(1), self._guessed()
         link, point = guessed[pixel].nonzero().T
         pixel, along = pixel[link, point], self.along[point]
         room = (along / guessed[pixel]).log() + log_climb[measured][link]
