@@ -43,7 +43,8 @@ def kills(preset, scratch, count=6):
         writes = {last.stat().st_mtime_ns}
         command = [sys.executable, "-m", "wd_lightning", "fit", "--ckpt_path", folder, "--episodes", "100000"]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as child:
-            while len(writes) < 3 and child.poll() is None:  # a resume saves as it starts, and then after a round
+            # A resume saves as it starts, and then after each round, which may be a small part of an episode.
+            while (len(writes) < 3 or Checkpoint(last).episodes <= kill) and child.poll() is None:
                 writes.add(last.stat().st_mtime_ns)
                 time.sleep(0.01)
             time.sleep(generator.uniform(0, 0.6))
@@ -54,7 +55,6 @@ def kills(preset, scratch, count=6):
         mid_save += partial.exists()
         episodes = Checkpoint(last).episodes
         assert Checkpoint(folder).episodes <= episodes, "best.ckpt is ahead of last.ckpt"
-    assert episodes >= count // 2, "the kills came before any learning"
     fit(ckpt_path=folder, episodes=episodes + 2)
     whole = fit(*sources(preset, scratch), episodes=episodes + 2, run_dir=scratch / "whole").folder
     weights = (Checkpoint(path).contents["state_dict"] for path in (last, whole / last.name))

@@ -19,6 +19,7 @@ REACH = (1, 2, 3, 4, 5, 7, 10, 14, 20)
 """Where it is sharp, the knots go with the vehicle, at these numbers of nodes to each side of it.
 
 Nearby, where the next move is decided, every node is a knot. Farther off it is enough to know which way is better.
+In an area that the window holds whole, every node is one: a peak there may be narrow and yet the only one.
 """
 BARRED = -1e9
 """The worth of a move that cannot be made. It is finite, so that sums stay so."""
@@ -42,7 +43,7 @@ class Window:
         """`move_costs`, (actions,), is what each move adds to the reward. A `sharp` one changes by the node."""
         self.lattice, device, strides = lattice, move_costs.device, lattice.strides
         width, height, self.levels = min(lattice.nodes[0], NODES), min(lattice.nodes[1], NODES), lattice.nodes[2]
-        self.east, self.north = (_axis(size, sharp, device) for size in (width, height))
+        self.east, self.north = (_axis(size, sharp, device) for size in lattice.nodes[:2])
         self.last = move_costs.new_tensor([width, height, self.levels]) - 1
         self.numbering = torch.tensor([height, 1, width * height], device=device)
         nodes = torch.cartesian_prod(*(torch.arange(size, device=device) for size in (self.levels, width, height)))
@@ -104,10 +105,11 @@ class Window:
         return BARRED * (enters | past_corners(enters, flanks)).float().mT
 
 
-def _axis(nodes: int, sharp: bool, device: torch.device) -> _Axis:
+def _axis(area_nodes: int, sharp: bool, device: torch.device) -> _Axis:
     """A smooth reward is interpolated by a cubic spline. A sharp one, which that would overshoot, by straight lines."""
+    nodes = min(area_nodes, NODES)
     each_node, around = np.arange(nodes), np.array([*(-np.flip(REACH)), 0, *REACH])
-    if sharp and nodes > len(around):
+    if sharp and area_nodes > NODES:
         knots, first, degree = around - around[0], each_node + around[0], 1
     else:
         knots = np.linspace(0, nodes - 1, nodes if sharp else min(nodes, KNOTS))
