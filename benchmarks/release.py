@@ -63,9 +63,11 @@ if __name__ == "__main__":
         subprocess.run(["git", "-C", tree, "checkout", "--quiet", RELEASE], check=True)
         subprocess.run([sys.executable, "-m", "compileall", "-q", tree / "wd_lightning"], check=True)
         versions = {"0.2.0": tree, "now": HERE}
-        rows = [
-            {version: job(source, Path(scratch, version, str(number))) for version, source in versions.items()}
-            for number, job in enumerate(JOBS)
-        ]
+        rows = []
+        for number, job in enumerate(JOBS):
+            rows.append({})
+            for version, source in versions.items():
+                (folder := Path(scratch, version, str(number))).mkdir(parents=True)
+                rows[-1][version] = job(source, folder)
     table = pd.concat(map(pd.DataFrame, rows)).groupby(level=0, sort=False).median()
     print(table.assign(ratio=table["now"] / table["0.2.0"]).to_markdown(floatfmt=".2f"))
