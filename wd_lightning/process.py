@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,8 +21,24 @@ def rare_collections() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """For the block in which a command loads Lightning: the garbage collector never scans what that makes."""
+    first = "lightning" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+        gc.enable()
+
+
 def collect_for_the_last_time() -> None:
-    """For a process that is about to exit, which would otherwise scan those lasting objects for a second or two."""
+    """For a process that is about to exit, which would otherwise scan its lasting objects several times.
+
+    The one collection still closes any file that a user's environment left open.
+    """
     gc.collect()
     gc.freeze()
 

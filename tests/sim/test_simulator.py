@@ -75,8 +75,9 @@ def test_torchrl_takes_the_vector_environment():
     assert envs.rollout(9, break_when_any_done=False)["next", "truncated"].sum() == 6
 
 
-def test_importing_loads_no_torch():
-    code = f"import sys, gymnasium, wd_lightning; gymnasium.make('{ID}').reset(); sys.exit('torch' in sys.modules)"
+def test_the_simulator_and_the_command_line_start_without_torch_or_pandas():
+    start = f"import sys, gymnasium, wd_lightning.cli.main; gymnasium.make('{ID}').reset()"
+    code = f"{start}; sys.exit(bool({{'torch', 'pandas'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

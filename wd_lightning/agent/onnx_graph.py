@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import numpy as np
@@ -122,10 +124,20 @@ def _gather(values: Any, dim: int, index: Any, sparse_grad: bool = False) -> Any
     return import_extra("onnxscript", "export").opset18.GatherElements(values, index, axis=dim)
 
 
+@contextmanager
+def _without_stack_traces() -> Iterator[None]:
+    """torch would note where each operation came from, which is slow, and names the paths of the machine."""
+    before, torch.fx.config.do_not_emit_stack_traces = torch.fx.config.do_not_emit_stack_traces, True
+    try:
+        yield
+    finally:
+        torch.fx.config.do_not_emit_stack_traces = before
+
+
 def _traced(graph: Graph, example: tuple[Tensor, ...], inputs: list[str], outputs: list[str], axes: Any = None) -> Any:
     """An `onnx.ModelProto`. `axes` are those of the inputs whose sizes may vary."""
     optimizer, passes = (import_extra(name, "export") for name in ("onnxscript.optimizer", "onnx_ir.passes.common"))
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), _without_stack_traces():
         program = torch.onnx.export(
             graph.eval(),
             example,
@@ -147,6 +159,6 @@ def _traced(graph: Graph, example: tuple[Tensor, ...], inputs: list[str], output
         for name in [name for name, value in loop.initializers.items() if not value.uses()]:
             del loop.initializers[name]
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with the paths of the machine that exported
+        node.metadata_props.clear()  # the exporter's notes are larger than the graph
     program.model.ir_version = IR_VERSION
     return program.model_proto

@@ -10,7 +10,7 @@ from typing import Any
 from wd_lightning.config.sources import dump_yaml
 from wd_lightning.errors import UserError
 from wd_lightning.files import command_line
-from wd_lightning.training.new_run import new_settings
+from wd_lightning.process import lasting_imports
 
 Overrides = dict[str, Any]
 """The settings on the command line, by dotted name. Each command takes its parsed flags and these."""
@@ -20,6 +20,8 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     """Train or resume a run, and print its scores and the commands that come next. Or only print its settings."""
     sources = [*args.config, overrides]
     if args.ckpt_path is None:
+        from wd_lightning.training.new_run import new_settings
+
         with redirect_stdout(sys.stderr):
             settings = new_settings(sources)
     elif args.print_config:
@@ -30,8 +32,9 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     if args.print_config:
         print(dump_yaml(settings.tree()), end="")
         return
-    from wd_lightning.checkpoint import Checkpoint
-    from wd_lightning.training.fit import fit
+    with lasting_imports():
+        from wd_lightning.checkpoint import Checkpoint
+        from wd_lightning.training.fit import fit
 
     with redirect_stdout(sys.stderr):
         run = fit(*sources, run_dir=args.run_dir, ckpt_path=args.ckpt_path)
@@ -66,9 +69,10 @@ def _in_words(origin: dict[str, Any], name: str = "") -> str:
 
 def evaluate(args: Namespace, overrides: Overrides) -> int:
     """Score policies, print the tables, and write the report if asked. Return 1 if a policy failed, or else 0."""
-    from wd_lightning.evaluation.evaluate import evaluate
-    from wd_lightning.evaluation.policy_names import named
-    from wd_lightning.reports.evaluation.text import for_terminal, tables
+    with lasting_imports():
+        from wd_lightning.evaluation.evaluate import evaluate
+        from wd_lightning.evaluation.policy_names import named
+        from wd_lightning.reports.evaluation.text import for_terminal, tables
 
     names = "policies", "episodes", "seed", "validation", "baselines", "patience_s"
     options = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
@@ -136,8 +140,9 @@ def tune(args: Namespace, overrides: Overrides) -> int:
 
 def export(args: Namespace, overrides: Overrides) -> None:
     """Write a checkpoint's policy as an ONNX file, and print which it is and how often the two act alike."""
-    from wd_lightning.checkpoint import Checkpoint
-    from wd_lightning.deployment.export import export
+    with lasting_imports():
+        from wd_lightning.checkpoint import Checkpoint
+        from wd_lightning.deployment.export import export
 
     with redirect_stdout(sys.stderr):
         origin = Checkpoint(args.ckpt_path).origin()

@@ -19,8 +19,7 @@ from wd_lightning.config.sources import AREA_FILE, ZONE_FILE
 from wd_lightning.errors import UserError
 from wd_lightning.files import matching, version_of
 from wd_lightning.formats.projection import Degrees, LocalMap
-from wd_lightning.formats.users import origin_of
-from wd_lightning.formats.zones import polygons_in, read_polygons
+from wd_lightning.formats.shapes import polygons_in
 from wd_lightning.map_picture import SETTING as PICTURE
 from wd_lightning.map_picture import MapPicture
 from wd_lightning.shapefiles import is_sidecar, with_sidecars
@@ -71,7 +70,11 @@ def geofence_of(scenario: Scenario) -> Geofence:
     flight = scenario.flight
     zone_files = tuple(matching(flight.no_fly_file or (), ZONE_FILE))
     area_files = tuple(matching(flight.area_file or (), AREA_FILE))
-    origin_deg = origin_of(scenario) if zone_files or area_files else scenario.origin_deg
+    origin_deg = scenario.origin_deg
+    if zone_files or area_files:
+        from wd_lightning.formats.users import origin_of
+
+        origin_deg = origin_of(scenario)
     versions = tuple(map(version_of, with_sidecars(zone_files + area_files)))
     sources = flight.no_fly_m, zone_files, area_files, picture_of(scenario)
     return _geofence(*sources, origin_deg, scenario.grid_size, scenario.cell_m, versions)
@@ -102,6 +105,8 @@ def _geofence(
             raise UserError(
                 f"{setting}: the area has no place on Earth; give scenario.origin_deg, its south-west corner"
             )
+        from wd_lightning.formats.zones import read_polygons
+
         return read_polygons(path, LocalMap(origin_deg), side_m)
 
     for path in filterfalse(is_sidecar, zone_files):

@@ -3,21 +3,23 @@
 import warnings
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
 
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.errors import UserError
-from wd_lightning.formats.buildings import Buildings
 from wd_lightning.formats.gain_table import GainTable, read_gain_table
-from wd_lightning.formats.users import buildings_of
 from wd_lightning.sim.arrays import Array
 from wd_lightning.sim.town.drawn import SURROUNDINGS, Statistics, draw_town
 from wd_lightning.sim.town.painted import painted_town, picture_of
 from wd_lightning.sim.town.raster import town_from_pixels
 from wd_lightning.sim.town.sight import ANTENNA_M
 from wd_lightning.sim.town.town import Town
+
+if TYPE_CHECKING:
+    from wd_lightning.formats.buildings import Buildings
 
 MAX_DRAWN_BUILDINGS = 200_000
 VALUES_PER_BUILDING = 100
@@ -97,6 +99,8 @@ def fixed_town(scenario: Scenario) -> Town | None:
     if picture := picture_of(scenario):
         return painted_town(picture, scenario)
     if settings.file:
+        from wd_lightning.formats.users import buildings_of
+
         return _town_of(buildings_of(scenario), scenario.side_m)
     if scenario.channel.file:
         return _town_of_table(read_gain_table(scenario), scenario.side_m, scenario.cell_m)
@@ -124,7 +128,7 @@ def _drawn_count(scenario: Scenario) -> int:
 
 
 @lru_cache(maxsize=2)
-def _town_of(buildings: Buildings, side_m: float) -> Town:
+def _town_of(buildings: "Buildings", side_m: float) -> Town:
     return Town(buildings.footprints, buildings.heights_m, side_m, buildings.guessed)
 
 

@@ -9,6 +9,7 @@ from scipy import ndimage
 from torch import Tensor, nn
 
 from wd_lightning.agent import runtime
+from wd_lightning.agent.layers import full_precision
 from wd_lightning.agent.layout import Layout
 from wd_lightning.agent.models.belief.footprints import sampled
 from wd_lightning.agent.models.belief.links import Links
@@ -121,12 +122,17 @@ class Roofs(nn.Module):
 
     def _passed(self, rays: _Rays) -> Tensor:
         """(rows, along x, along y, POINTS): the pixels under the points."""
-        return self._pixel(torch.addcmul(rays.x, rays.east, self.along), torch.addcmul(rays.y, rays.north, self.along))
+        # start + way × along, as one product. Here and below, ONNX would be slow to repeat so short a last axis.
+        powers = torch.stack([torch.ones_like(self.along), self.along])
+        lines = (rays.x, rays.east), (rays.y, rays.north)
+        with full_precision(powers):
+            return self._pixel(*(torch.cat([start.expand_as(way), way], -1) @ powers for start, way in lines))
 
     def _greatest_ratio(self, rays: _Rays) -> Tensor:
         pixels = self._passed(rays)
-        roofs = runtime.lookup(self.heights, pixels.flatten()).view_as(pixels)
-        return roofs.mul_(1 / self.along).amax(-1)
+        over_link = (1 / self.along).repeat(pixels.shape[2])
+        ratios = runtime.lookup(self.heights, pixels.flatten()).view(-1, len(over_link)).mul_(over_link)
+        return ratios.view_as(pixels).amax(-1)
 
     def blockage(self, links: Links) -> Tensor:
         """The greatest ln(roof's height / link's height) along each link, were the vehicle on its lowest level."""
