@@ -4,14 +4,11 @@ import re
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from wd_lightning.agent.layers import RunningScale
 from wd_lightning.agent.models.belief.terms.weather.learning import HEADINGS
-from wd_lightning.field.survey.ground import flown_places
-from wd_lightning.field.survey.site import USUAL_HEIGHT_M
 
 MODEL = "world_model.model."
 PRIORS, LEARNER = f"{MODEL}gains.terms.weather.priors.", f"{MODEL}gains.terms.weather.learner."
@@ -137,6 +134,11 @@ def _complete_site(header: dict[str, Any]) -> None:
     """A site of format 2 did not list its masts or the ground that was flown. Its stations and its sample show both."""
     if not (site := header.get("site")) or not site["sample"]:
         return
+    import pandas as pd
+
+    from wd_lightning.field.survey.ground import flown_places
+    from wd_lightning.field.survey.site import USUAL_HEIGHT_M
+
     track = pd.DataFrame(site["sample"])
     # The sample is in order of time, but has no times. Rows that are far apart may have had a turn between them.
     apart_m = np.hypot(track["x"].diff(), track["y"].diff())

@@ -22,8 +22,8 @@ def rare_collections() -> Iterator[None]:
 
 
 @contextmanager
-def lasting_imports() -> Iterator[None]:
-    """For the block in which a command loads Lightning: the garbage collector never scans what that makes."""
+def lasting_objects() -> Iterator[None]:
+    """For the block in which a command loads Lightning: the garbage collector never scans what the block makes."""
     first = "lightning" not in sys.modules
     gc.disable()
     try:

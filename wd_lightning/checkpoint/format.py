@@ -7,7 +7,7 @@ from functools import cache
 from importlib.metadata import version
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -15,16 +15,18 @@ import wd_lightning
 from wd_lightning.agent.policy import Policy
 from wd_lightning.config.agent import term_key
 from wd_lightning.errors import UserError
-from wd_lightning.field.survey.site import Site
 from wd_lightning.files import write_atomically
 from wd_lightning.migration import from_format_1, from_format_2
+
+if TYPE_CHECKING:
+    from wd_lightning.field.survey.site import Site
 
 KEY = "wd_lightning"
 FORMAT = 3
 LIBRARIES = ("torch", "lightning", "torchrl", "tensordict", "gymnasium", "numpy")
 
 
-def header(policy: Policy, files: dict[str, str], episodes: int, steps: int, site: Site | None) -> dict[str, Any]:
+def header(policy: Policy, files: dict[str, str], episodes: int, steps: int, site: "Site | None") -> dict[str, Any]:
     """What a checkpoint holds under `KEY`, beside Lightning's own entries. `files` are the data files' digests."""
     return {
         "format": FORMAT,

@@ -3,7 +3,7 @@
 import warnings
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import torch
@@ -21,10 +21,11 @@ from wd_lightning.config.run import MODEL_PLUGINS, Settings
 from wd_lightning.config.sources import Tree, bundled, lookup, merge, stack, validate
 from wd_lightning.either_actions import with_actions_in
 from wd_lightning.errors import UserError
-from wd_lightning.field.survey.site import Site, simulated_site
 from wd_lightning.files import BEST, LAST, expand, policy_file
 from wd_lightning.outputs import write_outputs
-from wd_lightning.sharing import shared_header
+
+if TYPE_CHECKING:
+    from wd_lightning.field.survey.site import Site
 
 
 def pretrained() -> dict[str, Path]:
@@ -65,7 +66,11 @@ class Checkpoint:
             self.settings, self.task = validate(Settings, saved["settings"]), Task.rebuild(saved["task"])
             self.episodes, self.steps = int(saved["episodes"]), int(saved["steps"])
             self.files = dict(saved["files"])
-            self.site = Site.rebuild(saved["site"]) if saved.get("site") else None
+            self.site = None
+            if saved.get("site"):
+                from wd_lightning.field.survey.site import Site  # it brings the readers of logs, which are slow to load
+
+                self.site = Site.rebuild(saved["site"])
             self.history = History.of(self.contents, self.settings)
             """Up to this checkpoint or, where a folder was given, up to its newest."""
         if is_best:
@@ -150,13 +155,15 @@ class Checkpoint:
         if self.steps < max(self.settings.loop.round_steps, self.settings.replay.learning_starts):
             warnings.warn(f"{self.path}: its {self.steps} steps were too few to learn from; resume it", stacklevel=1)
 
-    def site_of(self, settings: Settings) -> Site:
+    def site_of(self, settings: Settings) -> "Site":
         """Where on Earth it flies under these settings."""
         ours, theirs = (
             (s.scenario.origin_deg, s.scenario.users, s.scenario.grid_size) for s in (self.settings, settings)
         )
         if self.site and (self.settings.logs.files or ours == theirs):
             return self.site
+        from wd_lightning.field.survey.site import simulated_site
+
         if site := simulated_site(settings.scenario):
             return site
         raise UserError(f"{self.path}: its area has no place on Earth; give scenario.origin_deg, the south-west corner")
@@ -168,6 +175,8 @@ class Checkpoint:
         users who are not stations only the places of masts. With `station_names` the stations keep theirs,
         as a network's cells may. An agent with a goal keeps the steps that its map is fitted to.
         """
+        from wd_lightning.sharing import shared_header
+
         contents = {key: self.contents[key] for key in ("state_dict", "pytorch-lightning_version")}
         contents[KEY] = shared_header(self.contents[KEY], station_names)
         path = expand(path)

@@ -10,7 +10,7 @@ from typing import Any
 from wd_lightning.config.sources import dump_yaml
 from wd_lightning.errors import UserError
 from wd_lightning.files import command_line
-from wd_lightning.process import lasting_imports
+from wd_lightning.process import lasting_objects
 
 Overrides = dict[str, Any]
 """The settings on the command line, by dotted name. Each command takes its parsed flags and these."""
@@ -32,7 +32,7 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     if args.print_config:
         print(dump_yaml(settings.tree()), end="")
         return
-    with lasting_imports():
+    with lasting_objects():
         from wd_lightning.checkpoint import Checkpoint
         from wd_lightning.training.fit import fit
 
@@ -69,7 +69,7 @@ def _in_words(origin: dict[str, Any], name: str = "") -> str:
 
 def evaluate(args: Namespace, overrides: Overrides) -> int:
     """Score policies, print the tables, and write the report if asked. Return 1 if a policy failed, or else 0."""
-    with lasting_imports():
+    with lasting_objects():
         from wd_lightning.evaluation.evaluate import evaluate
         from wd_lightning.evaluation.policy_names import named
         from wd_lightning.reports.evaluation.text import for_terminal, tables
@@ -140,11 +140,10 @@ def tune(args: Namespace, overrides: Overrides) -> int:
 
 def export(args: Namespace, overrides: Overrides) -> None:
     """Write a checkpoint's policy as an ONNX file, and print which it is and how often the two act alike."""
-    with lasting_imports():
+    with lasting_objects(), redirect_stdout(sys.stderr):  # a trace leaves little garbage, and the process ends with it
         from wd_lightning.checkpoint import Checkpoint
         from wd_lightning.deployment.export import export
 
-    with redirect_stdout(sys.stderr):
         origin = Checkpoint(args.ckpt_path).origin()
         print("Tracing the policy, which can take a minute...")
         agreement = export(args.ckpt_path, args.out, progress=True, **overrides)

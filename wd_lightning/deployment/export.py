@@ -18,8 +18,7 @@ from wd_lightning.either_actions import with_actions_of
 from wd_lightning.environments import Factory, FlatEnv, Stream, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError, import_extra
 from wd_lightning.evaluation.agent import Agent
-from wd_lightning.evaluation.conditions import evaluation_settings, warn_of_unsensed_changes
-from wd_lightning.evaluation.evaluate import task_for
+from wd_lightning.evaluation.conditions import evaluation_settings, task_for, warn_of_unsensed_changes
 from wd_lightning.evaluation.gym_batch import GymBatch
 from wd_lightning.evaluation.progress import Tick, progress_bar
 from wd_lightning.evaluation.rollout import Observing, rollout

@@ -1,16 +1,20 @@
-"""The settings under which a trained policy is scored."""
+"""The settings and the task under which a trained policy is scored."""
 
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from wd_lightning.config.fields import differences, flatten, leaves
 from wd_lightning.config.run import FIXED_ID, MODEL_PLUGINS, UAV_ID, Settings
 from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import Source, lookup, merge, stack, suggest
+from wd_lightning.environments import Factory, FlatEnv, as_trained
 from wd_lightning.errors import UserError
 
 if TYPE_CHECKING:
+    from wd_lightning.agent.policy import Policy
+    from wd_lightning.agent.task import Task
     from wd_lightning.checkpoint import Checkpoint
     from wd_lightning.evaluation.results import Results
 
@@ -122,3 +126,16 @@ def _never_met(trained: Scenario) -> list[str]:
     if links_differed and not (trained.weather.storms or trained.weather.file):
         names += ["weather.storms", "weather.file"]
     return names
+
+
+def task_for(policy: "Policy", make_env: Factory) -> "Task":
+    """The environment's task, if the policy can act in it."""
+    with closing(FlatEnv(as_trained(make_env, policy.task)())) as probe:
+        trained, scored = policy.task.structure, probe.task.structure
+        if trained and scored and trained.user_values != scored.user_values:
+            raise UserError(
+                f"scenario.reward.plugin: the checkpoint's objective keeps {trained.user_values} values for each user "
+                f"and this one {scored.user_values}, so the observations differ; train on this objective"
+            )
+        policy.require_able_in(probe.task)
+        return probe.task

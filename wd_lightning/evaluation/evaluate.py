@@ -2,12 +2,10 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from math import inf
 from typing import Any
 
 from wd_lightning.agent.policy import Policy
-from wd_lightning.agent.task import Task
 from wd_lightning.agent.untrained_q import warn_of_untrained_q
 from wd_lightning.checkpoint import Checkpoint
 from wd_lightning.checkpoint.settings import settings_for_field
@@ -18,11 +16,12 @@ from wd_lightning.config.scenario import Scenario
 from wd_lightning.config.sources import Source, lookup, merge, stack, validate
 from wd_lightning.devices import computing, device_of
 from wd_lightning.either_actions import with_actions_of
-from wd_lightning.environments import Factory, FlatEnv, Stream, as_trained, env_factory, episode_seeds, factory_source
+from wd_lightning.environments import Factory, Stream, env_factory, episode_seeds, factory_source
 from wd_lightning.errors import UserError
 from wd_lightning.evaluation.conditions import (
     evaluation_settings,
     require_adjustable,
+    task_for,
     warn_of_poor_forecasts,
     warn_of_unsensed_changes,
 )
@@ -201,16 +200,3 @@ def _usual_episodes(scenario: Scenario | None) -> int:
     if scenario is None:
         return 20
     return 100 if scenario.fleet.count > 1 or objective_of(scenario.reward).user_values else 200
-
-
-def task_for(policy: Policy, make_env: Factory) -> Task:
-    """The environment's task, if the policy can act in it."""
-    with closing(FlatEnv(as_trained(make_env, policy.task)())) as probe:
-        trained, scored = policy.task.structure, probe.task.structure
-        if trained and scored and trained.user_values != scored.user_values:
-            raise UserError(
-                f"scenario.reward.plugin: the checkpoint's objective keeps {trained.user_values} values for each user "
-                f"and this one {scored.user_values}, so the observations differ; train on this objective"
-            )
-        policy.require_able_in(probe.task)
-        return probe.task
