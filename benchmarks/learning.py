@@ -80,7 +80,7 @@ ARMS = {
     "default": ours(
         marks=(1, 2, 3, 4, 6, 10, 20),
         seeds=SEEDS,
-        variants=("Q alone", *TRANSFERS, "turbulence"),
+        variants=("Q alone", "plan alone", *TRANSFERS, "turbulence"),
         baselines=[BLIND, FILTER],
     ),
     "default_cli": ("ours:command_line", THREE, {}),

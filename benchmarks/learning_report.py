@@ -91,7 +91,7 @@ FIGURES = [
     ("episodes to first reach 85%", first("episodes", "gap_closed", 0.85), "default default_ppo"),
     ("episodes to first reach 60%", first("episodes", "gap_closed", 0.6), "noisy noisy_ppo"),
     ("Q alone, %", gap("Q alone"), "default noisy ablation_imagination munich"),
-    ("plan alone, %", gap("plan alone"), "noisy munich"),
+    ("plan alone, %", gap("plan alone"), "default noisy munich"),
     ("the mean under three turned winds, %", lambda rows: statistics.mean(gap(name)(rows) for name in WINDS), "noisy"),
     ("flown in turbulent, %", gap("turbulence"), "default"),
     ("gap closed at the end, %", gap(), f"{TRACED} munich_flawed munich_no_links etoile etoile_footprints"),
