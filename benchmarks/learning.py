@@ -40,8 +40,8 @@ def ours(*configs, marks=(20,), seeds=THREE, **options):
     return "ours:staged", seeds, {"configs": configs, "marks": marks, **options}
 
 
-def fair_ppo(scenario, marks=(1000,)):
-    return "ppo_search:searched", THREE, {"scenario": scenario, "marks": marks}
+def fair_ppo(scenario, marks=(1000,), seeds=THREE):
+    return "ppo_search:searched", seeds, {"scenario": scenario, "marks": marks}
 
 
 def traced(path, known="nothing", **options):
@@ -86,7 +86,7 @@ ARMS = {
     "default_cli": ("ours:command_line", THREE, {}),
     "default_bf16": ours({"trainer.precision": "bf16-mixed"}),
     "default_128": ours({"scenario.grid_size": 128}),
-    "default_ppo": fair_ppo("default", PPO_MARKS),
+    "default_ppo": fair_ppo("default", PPO_MARKS, SEEDS),
     "default_dreamer": ("dreamer:dreamer", SEEDS[:1], {"scenario": "default", "marks": (20, 100, 200)}),
     "noisy": ours(
         "noisy",

@@ -24,7 +24,7 @@ import wd_lightning
 
 ID = "wd_lightning/WeatherAwareUAV-v0"
 CLI = ["-m", "wd_lightning"]
-EPISODES_TO_GOOD = {"default": (2, 800), "noisy": (2, 3000)}
+EPISODES_TO_GOOD = {"default": (2, 600), "noisy": (2, 3000)}
 """Ours and the fair PPO's: the medians that learning.py finds, for 85% and for 60%."""
 
 

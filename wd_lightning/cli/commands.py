@@ -20,7 +20,8 @@ def fit(args: Namespace, overrides: Overrides) -> None:
     """Train or resume a run, and print its scores and the commands that come next. Or only print its settings."""
     sources = [*args.config, overrides]
     if args.ckpt_path is None:
-        from wd_lightning.training.new_run import new_settings
+        with lasting_objects():
+            from wd_lightning.training.new_run import new_settings
 
         with redirect_stdout(sys.stderr):
             settings = new_settings(sources)
