@@ -29,6 +29,7 @@ def draw(axes, scenario, cost):
         median = pd.concat(seeds)[[cost, "gap_closed"]].groupby(level=0).median()
         axes.plot(median[cost], 100 * median["gap_closed"], linewidth=1.8, label=name, **style.line(number))
     axes.set(xscale="log", ylim=(0, 100), xlabel=COSTS[cost], ylabel=f"gap closed on {scenario}, %")
+    axes.xaxis.set_major_formatter("{x:g}")
 
 
 if __name__ == "__main__":

@@ -99,13 +99,18 @@ def fleet_time(count):
     return 1e6 * seconds(lambda: policy.predict(observation, state), 100)
 
 
-def race(folder, scenario):
-    """Each learns in a process of its own, start-up included, and neither validates."""
+def race(folder, scenario, seeds):
+    """Each learns in a process of its own, start-up included, and neither validates. They take turns."""
     ours, theirs = EPISODES_TO_GOOD[scenario]
     fit = "fit", "--config", scenario, "--episodes", ours, "--validation.episodes", 0, "--run_dir"
-    took = statistics.median(seconds(python(*CLI, *fit, folder / f"{scenario}-{n}", "--seed", n)) for n in (1, 2, 3))
-    learn = f"peers.fair_ppo(1, {scenario!r}, **{best(scenario)}).learn({100 * theirs})"
-    peer = seconds(python("-c", f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import peers; {learn}"))
+    start = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import peers"
+
+    def both(seed):
+        learn = f"peers.fair_ppo({seed}, {scenario!r}, **{best(scenario)}).learn({100 * theirs})"
+        runs = python(*CLI, *fit, folder / f"{scenario}-{seed}", "--seed", seed), python("-c", f"{start}; {learn}")
+        return [*map(seconds, runs)]
+
+    took, peer = np.median([*map(both, seeds)], axis=0)
     return f"a good policy on {scenario}, s", took, took / peer, f"PPO's {peer:.0f} s"
 
 
@@ -154,7 +159,8 @@ def measure(folder):
     took = seconds(python(*CLI, "eval", "--ckpt_path", "default"))
     yield "eval of 200 episodes, s", took, took / (20_000 / peer), "20,000 SB3 DQN steps"
     yield sweep(folder, took)
-    yield from (race(folder, scenario) for scenario in EPISODES_TO_GOOD)
+    yield race(folder, "default", seeds=range(1, 6))
+    yield race(folder, "noisy", seeds=[1])
     eager, exported = decision_times(folder)
     yield "predict, µs", eager, eager / (1e6 / peer), "an SB3 DQN step"
     yield "ONNX decision, µs", exported, exported / (1e6 / peer), "an SB3 DQN step"

@@ -23,7 +23,7 @@ def rare_collections() -> Iterator[None]:
 
 @contextmanager
 def lasting_objects() -> Iterator[None]:
-    """For the block in which a command loads torch and Lightning: the garbage collector never scans what the block makes."""
+    """For a block in which a command loads torch or Lightning: the garbage collector never scans what it makes."""
     first = "lightning" not in sys.modules
     gc.disable()
     try:

@@ -23,11 +23,18 @@ from wd_lightning.training.replay import Replay
 from wd_lightning.training.schedule import Clock, Round
 from wd_lightning.training.sources.base import EpisodeSource
 from wd_lightning.training.sources.environments import Actor
-from wd_lightning.training.sources.logs import Playback
 
 EXAMINE_STEPS = 70
 """Where the model's error is only logged, one round in this many steps is examined."""
 CLEARING_STEPS = 200
+
+
+def _episode_source(settings: Settings, make_env: Factory, trained: Task | None) -> EpisodeSource:
+    if not settings.logs.files:
+        return Actor(settings, make_env, trained)
+    from wd_lightning.training.sources.logs import Playback
+
+    return Playback(settings)
 
 
 class Dyna(LightningModule):
@@ -38,7 +45,7 @@ class Dyna(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.settings, self.scales_gradients = settings, settings.trainer.precision == "16-mixed"
-        self.actor: EpisodeSource = Playback(settings) if settings.logs.files else Actor(settings, make_env, trained)
+        self.actor = _episode_source(settings, make_env, trained)
         self.policy = Policy(self.actor.task, settings)
         self.q_learner, self.world_model = self.policy.q_learner, self.policy.world_model
         self.generator = torch.Generator().manual_seed(stream_seed(settings.seed, Stream.LEARNING))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning.fabric.plugins.environments import LightningEnvironment
@@ -24,7 +24,6 @@ from wd_lightning.config.sources import Source, stack
 from wd_lightning.devices import computing, device_of, devices
 from wd_lightning.environments import FACTORY_ID, Factory, env_factory, factory_source
 from wd_lightning.errors import Interrupted, UserError
-from wd_lightning.field.survey.site import Site
 from wd_lightning.files import command_line
 from wd_lightning.inputs import input_files
 from wd_lightning.process import log_level
@@ -42,6 +41,9 @@ from wd_lightning.training.replay import MAX_BYTES
 from wd_lightning.training.resume import resumed_settings
 from wd_lightning.training.run_folder import claim
 
+if TYPE_CHECKING:
+    from wd_lightning.field.survey.site import Site
+
 
 @dataclass(frozen=True)
 class Run:
@@ -55,7 +57,7 @@ class Run:
     validations: list[Row]
     best: Row | None
     """The validation of best.ckpt, which is the policy that the folder gives. None if it gives last.ckpt."""
-    site: Site | None = None
+    site: "Site | None" = None
     validation_steps: int | None = 0
     """The real steps that validation spent. None in a run that version 0.2 validated, which did not count them."""
 

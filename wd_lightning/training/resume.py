@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from wd_lightning.config.run import Settings
 from wd_lightning.config.sources import Source
 from wd_lightning.environments import FACTORY_ID
 from wd_lightning.errors import UserError
-from wd_lightning.field.survey.site import Site
-from wd_lightning.field.survey.survey import read_survey
+
+if TYPE_CHECKING:
+    from wd_lightning.field.survey.site import Site
 
 SHAPES = (
     "model.kind",
@@ -67,11 +69,13 @@ def resumed_settings(saved: Checkpoint, sources: Sequence[Source]) -> Settings:
         if total is not None and total < done and total != getattr(saved.settings, name):
             raise UserError(f"{name}: {total} is the run's total, and it already has {done}")
     if settings.logs.files and saved.site:
+        from wd_lightning.field.survey.survey import read_survey
+
         _require_same_site(saved.site, read_survey(settings).site)
     return settings
 
 
-def _require_same_site(saved: Site, now: Site) -> None:
+def _require_same_site(saved: "Site", now: "Site") -> None:
     """The stations' maps and the replay were made from the logs as they were read when the run began."""
     assert saved.sample is not None and now.sample is not None
     advice = (

@@ -1,14 +1,16 @@
 """Where a run's real episodes come from."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from wd_lightning.agent.policy import Policy
 from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Settings
-from wd_lightning.field.survey.site import Site
+
+if TYPE_CHECKING:
+    from wd_lightning.field.survey.site import Site
 
 COLUMNS = ("episode", "env_steps", "return", "length", "epsilon")
 
@@ -33,7 +35,7 @@ class RealStep(NamedTuple):
 class EpisodeSource(ABC):
     """Real steps within the run's budget, from environments or from logs. The Dyna loop does not know which."""
 
-    def __init__(self, settings: Settings, task: Task, site: Site | None) -> None:
+    def __init__(self, settings: Settings, task: Task, site: "Site | None") -> None:
         """`task` has the spaces of the steps, and `site` says where on Earth they are flown, if that is known."""
         self.settings, self.task, self.site = settings, task, site
         self.steps = 0

@@ -15,7 +15,6 @@ from wd_lightning.agent.task import Task
 from wd_lightning.config.run import Settings
 from wd_lightning.environments import Factory, Stream, stream_seed
 from wd_lightning.errors import UserError
-from wd_lightning.field.survey.site import simulated_site
 from wd_lightning.training.sources.base import EpisodeSource, RealStep
 from wd_lightning.training.sources.collector import Collector
 from wd_lightning.training.sources.probe import probe
@@ -27,7 +26,12 @@ class Actor(EpisodeSource):
     def __init__(self, settings: Settings, make_env: Factory, trained: Task | None = None) -> None:
         """`trained` is the task of the checkpoint that the run resumes, if any."""
         self.collectors = [Collector(make_env, settings.seed) for _ in range(settings.env.count)]
-        super().__init__(settings, self.collectors[0].flat.task, simulated_site(settings.scenario))
+        scenario, site = settings.scenario, None
+        if scenario.origin_deg or scenario.users.file or scenario.buildings.file:
+            from wd_lightning.field.survey.site import simulated_site  # it loads the readers of logs, which is slow
+
+            site = simulated_site(scenario)
+        super().__init__(settings, self.collectors[0].flat.task, site)
         if self.task.controls and self.task.structure and settings.model.flies_moves:
             try:
                 self.task = self._steered(trained)
