@@ -148,7 +148,7 @@ ARMS = {
     "acrobot": gym_task("Acrobot-v1", -100),
     "acrobot_no_model": gym_task("Acrobot-v1", -100, "no_model"),
     "acrobot_dqn": ("peers:gym_peer", SEEDS, {"env_id": "Acrobot-v1", "goal": -100}),
-    "lake": gym_task("FrozenLake-v1", None, episodes=200),
+    "lake": gym_task("FrozenLake-v1", None, episodes=200, seeds=range(1, 21)),
     "lake_no_model": gym_task("FrozenLake-v1", None, "no_model", episodes=200),
     "mobile": gym_task(MOBILE, None),
     "mobile_ppo": ("peers:gym_peer", SEEDS, {"env_id": MOBILE, "algorithm": "ppo", "every": 10_000, "steps": 10_000}),

@@ -37,7 +37,8 @@ def lasting_objects() -> Iterator[None]:
 def collect_for_the_last_time() -> None:
     """For a process that is about to exit, which would otherwise scan its lasting objects several times.
 
-    The one collection still closes any file that a user's environment left open.
+    The one collection still closes any file that a user's environment left open, unless the environment was made
+    within `lasting_objects`, as those of an export's check are.
     """
     gc.collect()
     gc.freeze()
